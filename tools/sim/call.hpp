@@ -1,0 +1,101 @@
+// What every entry point goes through: the lock, counting, injected faults and error returns.
+#pragma once
+
+#include "abi.hpp"
+
+#include <new>
+#include <string>
+#include <type_traits>
+
+namespace ferrocu::sim {
+
+/// Carries a result from a failed check out to the entry point.
+struct Failure {
+    CUresult code;
+};
+
+inline void require(bool condition, CUresult otherwise = CUDA_ERROR_INVALID_VALUE) {
+    if (!condition) {
+        throw Failure{otherwise};
+    }
+}
+
+/// What a pointer argument points at; null is refused.
+template <class T>
+T& required(T* pointer) {
+    require(pointer != nullptr);
+    return *pointer;
+}
+
+template <class T, class U>
+void store_if_wanted(T* pointer, const U& value) {
+    if (pointer != nullptr) {
+        *pointer = value;
+    }
+}
+
+/// Whose code this thread is running.
+enum class Role { application, host_function, kernel };
+Role& role();
+
+bool in_forked_child();
+
+/// Writes one line to stderr.
+void say(const std::string& message);
+
+/// Holds the one mutex that guards all state. Stand-ins run under it already.
+class Lock {
+public:
+    Lock();
+    ~Lock();
+    Lock(const Lock&) = delete;
+    Lock& operator=(const Lock&) = delete;
+};
+
+enum class Needs {
+    nothing,    // a look-up that works anywhere
+    no_init,    // cuInit itself
+    init,       // still works after a sticky error
+    no_fault,   // most calls
+    any_thread, // as no_fault, but a host function may call it too
+};
+
+/// Counts the call, and throws if it is to fail before it starts.
+void admit(const char* symbol, Needs needs);
+
+template <class Body>
+CUresult call(const char* symbol, Needs needs, const Body& body) noexcept {
+    const auto run = [&] {
+        if constexpr (std::is_void_v<decltype(body())>) {
+            body();
+            return CUDA_SUCCESS;
+        } else {
+            return body();
+        }
+    };
+    try {
+        const bool permitted = role() == Role::application ||
+                               (role() == Role::host_function && needs == Needs::any_thread);
+        if (in_forked_child() || !permitted) {
+            require(needs == Needs::nothing,
+                    in_forked_child() ? CUDA_ERROR_NOT_INITIALIZED : CUDA_ERROR_NOT_PERMITTED);
+            return run();
+        }
+        const Lock lock;
+        admit(symbol, needs);
+        return run();
+    } catch (const Failure& failure) {
+        return failure.code;
+    } catch (const std::bad_alloc&) {
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    } catch (...) {
+        return CUDA_ERROR_UNKNOWN;
+    }
+}
+
+template <class Body>
+CUresult call(const char* symbol, const Body& body) noexcept {
+    return call(symbol, Needs::no_fault, body);
+}
+
+} // namespace ferrocu::sim
