@@ -55,6 +55,9 @@ struct Function {
 std::shared_ptr<Function> function_at(CUfunction handle);
 int attribute_of(const Function& function, CUfunction_attribute attribute, CUdevice device);
 
+/// The function that a library's kernel is in the context. The first request loads it.
+CUfunction instance_in(const ContextPtr& context, const Function& kernel);
+
 struct StandIn {
     ferrocu_sim_kernel body = nullptr;
     std::vector<std::size_t> parameter_sizes;
