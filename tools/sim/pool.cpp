@@ -142,8 +142,9 @@ void free_pooled(const RegionPtr& region, const StreamPtr& stream) {
     region->freed = true;
     std::function<void()> release;
     if (region->charge) { // made by a graph, and so not in the pool's accounts
-        release = [region] {
+        release = [region, captured] {
             region->usable = false;
+            region->freed = region->freed || captured;
             if (!region->in_graph) {
                 state().regions.erase(region->base);
             }

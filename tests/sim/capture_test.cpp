@@ -1,0 +1,137 @@
+#include "support.hpp"
+
+#include <functional>
+#include <thread>
+
+namespace {
+
+CUgraphExec end_and_instantiate(CUstream stream, std::size_t expected_nodes) {
+    CUgraph graph = nullptr;
+    CUgraphExec executable = nullptr;
+    std::size_t nodes = 0;
+    OK(cuStreamEndCapture(stream, &graph));
+    OK(cuGraphGetNodes(graph, nullptr, &nodes));
+    CHECK(nodes == expected_nodes);
+    OK(cuGraphInstantiateWithFlags(&executable, graph, 0));
+    OK(cuGraphDestroy(graph));
+    return executable;
+}
+
+/// The results of an action during a capture, and of ending that capture.
+using Results = std::pair<CUresult, CUresult>;
+
+Results during(CUstream stream, CUstreamCaptureMode mode, const std::function<CUresult()>& action) {
+    OK(cuStreamBeginCapture(stream, mode));
+    const CUresult result = action();
+    CUgraph graph = nullptr;
+    const CUresult end = cuStreamEndCapture(stream, &graph);
+    if (end == CUDA_SUCCESS) {
+        OK(cuGraphDestroy(graph));
+    }
+    return {result, end};
+}
+
+CUresult allocate() {
+    CUdeviceptr block = 0;
+    return cuMemAlloc(&block, 64);
+}
+
+CUresult allocate_on_another_thread(CUcontext context) {
+    CUresult result = CUDA_ERROR_UNKNOWN;
+    std::thread([&] {
+        cuCtxSetCurrent(context);
+        result = allocate();
+    }).join();
+    return result;
+}
+
+constexpr Results fine{CUDA_SUCCESS, CUDA_SUCCESS};
+constexpr Results refused{CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
+                          CUDA_ERROR_STREAM_CAPTURE_INVALIDATED};
+
+} // namespace
+
+TEST_CASE("a graph with a joined branch reads pageable memory at each replay") {
+    const Gpu gpu;
+    unsigned source = 0;
+    int runs = 0;
+    CUevent event = make_event();
+    OK(cuStreamBeginCapture(gpu.stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    OK(cuEventRecord(event, gpu.stream));
+    OK(cuStreamWaitEvent(gpu.other, event, 0));
+    OK(cuMemcpyHtoDAsync(gpu.device, &source, 4, gpu.other));
+    OK(cuEventRecord(event, gpu.other));
+    OK(cuStreamWaitEvent(gpu.stream, event, 0));
+    OK(cuLaunchHostFunc(gpu.stream, [](void* count) { ++*static_cast<int*>(count); }, &runs));
+    CUgraphExec executable = end_and_instantiate(gpu.stream, 2);
+    for (source = 1; source <= 2; ++source) {
+        OK(cuGraphLaunch(executable, gpu.stream));
+        CHECK(gpu.read(gpu.device) == source);
+    }
+    CHECK(runs == 2);
+    OK(cuGraphExecDestroy(executable));
+}
+
+TEST_CASE("the capture mode decides which calls are unsafe") {
+    const Gpu gpu;
+    const auto elsewhere = [&] { return allocate_on_another_thread(gpu.context); };
+    CHECK(during(gpu.stream, CU_STREAM_CAPTURE_MODE_GLOBAL, allocate) == refused);
+    CHECK(during(gpu.stream, CU_STREAM_CAPTURE_MODE_GLOBAL, elsewhere) == refused);
+    CHECK(during(gpu.stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, allocate) == refused);
+    CHECK(during(gpu.stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, elsewhere) == fine);
+    CHECK(during(gpu.stream, CU_STREAM_CAPTURE_MODE_RELAXED, allocate) == fine);
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    OK(cuThreadExchangeStreamCaptureMode(&mode));
+    CHECK(during(gpu.stream, CU_STREAM_CAPTURE_MODE_GLOBAL, allocate) == fine);
+    OK(cuThreadExchangeStreamCaptureMode(&mode));
+}
+
+TEST_CASE("some calls spoil a capture in every mode") {
+    const Gpu gpu;
+    const auto relaxed = [&](const std::function<CUresult()>& action) {
+        return during(gpu.stream, CU_STREAM_CAPTURE_MODE_RELAXED, action);
+    };
+    unsigned long long id = 0;
+    CUevent event = make_event();
+    OK(cuEventRecord(event, gpu.other));
+    CHECK(relaxed(cuCtxSynchronize) == refused);
+    CHECK(relaxed([&] { return cuStreamSynchronize(gpu.stream); }) == refused);
+    CHECK(relaxed([&] { return cuStreamGetId(gpu.stream, &id); }) == refused);
+    CHECK(relaxed([&] { return cuStreamWaitEvent(gpu.stream, event, 0); }).first ==
+          CUDA_ERROR_STREAM_CAPTURE_ISOLATION);
+    CHECK(relaxed([&] {
+              cuEventRecord(event, gpu.stream);
+              return cuEventQuery(event);
+          }).first == CUDA_ERROR_CAPTURED_EVENT);
+    CHECK(relaxed([&] {
+              cuEventRecord(event, gpu.stream);
+              cuStreamWaitEvent(gpu.other, event, 0);
+              return cuMemsetD8Async(gpu.device, 0, 1, gpu.other);
+          }).second == CUDA_ERROR_STREAM_CAPTURE_UNJOINED);
+}
+
+TEST_CASE("the legacy stream can neither be captured nor wait for a capture") {
+    const Gpu gpu;
+    CUstream blocking = nullptr;
+    OK(cuStreamCreate(&blocking, 0));
+    CHECK(cuStreamBeginCapture(nullptr, CU_STREAM_CAPTURE_MODE_GLOBAL) ==
+          CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+    CHECK(during(blocking, CU_STREAM_CAPTURE_MODE_RELAXED, [&] {
+              return cuMemsetD8Async(gpu.device, 0, 1, nullptr);
+          }).first == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
+}
+
+TEST_CASE("a graph allocates and frees at each launch") {
+    const Gpu gpu;
+    CUdeviceptr scratch = 0;
+    OK(cuStreamBeginCapture(gpu.stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    OK(cuMemAllocAsync(&scratch, 4, gpu.stream));
+    OK(cuMemsetD32Async(scratch, 6, 1, gpu.stream));
+    OK(cuMemcpyDtoDAsync(gpu.device, scratch, 4, gpu.stream));
+    OK(cuMemFreeAsync(scratch, gpu.stream));
+    CUgraphExec executable = end_and_instantiate(gpu.stream, 4);
+    OK(cuGraphLaunch(executable, gpu.stream));
+    OK(cuGraphLaunch(executable, gpu.stream));
+    CHECK(gpu.read(gpu.device) == 6);
+    OK(cuGraphExecDestroy(executable));
+}
