@@ -1,6 +1,7 @@
 #define DOCTEST_CONFIG_IMPLEMENT
 #include "support.hpp"
 
+#include <cstdio>
 #include <map>
 #include <spawn.h>
 #include <sys/wait.h>
@@ -97,7 +98,10 @@ Outcome run(const std::string& scenario, const std::vector<std::string>& setting
 
 Outcome passes(const std::string& scenario, const std::vector<std::string>& settings) {
     Outcome outcome = run(scenario, settings);
-    CHECK_MESSAGE(outcome.status == 0, outcome.output);
+    if (outcome.status != 0) {
+        std::fputs(outcome.output.c_str(), stderr);
+    }
+    CHECK(outcome.status == 0);
     return outcome;
 }
 

@@ -63,27 +63,30 @@ enum class Needs {
 /// Counts the call, and throws if it is to fail before it starts.
 void admit(const char* symbol, Needs needs);
 
+/// A body that returns nothing succeeds unless it throws.
+template <class Body>
+CUresult result_of(const Body& body) {
+    if constexpr (std::is_void_v<decltype(body())>) {
+        body();
+        return CUDA_SUCCESS;
+    } else {
+        return body();
+    }
+}
+
 template <class Body>
 CUresult call(const char* symbol, Needs needs, const Body& body) noexcept {
-    const auto run = [&] {
-        if constexpr (std::is_void_v<decltype(body())>) {
-            body();
-            return CUDA_SUCCESS;
-        } else {
-            return body();
-        }
-    };
     try {
         const bool permitted = role() == Role::application ||
                                (role() == Role::host_function && needs == Needs::any_thread);
         if (in_forked_child() || !permitted) {
             require(needs == Needs::nothing,
                     in_forked_child() ? CUDA_ERROR_NOT_INITIALIZED : CUDA_ERROR_NOT_PERMITTED);
-            return run();
+            return result_of(body);
         }
         const Lock lock;
         admit(symbol, needs);
-        return run();
+        return result_of(body);
     } catch (const Failure& failure) {
         return failure.code;
     } catch (const std::bad_alloc&) {

@@ -34,9 +34,8 @@ ModulePtr read_image(const void* image) {
         }
     }
     require(std::strstr(text, ".version") != nullptr, CUDA_ERROR_INVALID_IMAGE);
-    module->ptx = parse_ptx(text);
-    require(module->ptx->version <= newest_ptx(state().settings.driver),
-            CUDA_ERROR_UNSUPPORTED_PTX_VERSION);
+    const Ptx& ptx = module->ptx.emplace(parse_ptx(text));
+    require(ptx.version <= newest_ptx(state().settings.driver), CUDA_ERROR_UNSUPPORTED_PTX_VERSION);
     return module;
 }
 

@@ -10,6 +10,7 @@ namespace {
 
 template <class T>
 void put(void* destination, std::type_identity_t<T> value) {
+    // NOLINTNEXTLINE(bugprone-sizeof-expression): some attributes are handles
     std::memcpy(destination, &value, sizeof(T));
 }
 

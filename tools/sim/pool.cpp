@@ -62,7 +62,7 @@ void take(Pool& pool, std::size_t size) {
 
 /// Calls a function when its last copy goes, whether the work that held it ran or was cancelled.
 template <class Action>
-std::shared_ptr<void> when_dropped(Action action) {
+std::shared_ptr<void> when_dropped(const Action& action) {
     return {nullptr, [action](void*) { action(); }};
 }
 

@@ -35,7 +35,8 @@ std::uint64_t next_id();
 template <class Handle, class Object>
 struct Table : std::map<Handle, std::shared_ptr<Object>> {
     Handle add(std::shared_ptr<Object> object) {
-        const auto handle = (Handle)(0x0dd0'0000'0000 + 16 * next_id()); // a pointer or an integer
+        const std::uint64_t value = 0x0dd0'0000'0000 + 16 * next_id();
+        const auto handle = (Handle)value; // a pointer or an integer
         this->emplace(handle, std::move(object));
         return handle;
     }
