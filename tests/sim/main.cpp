@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <map>
 #include <spawn.h>
+#include <stdexcept>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -14,6 +15,12 @@ constexpr const char* scenario_variable = "SIM_TESTS_SCENARIO";
 auto& scenarios() {
     static std::map<std::string, void (*)()> all;
     return all;
+}
+
+void must(bool succeeded) {
+    if (!succeeded) {
+        throw std::runtime_error("cannot run a second process");
+    }
 }
 
 } // namespace
@@ -72,7 +79,7 @@ Outcome run(const std::string& scenario, const std::vector<std::string>& setting
         environment[index] = variables[index].data();
     }
     int ends[2];
-    REQUIRE(pipe(ends) == 0);
+    must(pipe(ends) == 0);
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
@@ -82,7 +89,7 @@ Outcome run(const std::string& scenario, const std::vector<std::string>& setting
     char no_skip[] = "--no-skip";
     char* arguments[] = {program, filter, no_skip, nullptr};
     pid_t child = 0;
-    REQUIRE(posix_spawn(&child, program, &actions, nullptr, arguments, environment.data()) == 0);
+    must(posix_spawn(&child, program, &actions, nullptr, arguments, environment.data()) == 0);
     posix_spawn_file_actions_destroy(&actions);
     close(ends[1]);
     std::string output;
@@ -92,7 +99,7 @@ Outcome run(const std::string& scenario, const std::vector<std::string>& setting
     }
     close(ends[0]);
     int status = 0;
-    REQUIRE(waitpid(child, &status, 0) == child);
+    must(waitpid(child, &status, 0) == child);
     return {WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status), output};
 }
 
