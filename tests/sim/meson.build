@@ -8,6 +8,7 @@ sim_tests = executable(
     'memory_test.cpp',
     'process_test.cpp',
     'stream_test.cpp',
+    'support.cpp',
   ),
   dependencies: [sim_dep, doctest_dep, dependency('threads')],
   link_with: sim_lib,
