@@ -1,0 +1,91 @@
+module;
+
+#include <cuda.h>
+
+/// What is known of each driver context, and how a thread enters one and leaves it as found.
+export module ferrocu.context:identity;
+
+import ferrocu.std;
+import ferrocu.error;
+import ferrocu.device;
+
+export namespace ferrocu::detail {
+
+/// The facts about one driver context. It owns nothing and is never freed, so it can be consulted
+/// after outside code has destroyed or reset the context.
+struct Identity {
+    /// Never reused by the driver, unlike the handle.
+    unsigned long long id;
+    CUcontext handle;
+    Device device;
+    CUgreenCtx green = nullptr;
+    /// The context that owns this one's memory and events: the primary for a green one, or itself.
+    Identity* root = this;
+    bool is_primary = false;
+    bool reads_pageable_memory = false;
+
+    /// Held while a green context is current, which it may be on one thread only.
+    std::recursive_mutex exclusive{};
+    std::mutex kept_mutex{};
+    std::optional<CudaError> kept{};
+
+    [[nodiscard]] bool is_alive() const noexcept;
+
+    /// Keeps the first failure that had no caller, for `Context::synchronize` to report.
+    void keep(const CudaError& error) noexcept;
+    [[nodiscard]] Result<> take_kept();
+};
+
+/// The identity of a live context.
+[[nodiscard]] Result<Identity*> identify(CUcontext handle);
+
+/// The identity of a stream's context. The special handles mean the current context.
+[[nodiscard]] Result<Identity*> identify(CUstream stream);
+
+/// Whether the handle is one of those that mean "the current context's default stream".
+[[nodiscard]] bool is_special(CUstream stream) noexcept;
+
+/// Makes a context current until it is dropped.
+class Entered {
+public:
+    /// Enters the context itself, in turn with other threads if it is green. To work on its
+    /// memory, its events or a stream with a handle of its own, enter its root.
+    [[nodiscard]] static Result<Entered> enter(Identity& context);
+
+    Entered(Entered&& other) noexcept;
+    Entered& operator=(Entered&&) = delete;
+    ~Entered();
+
+private:
+    Entered() = default;
+
+    bool pushed_ = false;
+    std::unique_lock<std::recursive_mutex> turn_;
+};
+
+/// Until it is dropped, this thread may allocate, query and wait without ruining any capture.
+class Relaxed {
+public:
+    Relaxed() noexcept;
+    Relaxed(const Relaxed&) = delete;
+    Relaxed& operator=(const Relaxed&) = delete;
+    ~Relaxed();
+
+private:
+    CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
+    bool exchanged_;
+};
+
+/// Whether work queued on the stream would be captured, or would ruin a capture.
+[[nodiscard]] Result<bool> is_capturing(CUstream stream);
+
+/// Reads the answer to a query, where "not ready" is a state and not a failure.
+[[nodiscard]] Result<bool> is_done(CUresult code);
+
+/// Marks this thread as inside a host callback, or as out of it again.
+void set_in_callback(bool inside) noexcept;
+
+/// False inside a host callback, ours or another's.
+[[nodiscard]] bool may_call_driver() noexcept;
+
+} // namespace ferrocu::detail

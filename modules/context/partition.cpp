@@ -1,0 +1,161 @@
+module;
+
+#include <ferrocu/try.hpp>
+
+#include <cuda.h>
+
+module ferrocu.context;
+
+import ferrocu.std;
+import ferrocu.error;
+import ferrocu.driver;
+import ferrocu.device;
+
+namespace ferrocu {
+
+using detail::api;
+
+namespace {
+
+using Part = std::vector<CUdevResource>;
+
+/// Deals groups to each size in turn, with the rest of the split as a last resort.
+std::vector<Part> deal(const detail::SmSplit& split, std::span<const unsigned> sizes) {
+    Part stock = split.groups;
+    if (split.rest.sm.smCount != 0) {
+        stock.push_back(split.rest);
+    }
+    std::vector<Part> parts;
+    auto next = stock.begin();
+    for (const unsigned size : sizes) {
+        Part& part = parts.emplace_back();
+        for (unsigned held = 0; held < size; held += part.back().sm.smCount) {
+            if (next == stock.end()) {
+                return {};
+            }
+            part.push_back(*next++);
+        }
+    }
+    return parts;
+}
+
+Result<std::vector<Part>> plan(const Device& device, std::span<const unsigned> wanted) {
+    const auto supply = FERROCU_TRY(detail::SmSupply::of(device));
+    const unsigned total = device.properties().sm_count;
+    std::vector<unsigned> sizes;
+    for (const unsigned count : wanted) {
+        if (count == 0 || count > total) {
+            return fail(ErrorKind::invalid_argument, "",
+                        detail::concat("a part needs between 1 and ", total, " SMs"));
+        }
+        sizes.push_back(supply.round(count));
+    }
+    // Large groups can use SMs that small ones leave over: an H100 has 15 of 8, but 2 of 64.
+    if (std::equal(sizes.begin() + 1, sizes.end(), sizes.begin())) {
+        const auto split = FERROCU_TRY(supply.split(sizes.front()));
+        if (split.groups.size() >= sizes.size()) {
+            return deal(split, sizes);
+        }
+    }
+    auto parts = deal(FERROCU_TRY(supply.split_finely()), sizes);
+    if (parts.empty()) {
+        return fail(ErrorKind::invalid_argument, "",
+                    detail::concat("its ", total, " SMs are too few, in parts of at least ",
+                                   supply.round(1)));
+    }
+    return parts;
+}
+
+} // namespace
+
+Result<detail::SmSupply> detail::SmSupply::of(const Device& device) {
+    FERROCU_TRY(driver::load());
+    SmSupply supply;
+    FERROCU_TRY(api().device_get_dev_resource(device.native(), &supply.all_,
+                                              CU_DEV_RESOURCE_TYPE_SM));
+#if CUDA_VERSION >= 13000
+    supply.minimum_ = supply.all_.sm.minSmPartitionSize;
+    supply.step_ = supply.all_.sm.smCoscheduledAlignment;
+#endif
+    // Older drivers do not say, so these come from NVIDIA's table.
+    const int major = device.properties().compute_capability.major;
+    if (supply.minimum_ == 0 || supply.step_ == 0) {
+        supply.minimum_ = major >= 9 ? 8 : major == 8 ? 4 : 2;
+        supply.step_ = major >= 9 ? 8 : 2;
+    }
+    return supply;
+}
+
+unsigned detail::SmSupply::round(unsigned wanted) const noexcept {
+    return std::max(minimum_, wanted / step_ * step_);
+}
+
+Result<detail::SmSplit> detail::SmSupply::split(unsigned size, unsigned flags) const {
+    SmSplit result;
+    unsigned count = std::max(1U, all_.sm.smCount / size);
+    result.groups.resize(count);
+    FERROCU_TRY(api().dev_sm_resource_split_by_count(result.groups.data(), &count, &all_,
+                                                     &result.rest, flags, size));
+    result.groups.resize(count);
+    return result;
+}
+
+Result<detail::SmSplit> detail::SmSupply::split(unsigned size) const {
+    return split(size, 0);
+}
+
+Result<detail::SmSplit> detail::SmSupply::split_finely() const {
+    // Groups of 4 cannot make the 6 that 8.x allows. The flag gives groups of 2 at the price of
+    // large clusters, which those GPUs do not have.
+    if (step_ < minimum_) {
+        if (auto fine = split(step_, CU_DEV_SM_RESOURCE_SPLIT_IGNORE_SM_COSCHEDULING)) {
+            return fine;
+        }
+    }
+    return split(minimum_, 0);
+}
+
+Result<Context> detail::make_partition(const Device& device, std::span<CUdevResource> groups) {
+    CUdevResourceDesc description = nullptr;
+    CUgreenCtx green = nullptr;
+    CUcontext handle = nullptr;
+    const auto primary = FERROCU_TRY(Context::primary(device));
+    const Relaxed relaxed;
+    FERROCU_TRY(api().dev_resource_generate_desc(&description, groups.data(),
+                                                 gsl::narrow_cast<unsigned>(groups.size())));
+    FERROCU_TRY(api().green_ctx_create(&green, description, device.native(),
+                                       CU_GREEN_CTX_DEFAULT_STREAM));
+    auto context = api().ctx_from_green_ctx(&handle, green).and_then([&] {
+        return ContextAccess::open(handle, Core::Hold::created);
+    });
+    if (!context) {
+        insist(api().green_ctx_destroy, green);
+    }
+    return context;
+}
+
+Result<std::vector<Context>> Context::partition(const Device& device,
+                                                std::span<const unsigned> sm_counts) {
+    const auto make = [&]() -> Result<std::vector<Context>> {
+        std::vector<Context> contexts;
+        if (!sm_counts.empty()) {
+            for (Part& part : FERROCU_TRY(plan(device, sm_counts))) {
+                contexts.push_back(FERROCU_TRY(detail::make_partition(device, part)));
+            }
+        }
+        return contexts;
+    };
+    return make().map_error([&](const CudaError& error) {
+        std::string counts;
+        for (const unsigned count : sm_counts) {
+            counts += detail::concat(counts.empty() ? "" : " + ", count);
+        }
+        return error.during(detail::concat("take ", counts, " SMs of GPU ", device.ordinal()));
+    });
+}
+
+Result<Context> Context::partition(const Device& device, unsigned sm_count) {
+    return FERROCU_TRY(partition(device, std::span(&sm_count, 1))).front();
+}
+
+} // namespace ferrocu

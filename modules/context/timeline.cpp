@@ -1,0 +1,305 @@
+module;
+
+#include <ferrocu/try.hpp>
+
+#include <cuda.h>
+
+module ferrocu.context;
+
+import ferrocu.std;
+import ferrocu.error;
+import ferrocu.driver;
+
+namespace ferrocu::detail {
+namespace {
+
+/// Past this many unfinished marks the newest is moved, so a stalled stream costs few events.
+constexpr std::size_t most_marks = 32;
+
+std::atomic<std::uint64_t> next_serial = 1;
+std::mutex registry_mutex;
+
+std::vector<std::weak_ptr<Timeline>>& registry() {
+    static auto& timelines = *new std::vector<std::weak_ptr<Timeline>>;
+    return timelines;
+}
+
+std::vector<std::shared_ptr<Timeline>> timelines_of(const Identity* root) {
+    std::vector<std::shared_ptr<Timeline>> found;
+    {
+        const std::scoped_lock lock(registry_mutex);
+        for (const auto& known : registry()) {
+            found.push_back(known.lock());
+        }
+    }
+    std::erase_if(found, [&](const std::shared_ptr<Timeline>& timeline) {
+        return !timeline || (root != nullptr && timeline->core()->identity().root != root);
+    });
+    return found;
+}
+
+} // namespace
+
+std::shared_ptr<Timeline> Timeline::create(const std::shared_ptr<Core>& core, CUstream stream,
+                                           Marking marking) {
+    auto timeline = std::make_shared<Timeline>(core, stream, marking);
+    const std::scoped_lock lock(registry_mutex);
+    std::erase_if(registry(), [](const auto& known) { return known.expired(); });
+    registry().push_back(timeline);
+    return timeline;
+}
+
+bool Timeline::all_idle(const Identity* root) noexcept {
+    const auto timelines = timelines_of(root);
+    return std::all_of(timelines.begin(), timelines.end(),
+                       [](const auto& timeline) { return timeline->is_idle(); });
+}
+
+bool Timeline::any_capturing(const Identity* root) noexcept {
+    const auto timelines = timelines_of(root);
+    return std::any_of(timelines.begin(), timelines.end(), [](const auto& timeline) {
+        const std::scoped_lock lock(timeline->mutex_);
+        return timeline->can_mark() && is_capturing(timeline->stream_).value_or(false);
+    });
+}
+
+Timeline::Timeline(const std::shared_ptr<Core>& core, CUstream stream, Marking marking) noexcept
+    : now_(marking == Marking::lazy ? 1 : 0), marking_(marking), serial_(next_serial++),
+      stream_(stream), context_(core->identity()), core_(core->parent() ? core->parent() : core) {}
+
+Timeline::~Timeline() {
+    for (const Mark& mark : marks_) {
+        spare_events_.push_back(mark.event);
+    }
+    for (CUevent event : spare_events_) {
+        release({.core = core_, .run = [event] { return api().event_destroy(event); }});
+    }
+}
+
+void Timeline::pass(Point point) noexcept {
+    Point known = passed_.load();
+    while (known < point && !passed_.compare_exchange_weak(known, point)) {
+    }
+}
+
+void Timeline::finish_if_fatal(const CudaError& error) noexcept {
+    if (error.is_sticky() || error.kind() == ErrorKind::expired) {
+        pass(std::numeric_limits<Point>::max());
+    }
+}
+
+bool Timeline::can_mark() const noexcept {
+    return marking_ == Marking::lazy && !closed_;
+}
+
+Result<> Timeline::retire() {
+    while (!marks_.empty()) {
+        const Mark mark = marks_.front();
+        if (!has_passed(mark.point) && !FERROCU_TRY(is_done(api().event_query.raw(mark.event)))) {
+            break;
+        }
+        pass(mark.point);
+        spare_events_.push_back(mark.event);
+        marks_.pop_front();
+    }
+    return {};
+}
+
+Result<> Timeline::record() {
+    if (marks_.size() >= most_marks) {
+        const Relaxed relaxed;
+        FERROCU_TRY(retire());
+    }
+    const bool moves_newest = marks_.size() >= most_marks;
+    if (!moves_newest && spare_events_.empty()) {
+        CUevent event = nullptr;
+        FERROCU_TRY(api().event_create(&event, CU_EVENT_DISABLE_TIMING));
+        spare_events_.push_back(event);
+    }
+    CUevent event = moves_newest ? marks_.back().event : spare_events_.back();
+    // Counted before it is recorded: whoever read the old number had queued its work by then.
+    const Point point = marking_ == Marking::lazy ? now_++ : now_ + 1;
+    FERROCU_TRY(api().event_record(event, stream_));
+    if (moves_newest) {
+        marks_.pop_back();
+    } else {
+        spare_events_.pop_back();
+    }
+    marks_.push_back({point, event});
+    if (marking_ == Marking::eager) {
+        now_ = point;
+    }
+    return {};
+}
+
+Point Timeline::note_eagerly() noexcept {
+    // Captured work runs when its graph does; a mark would become part of that graph.
+    if (is_capturing(stream_).value_or(false)) {
+        return now();
+    }
+    std::unique_lock lock(mutex_);
+    if (!record()) {
+        lock.unlock();
+        // With no mark to wait on later, the only safe course is to wait now.
+        const Relaxed relaxed;
+        insist(api().stream_synchronize, stream_);
+    }
+    return now();
+}
+
+Result<> Timeline::advance(Point point) {
+    FERROCU_TRY(retire());
+    if (has_passed(point) || (!marks_.empty() && marks_.back().point >= point)) {
+        return {};
+    }
+    if (!can_mark() || FERROCU_TRY(is_capturing(stream_))) {
+        return fail(ErrorKind::capture, "wait for a buffer's earlier use",
+                    "the stream that used it is being captured");
+    }
+    const Point reached = now_++;
+    if (FERROCU_TRY(is_done(api().stream_query.raw(stream_)))) {
+        pass(reached);
+        return {};
+    }
+    return record();
+}
+
+bool Timeline::poll(Point point) noexcept {
+    if (has_passed(point)) {
+        return true;
+    }
+    const auto asked = core_->enter().and_then([&](const Entered&) {
+        const Relaxed relaxed;
+        const std::scoped_lock lock(mutex_);
+        return advance(point);
+    });
+    if (!asked) {
+        finish_if_fatal(asked.error());
+    }
+    return has_passed(point);
+}
+
+Result<> Timeline::wait(Point point) {
+    if (has_passed(point)) {
+        return {};
+    }
+    const auto entered = FERROCU_TRY(core_->enter());
+    const Relaxed relaxed;
+    // Polled, because waiting on a mark would keep others from moving or reusing it.
+    for (Backoff backoff; !has_passed(point); backoff.pause()) {
+        const std::scoped_lock lock(mutex_);
+        FERROCU_TRY(advance(point));
+    }
+    return {};
+}
+
+Result<> Timeline::synchronize() {
+    const Point reached = marking_ == Marking::lazy ? now_++ : now();
+    const Relaxed relaxed;
+    if (const CUresult code = api().stream_synchronize.raw(stream_); code != CUDA_SUCCESS) {
+        return fail(code, concat("wait for a stream of GPU ", core_->identity().device.ordinal()));
+    }
+    pass(reached);
+    return {};
+}
+
+bool Timeline::is_idle() noexcept {
+    if (marking_ == Marking::eager) {
+        return poll(now());
+    }
+    const auto idle = core_->enter().and_then([&](const Entered&) -> Result<bool> {
+        const Relaxed relaxed;
+        const std::scoped_lock lock(mutex_);
+        if (closed_) {
+            FERROCU_TRY(retire());
+            return marks_.empty();
+        }
+        return FERROCU_TRY(is_capturing(stream_)) ? false
+                                                  : is_done(api().stream_query.raw(stream_));
+    });
+    if (!idle) {
+        finish_if_fatal(idle.error());
+    }
+    return idle ? *idle : has_passed(now());
+}
+
+Result<> Timeline::hold_back(CUstream waiter, Point point) {
+    if (marks_.empty() || marks_.back().point < point) {
+        if (!can_mark() || FERROCU_TRY(is_capturing(stream_))) {
+            return fail(ErrorKind::capture, "wait for another stream", "it is being captured");
+        }
+        FERROCU_TRY(record());
+    }
+    const auto mark = std::find_if(marks_.begin(), marks_.end(),
+                                   [&](const Mark& each) { return each.point >= point; });
+    return api().stream_wait_event(waiter, mark->event, 0);
+}
+
+Result<> Timeline::follow(Timeline& other, Point point) {
+    if (&other == this || other.has_passed(point)) {
+        return {};
+    }
+    Followed& followed = followed_.at(other.serial_ % followed_.size());
+    if (const std::scoped_lock lock(mutex_);
+        followed.serial == other.serial_ && followed.point >= point) {
+        return {};
+    }
+    // A special handle changes its meaning in another context, so there we wait on the host.
+    if (is_special(stream_) && &context_ != other.context_.root) {
+        return other.wait(point);
+    }
+    {
+        const auto entered = FERROCU_TRY(other.core_->enter());
+        const std::scoped_lock lock(other.mutex_);
+        if (!other.has_passed(point)) {
+            FERROCU_TRY(other.hold_back(stream_, point));
+        }
+    }
+    const std::scoped_lock lock(mutex_);
+    followed = {other.serial_, point};
+    return {};
+}
+
+Result<> Timeline::mark_then(const std::function<Result<>()>& action) {
+    const std::scoped_lock lock(mutex_);
+    if (can_mark()) {
+        FERROCU_TRY(record());
+    }
+    return action();
+}
+
+bool Timeline::try_on_stream(const std::function<Result<>()>& action) {
+    const std::scoped_lock lock(mutex_);
+    return can_mark() && !is_capturing(stream_).value_or(true) && action();
+}
+
+Result<> Timeline::close() {
+    const std::scoped_lock lock(mutex_);
+    if (!can_mark()) {
+        return {};
+    }
+    if (is_capturing(stream_).value_or(false)) {
+        // Nobody is left to end it, and the work before it cannot be marked until it ends.
+        CUgraph graph = nullptr;
+        if (api().stream_end_capture.raw(stream_, &graph) == CUDA_SUCCESS) {
+            insist(api().graph_destroy, graph);
+        }
+    }
+    const Result<> marked = advance(now());
+    if (!marked) {
+        finish_if_fatal(marked.error());
+        if (!has_passed(now())) {
+            return marked;
+        }
+    }
+    // The last mark stands for every point from here on.
+    if (has_passed(now() - 1)) {
+        pass(std::numeric_limits<Point>::max());
+    } else {
+        marks_.back().point = std::numeric_limits<Point>::max();
+    }
+    closed_ = true;
+    return {};
+}
+
+} // namespace ferrocu::detail

@@ -1,0 +1,122 @@
+module;
+
+#include <cuda.h>
+
+/// How far each stream has come, which is what makes dropping safe.
+export module ferrocu.context:timeline;
+
+import ferrocu.std;
+import ferrocu.error;
+import :identity;
+import :core;
+
+export namespace ferrocu::detail {
+
+/// A point in one stream's work. Every stream has passed point 0.
+using Point = std::uint64_t;
+
+/// Numbers the points in a stream's work, and knows which the GPU has passed. It outlives the
+/// stream.
+///
+/// A point stands for an event, called a mark. On a lazy timeline the current point is the next
+/// mark, which is recorded only if somebody needs it; so noting a use is one load. An eager one
+/// records a mark for each use, because its stream may not be there later.
+class Timeline : public std::enable_shared_from_this<Timeline> {
+public:
+    enum class Marking { lazy, eager };
+
+    [[nodiscard]] static std::shared_ptr<Timeline> create(const std::shared_ptr<Core>& core,
+                                                          CUstream stream, Marking marking);
+
+    /// Whether no stream that the library knows in that root context, or in any, has work left.
+    [[nodiscard]] static bool all_idle(const Identity* root) noexcept;
+
+    /// Whether a stream that the library owns in that root context is being captured.
+    [[nodiscard]] static bool any_capturing(const Identity* root) noexcept;
+
+    Timeline(const std::shared_ptr<Core>& core, CUstream stream, Marking marking) noexcept;
+    Timeline(const Timeline&) = delete;
+    Timeline& operator=(const Timeline&) = delete;
+    ~Timeline();
+
+    /// The hold on the root context. A timeline may linger, and must not keep a partition's SMs.
+    [[nodiscard]] const std::shared_ptr<Core>& core() const noexcept { return core_; }
+    [[nodiscard]] CUstream stream() const noexcept { return stream_; }
+
+    /// The point that follows all noted work, and on a lazy timeline all other work too.
+    [[nodiscard]] Point now() const noexcept { return now_.load(); }
+
+    /// The point that follows the work just queued. The stream's context must be entered.
+    [[nodiscard]] Point note() noexcept { return marking_ == Marking::lazy ? now() : note_eagerly(); }
+
+    /// Whether the point is known to be passed, without asking the driver.
+    [[nodiscard]] bool has_passed(Point point) const noexcept {
+        return passed_.load(std::memory_order_acquire) >= point;
+    }
+
+    /// Asks the driver whether the point is passed. After a fault or the end of the context every
+    /// point is, since nothing more will run.
+    [[nodiscard]] bool poll(Point point) noexcept;
+
+    /// Blocks until the point is passed. Errors: `capture` if a capture hides the point.
+    [[nodiscard]] Result<> wait(Point point);
+
+    /// Waits for the whole stream, whose context must be entered.
+    [[nodiscard]] Result<> synchronize();
+
+    /// Makes this stream's later work wait for a point of another. This one is not being captured.
+    [[nodiscard]] Result<> follow(Timeline& other, Point point);
+
+    /// Marks the current point, then runs `action` while no other thread can query the stream.
+    [[nodiscard]] Result<> mark_then(const std::function<Result<>()>& action);
+
+    /// Runs `action` if the stream is ours, still there and not being captured; says if it did.
+    [[nodiscard]] bool try_on_stream(const std::function<Result<>()>& action);
+
+    /// Takes a last mark, after which the stream may be destroyed.
+    [[nodiscard]] Result<> close();
+
+private:
+    struct Mark {
+        Point point;
+        CUevent event;
+    };
+    struct Followed {
+        std::uint64_t serial = 0;
+        Point point = 0;
+    };
+
+    [[nodiscard]] Point note_eagerly() noexcept;
+    [[nodiscard]] bool is_idle() noexcept;
+    void pass(Point point) noexcept;
+    void finish_if_fatal(const CudaError& error) noexcept;
+
+    // These need the mutex and the context.
+    [[nodiscard]] bool can_mark() const noexcept;
+    [[nodiscard]] Result<> record();
+    [[nodiscard]] Result<> retire();
+    [[nodiscard]] Result<> advance(Point point);
+    [[nodiscard]] Result<> hold_back(CUstream waiter, Point point);
+
+    std::atomic<Point> now_;
+    std::atomic<Point> passed_ = 0;
+    const Marking marking_;
+    const std::uint64_t serial_;
+    CUstream stream_;
+    const Identity& context_;
+    const std::shared_ptr<Core> core_;
+
+    std::mutex mutex_;
+    bool closed_ = false;
+    std::deque<Mark> marks_;
+    std::vector<CUevent> spare_events_;
+    std::array<Followed, 8> followed_{};
+};
+
+/// A point on some timeline.
+struct Fence {
+    std::shared_ptr<Timeline> timeline;
+    Point point = 0;
+};
+
+} // namespace ferrocu::detail

@@ -1,0 +1,169 @@
+module;
+
+#include <ferrocu/try.hpp>
+
+#include <cuda.h>
+
+module ferrocu.device;
+
+import ferrocu.std;
+import ferrocu.error;
+import ferrocu.driver;
+
+namespace ferrocu {
+
+using detail::api;
+
+struct Device::Record {
+    int ordinal = 0;
+    CUdevice handle = 0;
+    DeviceProperties properties;
+};
+
+namespace {
+
+Result<int> read_attribute(CUdevice handle, CUdevice_attribute which) {
+    int value = 0;
+    FERROCU_TRY(api().device_get_attribute(&value, which, handle));
+    return value;
+}
+
+std::optional<int> read_numa_node(const PciAddress& address) {
+    std::ifstream file("/sys/bus/pci/devices/" + address.to_string() + "/numa_node");
+    int node = -1;
+    return file >> node && node >= 0 ? std::optional(node) : std::nullopt;
+}
+
+Result<DeviceProperties> read_properties(CUdevice handle) {
+    const auto get = [&](CUdevice_attribute which) { return read_attribute(handle, which); };
+    DeviceProperties result;
+
+    std::array<char, 256> name{};
+    FERROCU_TRY(api().device_get_name(name.data(), static_cast<int>(name.size()) - 1, handle));
+    result.name = name.data();
+
+    CUuuid uuid{};
+    FERROCU_TRY(api().device_get_uuid(&uuid, handle));
+    std::memcpy(result.uuid.bytes.data(), uuid.bytes, result.uuid.bytes.size());
+
+    result.pci_address = {
+        gsl::narrow_cast<std::uint32_t>(FERROCU_TRY(get(CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID))),
+        gsl::narrow_cast<std::uint8_t>(FERROCU_TRY(get(CU_DEVICE_ATTRIBUTE_PCI_BUS_ID))),
+        gsl::narrow_cast<std::uint8_t>(FERROCU_TRY(get(CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID)))};
+    result.numa_node = read_numa_node(result.pci_address);
+    result.compute_capability = {FERROCU_TRY(get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)),
+                                 FERROCU_TRY(get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR))};
+    result.sm_count =
+        gsl::narrow_cast<unsigned>(FERROCU_TRY(get(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)));
+    FERROCU_TRY(api().device_total_mem(&result.total_memory, handle));
+
+    const double kilohertz = FERROCU_TRY(get(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE));
+    const double bits = FERROCU_TRY(get(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH));
+    // Data moves on both edges of the clock.
+    result.peak_bandwidth = 2 * kilohertz * 1e3 * bits / 8;
+    return result;
+}
+
+Result<std::size_t> free_memory_here() {
+    std::size_t free = 0;
+    std::size_t total = 0;
+    FERROCU_TRY(api().mem_get_info(&free, &total));
+    return free;
+}
+
+} // namespace
+
+Result<std::span<const Device::Record>> Device::records() {
+    FERROCU_TRY(driver::load());
+    static std::mutex mutex;
+    static const std::vector<Record>* known = nullptr;
+    const std::scoped_lock lock(mutex);
+    if (known == nullptr) {
+        int count = 0;
+        FERROCU_TRY(api().device_get_count(&count));
+        std::vector<Record> found;
+        for (int ordinal = 0; ordinal < count; ++ordinal) {
+            CUdevice handle = 0;
+            FERROCU_TRY(api().device_get(&handle, ordinal));
+            found.push_back({ordinal, handle, FERROCU_TRY(read_properties(handle))});
+        }
+        // Never freed: a Device in a static may be used until the process ends.
+        known = new std::vector<Record>(std::move(found));
+    }
+    return std::span<const Record>(*known);
+}
+
+Result<int> Device::count() {
+    const auto known = records();
+    if (!known) {
+        return known.error().kind() == ErrorKind::no_device ? Result<int>(0) : fail(known.error());
+    }
+    return gsl::narrow_cast<int>(known->size());
+}
+
+Result<std::vector<Device>> Device::all() {
+    std::vector<Device> devices;
+    for (const Record& record : FERROCU_TRY(records())) {
+        devices.push_back(Device(record));
+    }
+    return devices;
+}
+
+int Device::ordinal() const noexcept {
+    return record_->ordinal;
+}
+
+CUdevice Device::native() const noexcept {
+    return record_->handle;
+}
+
+const DeviceProperties& Device::properties() const noexcept {
+    return record_->properties;
+}
+
+Result<int> Device::attribute(CUdevice_attribute which) const {
+    FERROCU_TRY(driver::load());
+    return read_attribute(native(), which).map_error([&](const CudaError& error) {
+        return error.during(
+            detail::concat("read attribute ", static_cast<int>(which), " of GPU ", ordinal()));
+    });
+}
+
+Result<std::size_t> Device::free_memory() const {
+    FERROCU_TRY(driver::load());
+    if (CUdevice current = 0; api().ctx_get_device.raw(&current) == CUDA_SUCCESS &&
+                              current == native()) {
+        return free_memory_here();
+    }
+    CUcontext primary = nullptr;
+    FERROCU_TRY(api().device_primary_ctx_retain(&primary, native()));
+    const auto release =
+        gsl::finally([&] { detail::insist(api().device_primary_ctx_release, native()); });
+    FERROCU_TRY(api().ctx_push_current(primary));
+    const auto pop = gsl::finally([&] { detail::insist(api().ctx_pop_current, &primary); });
+    return free_memory_here();
+}
+
+std::string Device::description() const {
+    const DeviceProperties& is = properties();
+    return detail::concat("GPU ", ordinal(), ": ", is.name, ", compute ",
+                          is.compute_capability.major, ".", is.compute_capability.minor, ", ",
+                          is.sm_count, " SMs, ", detail::format_size(is.total_memory), " at ",
+                          static_cast<long long>(is.peak_bandwidth / 1e9), " GB/s, ",
+                          is.pci_address.to_string());
+}
+
+std::string Uuid::to_string() const {
+    constexpr std::string_view hex = "0123456789abcdef";
+    std::string text = "GPU";
+    for (std::size_t i = 0; i < bytes.size(); ++i) {
+        if (i == 0 || i == 4 || i == 6 || i == 8 || i == 10) {
+            text += '-';
+        }
+        text += hex[bytes[i] / 16];
+        text += hex[bytes[i] % 16];
+    }
+    return text;
+}
+
+} // namespace ferrocu

@@ -1,0 +1,9 @@
+/// Everything but `ferrocu.driver`, which is imported by name where it is needed.
+export module ferrocu;
+
+export import ferrocu.error;
+export import ferrocu.device;
+export import ferrocu.context;
+export import ferrocu.stream;
+export import ferrocu.memory;
+export import ferrocu.transfer;

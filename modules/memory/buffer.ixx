@@ -1,0 +1,180 @@
+module;
+
+#include <ferrocu/try.hpp>
+
+#include <cuda.h>
+
+export module ferrocu.memory:buffer;
+
+import ferrocu.std;
+import ferrocu.error;
+import ferrocu.context;
+import ferrocu.stream;
+import :pointer;
+import :block;
+import :source;
+import :allocator;
+import :span;
+
+export namespace ferrocu::detail {
+
+/// What buffers, vectors and registrations share: they own a block, and read like its span.
+template <class T, MemoryKind Kind>
+class Holder {
+    static constexpr bool on_host = Kind != MemoryKind::device;
+
+public:
+    Holder() = default;
+    Holder(Holder&& other) noexcept
+        : block_(std::exchange(other.block_, nullptr)), size_(std::exchange(other.size_, 0)) {}
+
+    Holder& operator=(Holder&& other) noexcept {
+        Holder taken(std::move(other));
+        std::swap(block_, taken.block_);
+        std::swap(size_, taken.size_);
+        return *this;
+    }
+
+    ~Holder() {
+        if (block_ != nullptr) {
+            drop(*block_);
+        }
+    }
+
+    [[nodiscard]] std::size_t size() const noexcept { return size_; }
+    [[nodiscard]] std::size_t size_bytes() const noexcept { return size_ * sizeof(T); }
+    [[nodiscard]] bool empty() const noexcept { return size_ == 0; }
+
+    [[nodiscard]] Span<T, Kind> span() noexcept { return SpanAccess::make<T, Kind>(region()); }
+    [[nodiscard]] Span<const T, Kind> span() const noexcept {
+        return SpanAccess::make<const T, Kind>(region());
+    }
+
+    [[nodiscard]] CUdeviceptr native() const noexcept { return span().native(); }
+    [[nodiscard]] T* as_ptr() noexcept { return span().as_ptr(); }
+    [[nodiscard]] const T* as_ptr() const noexcept { return span().as_ptr(); }
+
+    // clang-format off
+    [[nodiscard]] auto slice(std::size_t offset) { return span().slice(offset); }
+    [[nodiscard]] auto slice(std::size_t offset) const { return span().slice(offset); }
+    [[nodiscard]] auto slice(std::size_t offset, std::size_t count) { return span().slice(offset, count); }
+    [[nodiscard]] auto slice(std::size_t offset, std::size_t count) const { return span().slice(offset, count); }
+
+    [[nodiscard]] T* data() noexcept requires on_host { return as_ptr(); }
+    [[nodiscard]] T* begin() noexcept requires on_host { return as_ptr(); }
+    [[nodiscard]] T* end() noexcept requires on_host { return as_ptr() + size_; }
+    [[nodiscard]] T& operator[](std::size_t i) noexcept requires on_host { return data()[i]; }
+    [[nodiscard]] const T* data() const noexcept requires on_host { return as_ptr(); }
+    [[nodiscard]] const T* begin() const noexcept requires on_host { return as_ptr(); }
+    [[nodiscard]] const T* end() const noexcept requires on_host { return as_ptr() + size_; }
+    [[nodiscard]] const T& operator[](std::size_t i) const noexcept requires on_host { return data()[i]; }
+    // clang-format on
+
+protected:
+    Holder(Block* block, std::size_t size) noexcept : block_(block), size_(size) {}
+
+    [[nodiscard]] Region region() const noexcept {
+        if (block_ == nullptr) {
+            return {.kind = Kind};
+        }
+        return {block_->address, size_bytes(), block_,
+                block_->generation.load(std::memory_order_relaxed), Kind};
+    }
+
+    /// Null if there is no memory.
+    Block* block_ = nullptr;
+    std::size_t size_ = 0;
+};
+
+struct BufferAccess;
+
+} // namespace ferrocu::detail
+
+export namespace ferrocu {
+
+/// An owned array in device, pinned or managed memory, uninitialised when made. It has `size`,
+/// `slice`, `as_ptr` and the rest of its `Span`.
+///
+/// It can be dropped at any time, on any thread: its memory is reused only when the library's
+/// operations on it, on any stream, have finished. Dropping never waits.
+///
+/// Every `allocate` succeeds for 0 elements. Errors: `invalid_argument` if the size overflows;
+/// `out_of_memory`, after caches were emptied and dropped buffers were waited for.
+template <Element T, MemoryKind Kind>
+class Buffer : public detail::Holder<T, Kind> {
+    static_assert(!std::is_const_v<T>, "a buffer's elements are not const; its span's can be");
+    static_assert(alignof(T) <= 256, "buffers are aligned to 256 bytes");
+    using Site = std::source_location;
+
+public:
+    /// An empty buffer.
+    Buffer() = default;
+
+    /// From the context's pool, in nanoseconds. The buffer counts as used by this stream until it
+    /// is dropped, so your own work there needs no `note_use`.
+    [[nodiscard]] static Result<Buffer> allocate(const Stream& stream, std::size_t count,
+                                                 Site site = Site::current())
+        requires(Kind == MemoryKind::device)
+    {
+        return from(detail::source_in(stream.context(), detail::Slot::pooled_memory), &stream,
+                    count, site);
+    }
+
+    /// The same, from another allocator.
+    [[nodiscard]] static Result<Buffer> allocate(const Stream& stream, const Allocator& allocator,
+                                                 std::size_t count, Site site = Site::current())
+        requires(Kind == MemoryKind::device)
+    {
+        return from(*FERROCU_TRY(detail::source_of(allocator, Kind)), &stream, count, site);
+    }
+
+    /// Memory that is tied to no stream. For device memory this is a plain driver allocation.
+    [[nodiscard]] static Result<Buffer> allocate(const Context& context, std::size_t count,
+                                                 Site site = Site::current()) {
+        constexpr auto slot =
+            Kind == MemoryKind::device ? detail::Slot::plain_memory : detail::standard_slot(Kind);
+        return from(detail::source_in(context, slot), nullptr, count, site);
+    }
+
+    /// The same, from another allocator.
+    [[nodiscard]] static Result<Buffer> allocate(const Allocator& allocator, std::size_t count,
+                                                 Site site = Site::current()) {
+        return from(*FERROCU_TRY(detail::source_of(allocator, Kind)), nullptr, count, site);
+    }
+
+    /// Gives the buffer to shared owners. Its spans stay valid.
+    [[nodiscard]] std::shared_ptr<Buffer> into_shared() && {
+        return std::make_shared<Buffer>(std::move(*this));
+    }
+
+private:
+    friend struct detail::BufferAccess;
+
+    Buffer(detail::Block* block, std::size_t size) noexcept
+        : detail::Holder<T, Kind>(block, size) {}
+
+    static Result<Buffer> from(detail::Source& source, const Stream* stream, std::size_t count,
+                               const Site& site) {
+        return Buffer(FERROCU_TRY(detail::allocate(source, stream, count, sizeof(T), site)), count);
+    }
+};
+
+template <Element T>
+using DeviceBuffer = Buffer<T, MemoryKind::device>;
+template <Element T>
+using PinnedBuffer = Buffer<T, MemoryKind::pinned>;
+template <Element T>
+using ManagedBuffer = Buffer<T, MemoryKind::managed>;
+
+} // namespace ferrocu
+
+export namespace ferrocu::detail {
+
+struct BufferAccess {
+    template <class T, MemoryKind Kind>
+    [[nodiscard]] static Buffer<T, Kind> adopt(Block* block, std::size_t count) noexcept {
+        return {block, count};
+    }
+};
+
+} // namespace ferrocu::detail

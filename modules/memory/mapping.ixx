@@ -1,0 +1,47 @@
+/// Device addresses that are reserved once, and backed by memory piece by piece.
+export module ferrocu.memory:mapping;
+
+import ferrocu.std;
+import ferrocu.error;
+import ferrocu.context;
+
+export namespace ferrocu::detail {
+
+/// The step of every size and address here, or 0 if the GPU cannot map memory this way.
+[[nodiscard]] Result<std::size_t> mapping_granule(const Core& core);
+
+/// Not thread-safe. The driver does not wait before it unmaps, so the GPU must be finished with a
+/// piece before it is unmapped, and with all before this is dropped.
+class Reservation {
+public:
+    /// The size of each mapped piece, by its address.
+    using Pieces = std::map<std::uint64_t, std::size_t>;
+
+    [[nodiscard]] static Result<std::shared_ptr<Reservation>>
+    create(const std::shared_ptr<Core>& core, std::size_t size, std::size_t granule);
+
+    Reservation(const Reservation&) = delete;
+    Reservation& operator=(const Reservation&) = delete;
+    ~Reservation();
+
+    [[nodiscard]] std::uint64_t address() const noexcept { return address_; }
+    [[nodiscard]] std::size_t size() const noexcept { return size_; }
+    [[nodiscard]] const Pieces& pieces() const noexcept { return pieces_; }
+
+    /// Backs the range in pieces of at most `piece` bytes: all of it, or none.
+    [[nodiscard]] Result<> map(std::uint64_t address, std::size_t size, std::size_t piece);
+
+    /// Frees the piece that starts at `address`.
+    [[nodiscard]] Result<> unmap(std::uint64_t address);
+
+private:
+    Reservation(std::shared_ptr<Core> core, std::uint64_t address, std::size_t size) noexcept
+        : core_(std::move(core)), address_(address), size_(size) {}
+
+    std::shared_ptr<Core> core_;
+    std::uint64_t address_;
+    std::size_t size_;
+    Pieces pieces_;
+};
+
+} // namespace ferrocu::detail

@@ -1,0 +1,301 @@
+module;
+
+#include <ferrocu/try.hpp>
+
+module ferrocu.memory;
+
+import ferrocu.std;
+import ferrocu.error;
+import ferrocu.context;
+import ferrocu.stream;
+import :heap;
+import :backing;
+import :direct;
+import :shard;
+import :pool;
+
+namespace ferrocu::detail {
+namespace {
+
+/// Above this, rounding to a size class would waste whole pages.
+constexpr std::size_t largest_classed = 16 * mib;
+
+/// Larger pinned blocks go back to the system when they are dropped.
+constexpr std::size_t largest_cached_pinned = 16 * mib;
+
+/// The least that a shard takes at a time, so that small blocks seldom need the pool's lock.
+constexpr std::size_t least_extent = 256 * kib;
+
+/// Shards may keep this much, or a sixteenth of the pool, before it takes memory from them to
+/// avoid growing. With no slack, two streams would pass one block back and forth.
+constexpr std::size_t least_slack = 16 * mib;
+
+/// Threads beyond this many share shards.
+constexpr unsigned thread_slots = 64;
+
+std::atomic<std::uint64_t> next_pool = 1;
+std::atomic<unsigned> next_thread = 0;
+
+/// This thread's shards. Pool numbers are never reused and a pool keeps its shards, so an entry
+/// that matches a live pool is safe to follow.
+struct Recent {
+    std::uint64_t pool = 0;
+    const Timeline* home = nullptr;
+    Shard* shard = nullptr;
+};
+thread_local std::array<Recent, 8> recent;
+thread_local unsigned oldest_recent = 0;
+
+/// Shards in front of a shared heap, which holds only memory that no stream is using.
+class Pool final : public Source {
+public:
+    Pool(const std::shared_ptr<Core>& hold, MemoryKind memory)
+        : Source(hold, memory, std::make_shared<Ledger>()) {
+        if (kind == MemoryKind::pinned) {
+            uncached_ = make_direct_source(core, kind, ledger, [hold](std::size_t bytes) {
+                return allocate_raw(hold, MemoryKind::pinned, bytes);
+            });
+        }
+    }
+
+    ~Pool() override {
+        if (backing_) {
+            release({.after = fences(), .run = [backing = std::move(backing_)] {
+                         return Result<>();
+                     }});
+        }
+    }
+
+    Result<Block*> allocate(const Stream* stream, std::size_t bytes) override {
+        const Timeline* home = stream != nullptr ? &timeline_of(*stream) : nullptr;
+        std::size_t size = round_to_class(bytes);
+        if (bytes > largest_classed) [[unlikely]] {
+            if (uncached_ && bytes > largest_cached_pinned) {
+                return uncached_->allocate(stream, bytes);
+            }
+            size = round_up(bytes, block_alignment);
+        }
+        for (const Recent& entry : recent) {
+            if (entry.pool == number_ && entry.home == home) {
+                if (Block* block = entry.shard->take(home, size)) [[likely]] {
+                    return block;
+                }
+                break;
+            }
+        }
+        return refill(stream, size);
+    }
+
+    Result<> trim() override {
+        const std::scoped_lock lock(mutex_);
+        for (const Member& member : members_) {
+            collect(*member.shard);
+        }
+        Result<> result;
+        for (const Range& unused : shared_.remove_free(nullptr)) {
+            std::vector<Range> freed;
+            if (result) {
+                result = backing_->shrink(unused, freed);
+            }
+            freed.push_back({unused.end(), 0});
+            std::uint64_t start = unused.address;
+            for (const Range& gone : freed) {
+                if (gone.address > start) {
+                    shared_.add({start, gone.address - start});
+                }
+                start = gone.end();
+            }
+        }
+        return result;
+    }
+
+    void wait_for_dropped() override {
+        for (const Fence& fence : fences()) {
+            // What a capture hides cannot be waited for, and stays cached.
+            [[maybe_unused]] const auto waited = fence.timeline->wait(fence.point);
+        }
+    }
+
+    void close() override {
+        bool has_live_blocks = false;
+        {
+            const std::scoped_lock lock(mutex_);
+            for (const Member& member : members_) {
+                member.shard->close();
+                has_live_blocks |= member.shard->tally().in_use != 0;
+            }
+        }
+        if (has_live_blocks) {
+            // Nobody can allocate again. What this misses is freed with the last block.
+            [[maybe_unused]] const auto trimmed = trim();
+        }
+    }
+
+    std::int64_t unreported_bytes() override {
+        const std::scoped_lock lock(mutex_);
+        std::int64_t sum = 0;
+        for (const Member& member : members_) {
+            sum += member.shard->tally().unreported;
+        }
+        return sum;
+    }
+
+private:
+    struct Member {
+        std::unique_ptr<Shard> shard;
+        unsigned thread;
+    };
+
+    std::vector<Fence> fences() {
+        const std::scoped_lock lock(mutex_);
+        std::vector<Fence> all;
+        for (const Member& member : members_) {
+            const auto some = member.shard->fences();
+            all.insert(all.end(), some.begin(), some.end());
+        }
+        return all;
+    }
+
+    void collect(Shard& shard) {
+        for (const Range& range : shard.surrender()) {
+            shared_.add(range);
+        }
+    }
+
+    /// A shard whose stream is gone and whose memory has all come back, or else a new one.
+    Member& vacant_member() {
+        for (Member& member : members_) {
+            Shard& shard = *member.shard;
+            if (shard.home.use_count() == 1 && shard.tally().in_use == 0) {
+                collect(shard);
+                if (const auto tally = shard.tally(); tally.in_use + tally.cached == 0) {
+                    return member;
+                }
+            }
+        }
+        return members_.emplace_back(Member{std::make_unique<Shard>(*this), 0});
+    }
+
+    Shard& shard_for(Timeline* home) {
+        thread_local const unsigned thread = next_thread++ % thread_slots;
+        const auto found = std::find_if(members_.begin(), members_.end(), [&](const Member& each) {
+            return each.thread == thread && each.shard->home.get() == home;
+        });
+        const bool is_new = found == members_.end();
+        Member& member = is_new ? vacant_member() : *found;
+        if (is_new) {
+            member.thread = thread;
+            member.shard->assign(home != nullptr ? home->shared_from_this() : nullptr);
+        }
+        auto* entry = std::find_if(recent.begin(), recent.end(), [&](const Recent& each) {
+            return each.pool == number_ && each.home == home;
+        });
+        *(entry != recent.end() ? entry : &recent[oldest_recent++ % recent.size()]) = {
+            number_, home, member.shard.get()};
+        return *member.shard;
+    }
+
+    /// Moves a range that holds `size` from the shared heap to the shard.
+    bool pass_on(Shard& shard, std::size_t size) {
+        const auto tally = shard.tally();
+        const std::size_t extent = std::max({size, least_extent, (tally.in_use + tally.cached) / 64});
+        Node* node = shared_.take(size, round_up(extent, block_alignment));
+        if (node != nullptr) {
+            shard.add(shared_.remove(node));
+        }
+        return node != nullptr;
+    }
+
+    /// Takes free memory from the shards, fullest first, until a range holds `size`.
+    bool reclaim(Shard& shard, std::size_t size, bool is_last_resort) {
+        std::vector<std::pair<std::size_t, Shard*>> by_cache;
+        std::size_t cached = shared_.free_bytes();
+        for (const Member& member : members_) {
+            cached += by_cache.emplace_back(member.shard->tally().cached, member.shard.get()).first;
+        }
+        const std::size_t slack = std::max(least_slack, ledger->reserved / 16);
+        if (!is_last_resort && (members_.size() == 1 || cached < slack)) {
+            return false;
+        }
+        std::sort(by_cache.begin(), by_cache.end(), std::greater());
+        return std::any_of(by_cache.begin(), by_cache.end(), [&](const auto& other) {
+            if (other.first != 0) {
+                collect(*other.second);
+            }
+            return pass_on(shard, size);
+        });
+    }
+
+    Result<> grow(Shard& shard, std::size_t size) {
+        if (!backing_) {
+            backing_ = FERROCU_TRY(make_backing(*this));
+        }
+        const auto free_below = [&](std::uint64_t address) {
+            const std::size_t shared = shared_.free_below(address);
+            return shared + shard.free_below(address - shared);
+        };
+        // Growing by a fraction keeps the count of slow driver calls logarithmic.
+        auto range = backing_->grow(size, std::min(ledger->reserved / 32, 256 * mib), free_below);
+        if (!range && range.error().kind() == ErrorKind::out_of_memory) {
+            range = backing_->grow(size, 0, free_below);
+        }
+        const Range added = FERROCU_TRY(std::move(range));
+        const std::size_t joined = shared_.free_below(added.address) + added.size;
+        shared_.add(added);
+        if (joined >= size) {
+            pass_on(shard, size);
+            return {};
+        }
+        // It holds the request only together with the shard's free memory below it.
+        for (const Range& unused : shared_.remove_free(nullptr)) {
+            if (unused.address <= added.address && added.address < unused.end()) {
+                shard.add(unused);
+            } else {
+                shared_.add(unused);
+            }
+        }
+        return {};
+    }
+
+    [[gnu::noinline]] Result<Block*> refill(const Stream* stream, std::size_t size) {
+        FERROCU_TRY(check_stream(stream));
+        // A callback must not wait for the lock: its holder may be waiting for the callback.
+        const auto entered = FERROCU_TRY(core->enter());
+        drain(Drain::if_due);
+        Timeline* home = stream != nullptr ? &timeline_of(*stream) : nullptr;
+        const std::scoped_lock lock(mutex_);
+        Shard& shard = shard_for(home);
+        shard.settle();
+        // More than one round only if threads that share the shard take what we add.
+        for (;;) {
+            Block* block = shard.take(home, size);
+            if (block == nullptr && !pass_on(shard, size)) {
+                shard.flush();
+                block = shard.take(home, size);
+                if (block == nullptr && !reclaim(shard, size, false)) {
+                    if (auto grown = grow(shard, size); !grown && !reclaim(shard, size, true)) {
+                        return fail(std::move(grown.error()));
+                    }
+                }
+            }
+            if (block != nullptr) {
+                return block;
+            }
+        }
+    }
+
+    const std::uint64_t number_ = next_pool++;
+    std::shared_ptr<Source> uncached_;
+    std::mutex mutex_;
+    std::vector<Member> members_;
+    Heap shared_;
+    std::shared_ptr<Backing> backing_;
+};
+
+} // namespace
+
+std::shared_ptr<Source> make_pool(const std::shared_ptr<Core>& core, MemoryKind kind) {
+    return std::make_shared<Pool>(core, kind);
+}
+
+} // namespace ferrocu::detail

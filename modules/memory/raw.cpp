@@ -1,0 +1,82 @@
+module;
+
+#include <ferrocu/try.hpp>
+
+#include <cuda.h>
+
+module ferrocu.memory;
+
+import ferrocu.std;
+import ferrocu.error;
+import ferrocu.driver;
+import ferrocu.device;
+import ferrocu.context;
+
+namespace ferrocu::detail {
+namespace {
+
+/// The host has no out-of-memory error worth waiting for, so dropped pinned memory gets a cap.
+constexpr std::size_t most_deferred_pinned = gib;
+
+Result<RawMemory> allocate_pinned(const std::shared_ptr<Core>& core, std::size_t bytes) {
+    if (deferred_pinned_bytes() > most_deferred_pinned) {
+        drain(Drain::waiting);
+    }
+    Release job{.core = core, .stalls = Stalls::on_process, .pinned_bytes = bytes};
+    const auto pages = std::make_shared<HostPages>(FERROCU_TRY(HostPages::map(bytes)));
+    pages->populate(core->identity().device.properties().numa_node);
+    void* data = pages->data();
+    if (const auto pinned = pin(data, bytes)) {
+        job.run = [pages] { return api().mem_host_unregister(pages->data()); };
+    } else if (pinned.error().kind() == ErrorKind::unsupported) {
+        *pages = {};
+        FERROCU_TRY(api().mem_host_alloc(&data, bytes,
+                                         CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP));
+        job.run = [data] { return api().mem_free_host(data); };
+    } else {
+        return fail(pinned.error());
+    }
+    return RawMemory{reinterpret_cast<std::uintptr_t>(data), std::move(job)};
+}
+
+} // namespace
+
+Result<RawMemory> allocate_raw(const std::shared_ptr<Core>& core, MemoryKind kind,
+                               std::size_t bytes) {
+    const auto entered = FERROCU_TRY(core->enter());
+    const Relaxed relaxed;
+    if (kind == MemoryKind::pinned) {
+        return allocate_pinned(core, bytes);
+    }
+    CUdeviceptr address = 0;
+    FERROCU_TRY(kind == MemoryKind::managed
+                    ? api().mem_alloc_managed(&address, bytes, CU_MEM_ATTACH_GLOBAL)
+                    : api().mem_alloc(&address, bytes));
+    return RawMemory{address,
+                     {.core = core, .stalls = Stalls::on_context, .run = [address] {
+                          return api().mem_free(address);
+                      }}};
+}
+
+Result<> pin(const void* data, std::size_t bytes, bool is_read_only) {
+    const Relaxed relaxed;
+    constexpr unsigned flags = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP;
+    void* start = const_cast<void*>(data);
+    CUresult code = api().mem_host_register.raw(start, bytes, flags);
+    if (code == CUDA_ERROR_INVALID_VALUE) {
+        // The driver's own pinned memory is refused with this code, as are read-only pages.
+        const auto found = locate(reinterpret_cast<std::uintptr_t>(data));
+        if (found && found->kind == MemoryKind::pinned) {
+            code = CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
+        } else if (is_read_only) {
+            code = api().mem_host_register.raw(start, bytes, flags | CU_MEMHOSTREGISTER_READ_ONLY);
+        }
+    }
+    if (code != CUDA_SUCCESS) {
+        return fail(code, concat("pin ", format_size(bytes), " at ",
+                                 format_address(reinterpret_cast<std::uintptr_t>(data))));
+    }
+    return {};
+}
+
+} // namespace ferrocu::detail

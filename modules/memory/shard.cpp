@@ -1,0 +1,207 @@
+module ferrocu.memory;
+
+import ferrocu.std;
+import ferrocu.error;
+import ferrocu.context;
+import :heap;
+import :shard;
+
+namespace ferrocu::detail {
+namespace {
+
+/// A shard tells the ledger of its live bytes in steps of this, so that threads which make small
+/// blocks do not share a counter. It bounds the error of the peak.
+constexpr std::int64_t reporting_step = 256 * kib;
+
+/// A bin holds this much, or 1/2048 of the live bytes if that is more. With about 150 bins, that
+/// keeps them to a few percent of the pool.
+constexpr std::size_t least_bin_bytes = 128 * kib;
+
+bool is_unused(const Block& block) {
+    return std::all_of(block.uses.begin(), block.uses.end(),
+                       [](const Fence& use) { return use.timeline->has_passed(use.point); });
+}
+
+void forget_uses(Block& block) {
+    block.uses.clear();
+    block.has_uses = false;
+}
+
+} // namespace
+
+Shard::Shard(Source& pool) : ledger_(*pool.ledger), pool_(pool.shared_from_this()) {
+    core = pool.core;
+}
+
+Shard::~Shard() {
+    for (Block* block = pending_; block != nullptr; block = block->next) {
+        forget_uses(*block);
+    }
+}
+
+void Shard::assign(std::shared_ptr<Timeline> timeline) {
+    const std::scoped_lock lock(lock_);
+    home.swap(timeline);
+    last_drop_ = 0;
+}
+
+void Shard::count(std::int64_t bytes) noexcept {
+    live_ += static_cast<std::size_t>(bytes);
+    unreported_ += bytes;
+    if (std::abs(unreported_) > reporting_step) {
+        ledger_.live.fetch_add(std::exchange(unreported_, 0), std::memory_order_relaxed);
+    }
+}
+
+Block* Shard::take(const Timeline* timeline, std::size_t size) {
+    const std::scoped_lock lock(lock_);
+    if (home.get() != timeline) [[unlikely]] {
+        return nullptr;
+    }
+    Block* block = nullptr;
+    if (Bin* bin = size <= largest_binned ? &bins_[size_class(size)] : nullptr;
+        bin != nullptr && bin->top != nullptr) {
+        block = std::exchange(bin->top, bin->top->next);
+        bin->bytes -= size;
+    } else if (block = heap_.take(size, size); block == nullptr) {
+        return nullptr;
+    }
+    block->owner = this;
+    count(static_cast<std::int64_t>(size));
+    ledger_.raise_peak(ledger_.live.load(std::memory_order_relaxed) + unreported_);
+    return block;
+}
+
+void Shard::store(Block& block) noexcept {
+    if (block.size <= largest_binned) {
+        Bin& bin = bins_[size_class(block.size)];
+        if (bin.bytes + block.size <= std::max(least_bin_bytes, live_ / 2048)) {
+            bin.bytes += block.size;
+            block.next = std::exchange(bin.top, &block);
+            return;
+        }
+    }
+    heap_.put(static_cast<Node*>(&block));
+}
+
+void Shard::release(Block& block) noexcept {
+    // Declared first, so that the pool and this shard end after the lock is let go.
+    std::shared_ptr<Source> last_hold;
+    const std::scoped_lock lock(lock_);
+    count(-static_cast<std::int64_t>(block.size));
+    block.home_use.store(0, std::memory_order_relaxed);
+    block.inherited = last_drop_ = home ? home->now() : 0;
+    if (block.has_uses) [[unlikely]] {
+        if (is_unused(block)) {
+            forget_uses(block);
+        }
+    }
+    if (block.has_uses) [[unlikely]] {
+        block.next = std::exchange(pending_, &block);
+    } else {
+        store(block);
+    }
+    if (closed_ && live_ == 0) [[unlikely]] {
+        last_hold = std::move(pool_);
+    }
+}
+
+void Shard::add(Range range) {
+    const std::scoped_lock lock(lock_);
+    heap_.add(range);
+    owned_ += range.size;
+}
+
+std::vector<Fence> Shard::pending_fences() {
+    const std::scoped_lock lock(lock_);
+    std::vector<Fence> latest;
+    for (const Block* block = pending_; block != nullptr; block = block->next) {
+        for (const Fence& use : block->uses) {
+            const auto known = std::find_if(latest.begin(), latest.end(), [&](const Fence& fence) {
+                return fence.timeline == use.timeline;
+            });
+            if (known == latest.end()) {
+                latest.push_back(use);
+            } else {
+                known->point = std::max(known->point, use.point);
+            }
+        }
+    }
+    return latest;
+}
+
+std::vector<Fence> Shard::fences() {
+    std::vector<Fence> all = pending_fences();
+    const std::scoped_lock lock(lock_);
+    if (home) {
+        all.push_back({home, last_drop_});
+    }
+    return all;
+}
+
+void Shard::settle() {
+    // One mark on each stream covers all its blocks. The driver is not called under the lock.
+    const std::vector<Fence> awaited = pending_fences();
+    for (const Fence& fence : awaited) {
+        [[maybe_unused]] const bool passed = fence.timeline->poll(fence.point);
+    }
+    const std::scoped_lock lock(lock_);
+    for (Block** link = &pending_; *link != nullptr;) {
+        Block& block = **link;
+        if (is_unused(block)) {
+            *link = block.next;
+            forget_uses(block);
+            store(block);
+        } else {
+            link = &block.next;
+        }
+    }
+}
+
+void Shard::flush() {
+    const std::scoped_lock lock(lock_);
+    for (Bin& bin : bins_) {
+        while (bin.top != nullptr) {
+            heap_.put(static_cast<Node*>(std::exchange(bin.top, bin.top->next)));
+        }
+        bin.bytes = 0;
+    }
+}
+
+std::vector<Range> Shard::surrender() {
+    settle();
+    flush();
+    std::unique_lock lock(lock_);
+    const Fence dropped{home, last_drop_};
+    lock.unlock();
+    if (dropped.timeline) {
+        [[maybe_unused]] const bool passed = dropped.timeline->poll(dropped.point);
+    }
+    lock.lock();
+    std::vector<Range> ranges = heap_.remove_free(home.get());
+    for (const Range& range : ranges) {
+        owned_ -= range.size;
+    }
+    return ranges;
+}
+
+void Shard::close() {
+    std::shared_ptr<Source> last_hold;
+    const std::scoped_lock lock(lock_);
+    closed_ = true;
+    if (live_ == 0) {
+        last_hold = std::move(pool_);
+    }
+}
+
+Shard::Tally Shard::tally() {
+    const std::scoped_lock lock(lock_);
+    return {live_, owned_ - live_, unreported_};
+}
+
+std::size_t Shard::free_below(std::uint64_t address) {
+    const std::scoped_lock lock(lock_);
+    return heap_.free_below(address);
+}
+
+} // namespace ferrocu::detail

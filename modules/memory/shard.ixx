@@ -1,0 +1,82 @@
+/// The part of a pool that one thread uses for one stream.
+module ferrocu.memory:shard;
+
+import ferrocu.std;
+import ferrocu.error;
+import ferrocu.context;
+import :block;
+import :heap;
+import :source;
+
+namespace ferrocu::detail {
+
+/// Free memory that is ready for its home stream: whatever used it last is earlier on that stream,
+/// or finished. So taking and releasing need no driver call, and no lock but the shard's own, for
+/// which another thread competes only when it drops one of these blocks or runs short.
+class alignas(128) Shard final : public Owner {
+public:
+    explicit Shard(Source& pool);
+    ~Shard() override;
+
+    /// Serves a stream, or none. It must be empty.
+    void assign(std::shared_ptr<Timeline> timeline);
+
+    /// A block of exactly `size`, or null if it has none or now serves another stream.
+    [[nodiscard]] Block* take(const Timeline* timeline, std::size_t size);
+    void release(Block& block) noexcept override;
+    void dropped(Block& block) noexcept override { ledger_.forget_site(block); }
+
+    void add(Range range);
+
+    /// Frees the dropped blocks that other streams have finished with.
+    void settle();
+
+    /// Merges the blocks that are kept whole for reuse.
+    void flush();
+
+    /// Gives up the free memory that no stream is using.
+    [[nodiscard]] std::vector<Range> surrender();
+
+    /// What must be passed before all its dropped blocks are unused.
+    [[nodiscard]] std::vector<Fence> fences();
+
+    /// Lets go of the pool, now or with the last live block.
+    void close();
+
+    struct Tally {
+        std::size_t in_use;
+        std::size_t cached;
+        std::int64_t unreported;
+    };
+    [[nodiscard]] Tally tally();
+    [[nodiscard]] std::size_t free_below(std::uint64_t address);
+
+private:
+    /// Blocks above this go straight back to the heap.
+    static constexpr std::size_t largest_binned = 4 * mib;
+
+    /// Blocks of one size class, kept whole: reusing one touches no neighbour.
+    struct Bin {
+        Block* top = nullptr;
+        std::size_t bytes = 0;
+    };
+
+    void count(std::int64_t bytes) noexcept;
+    void store(Block& block) noexcept;
+    [[nodiscard]] std::vector<Fence> pending_fences();
+
+    SpinLock lock_;
+    bool closed_ = false;
+    std::size_t live_ = 0;
+    std::size_t owned_ = 0;
+    std::int64_t unreported_ = 0;
+    Point last_drop_ = 0;
+    Ledger& ledger_;
+    std::shared_ptr<Source> pool_;
+    /// Dropped blocks that other streams may still be using.
+    Block* pending_ = nullptr;
+    std::array<Bin, size_class(largest_binned) + 1> bins_{};
+    Heap heap_;
+};
+
+} // namespace ferrocu::detail

@@ -1,0 +1,68 @@
+module;
+
+#include <ferrocu/try.hpp>
+
+#include <cuda.h>
+
+module ferrocu.stream;
+
+import ferrocu.std;
+import ferrocu.error;
+import ferrocu.driver;
+import ferrocu.context;
+
+namespace ferrocu {
+
+using detail::api;
+using detail::core_of;
+
+Result<Event> Event::create(const Context& context, EventOptions options) {
+    const auto entered = FERROCU_TRY(core_of(context)->enter());
+    CUevent handle = nullptr;
+    FERROCU_TRY(api().event_create(
+        &handle, (options.timed ? CU_EVENT_DEFAULT : CU_EVENT_DISABLE_TIMING) |
+                     (options.sleeps ? CU_EVENT_BLOCKING_SYNC : CU_EVENT_DEFAULT)));
+    const auto destroy = [core = core_of(context)](CUevent event) {
+        detail::release({.core = core, .run = [event] { return api().event_destroy(event); }});
+    };
+    return Event(context, std::shared_ptr<CUevent_st>(handle, destroy));
+}
+
+Result<Event> Event::borrow(const Context& context, CUevent handle) {
+    if (handle == nullptr) {
+        return fail(ErrorKind::invalid_argument, "borrow an event", "it is null");
+    }
+    return Event(context, std::shared_ptr<CUevent_st>(handle, [](CUevent) {}));
+}
+
+Result<bool> Event::is_done() const {
+    const auto entered = FERROCU_TRY(core_of(context_)->enter());
+    const detail::Relaxed relaxed;
+    return detail::is_done(api().event_query.raw(native()));
+}
+
+Result<> Event::synchronize() const {
+    const auto entered = FERROCU_TRY(core_of(context_)->enter());
+    const detail::Relaxed relaxed;
+    FERROCU_TRY(api().event_synchronize(native()));
+    detail::drain(detail::Drain::if_free);
+    return {};
+}
+
+Result<Seconds> Event::since(const Event& start) const {
+    FERROCU_TRY(start.synchronize());
+    FERROCU_TRY(synchronize());
+    const auto entered = FERROCU_TRY(core_of(context_)->enter());
+    const detail::Relaxed relaxed;
+    float milliseconds = 0;
+    const CUresult code = api().event_elapsed_time.raw(&milliseconds, start.native(), native());
+    if (code != CUDA_SUCCESS) {
+        return fail(code, "time two events",
+                    code == CUDA_ERROR_INVALID_HANDLE
+                        ? "both must be timed, recorded and of one context"
+                        : "");
+    }
+    return Seconds(milliseconds / 1e3);
+}
+
+} // namespace ferrocu

@@ -1,0 +1,58 @@
+module;
+
+#include <cuda.h>
+
+export module ferrocu.stream:event;
+
+import ferrocu.std;
+import ferrocu.error;
+import ferrocu.context;
+
+export namespace ferrocu {
+
+using Seconds = std::chrono::duration<double>;
+
+struct EventOptions {
+    /// Allows `since`, and makes recording slower.
+    bool timed = false;
+    /// `synchronize` sleeps, where it would otherwise spin.
+    bool sleeps = false;
+};
+
+/// A mark in a stream's work, set by `Stream::record`. Copies share it.
+class Event {
+public:
+    [[nodiscard]] static Result<Event> create(const Context& context, EventOptions options = {});
+
+    /// An event that other code made in `context`, and will destroy.
+    ///
+    /// Safety: it must exist whenever this is used.
+    [[nodiscard]] static Result<Event> borrow(const Context& context, CUevent handle);
+
+    Event(const Event&) = default;
+    Event& operator=(const Event&) = default;
+    ~Event() = default;
+
+    [[nodiscard]] CUevent native() const noexcept { return handle_.get(); }
+    [[nodiscard]] const Context& context() const noexcept { return context_; }
+
+    /// Whether the work before its latest record has finished. True if it was never recorded.
+    [[nodiscard]] Result<bool> is_done() const;
+
+    /// Waits until it is done.
+    [[nodiscard]] Result<> synchronize() const;
+
+    /// Waits for both events, and gives the GPU's time from `start` to this one.
+    ///
+    /// Errors: `invalid_argument` unless both are timed and have been recorded.
+    [[nodiscard]] Result<Seconds> since(const Event& start) const;
+
+private:
+    Event(const Context& context, std::shared_ptr<CUevent_st> handle) noexcept
+        : context_(context), handle_(std::move(handle)) {}
+
+    Context context_;
+    std::shared_ptr<CUevent_st> handle_;
+};
+
+} // namespace ferrocu

@@ -1,0 +1,137 @@
+module;
+
+#include <cuda.h>
+
+export module ferrocu.stream:queue;
+
+import ferrocu.std;
+import ferrocu.error;
+import ferrocu.context;
+import :event;
+
+export namespace ferrocu::detail {
+
+struct StreamAccess;
+
+/// A function to run on the host in stream order.
+struct Callback {
+    virtual ~Callback() = default;
+    virtual void run() = 0;
+
+    Identity* context = nullptr;
+};
+
+struct StreamState {
+    Context context;
+    std::shared_ptr<Timeline> timeline;
+    /// The context to enter: the root, unless the handle means "the current context's stream".
+    Identity* place;
+    /// Set if the stream is borrowed. A handle can be reused for a new stream; an id cannot.
+    std::optional<unsigned long long> id{};
+};
+
+} // namespace ferrocu::detail
+
+export namespace ferrocu {
+
+struct StreamOptions {
+    /// Within `Context::priority_range`, or clamped to it. Smaller is more urgent.
+    int priority = 0;
+};
+
+/// A queue of GPU work that runs in order. Copies share it, and any thread may use it. Dropping
+/// it does not wait: queued work still runs.
+class Stream {
+public:
+    /// A new stream, which is not ordered with the default stream.
+    [[nodiscard]] static Result<Stream> create(const Context& context, StreamOptions options = {});
+
+    /// The context's default ("legacy") stream, where runtime-API code works unless told otherwise.
+    [[nodiscard]] static Result<Stream> default_of(const Context& context);
+
+    /// A stream that other code made, and will destroy. The special handles mean the current
+    /// context's; use the per-thread one only on the thread that borrowed it.
+    ///
+    /// Safety: it must exist whenever work is queued through this. Buffers may outlive it.
+    [[nodiscard]] static Result<Stream> borrow(CUstream handle);
+
+    Stream(const Stream&) = default;
+    Stream& operator=(const Stream&) = default;
+    ~Stream() = default;
+
+    [[nodiscard]] CUstream native() const noexcept { return state_->timeline->stream(); }
+    [[nodiscard]] const Context& context() const noexcept { return state_->context; }
+    [[nodiscard]] Result<int> priority() const;
+    [[nodiscard]] Result<bool> is_capturing() const;
+
+    /// Whether all its work has finished. Errors: `capture`, which leaves the capture intact.
+    [[nodiscard]] Result<bool> is_done() const;
+
+    /// Waits for all its work. Errors: `capture`, which leaves the capture intact.
+    [[nodiscard]] Result<> synchronize() const;
+
+    /// Moves the event to the end of the work queued so far.
+    [[nodiscard]] Result<> record(const Event& event) const;
+
+    /// A new event, at the end of the work queued so far.
+    [[nodiscard]] Result<Event> record(EventOptions options = {}) const;
+
+    /// Makes later work wait for the event's latest record. The host does not wait.
+    [[nodiscard]] Result<> wait_for(const Event& event) const;
+
+    /// Makes later work wait for all that is now queued on another stream.
+    [[nodiscard]] Result<> wait_for(const Stream& other) const;
+
+    /// Runs `function` on a driver thread after the work queued so far, and before later work.
+    ///
+    /// It may drop any ferrocu object, but other operations there fail with `not_permitted`. What
+    /// it throws is reported by `Context::synchronize`. Errors: `capture`.
+    template <std::invocable Function>
+    [[nodiscard]] Result<> call(Function function) const {
+        struct Holder final : detail::Callback {
+            explicit Holder(Function&& given) : held(std::move(given)) {}
+            void run() override { held(); }
+            Function held;
+        };
+        return enqueue(std::make_unique<Holder>(std::move(function)));
+    }
+
+    bool operator==(const Stream& other) const noexcept {
+        return state_->timeline == other.state_->timeline;
+    }
+
+private:
+    friend struct detail::StreamAccess;
+
+    explicit Stream(std::shared_ptr<detail::StreamState> state) noexcept
+        : state_(std::move(state)) {}
+    [[nodiscard]] Result<> enqueue(std::unique_ptr<detail::Callback> callback) const;
+
+    std::shared_ptr<detail::StreamState> state_;
+};
+
+} // namespace ferrocu
+
+export namespace ferrocu::detail {
+
+struct StreamAccess {
+    [[nodiscard]] static const StreamState& state(const Stream& stream) noexcept {
+        return *stream.state_;
+    }
+};
+
+[[nodiscard]] inline Timeline& timeline_of(const Stream& stream) noexcept {
+    return *StreamAccess::state(stream).timeline;
+}
+
+/// Enters the context in which the stream's work is queued.
+[[nodiscard]] Result<Entered> enter(const Stream& stream);
+
+/// A non-blocking stream that the caller must destroy.
+[[nodiscard]] Result<CUstream> create_stream(Identity& context, int priority);
+
+/// Fails with `capture` and this cause if the stream is being captured.
+[[nodiscard]] Result<> refuse_capture(CUstream stream, const char* operation,
+                                      const char* cause = "the stream is being captured");
+
+} // namespace ferrocu::detail

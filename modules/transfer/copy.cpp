@@ -1,0 +1,195 @@
+module;
+
+#include <ferrocu/try.hpp>
+
+#include <cuda.h>
+
+module ferrocu.transfer;
+
+import ferrocu.std;
+import ferrocu.error;
+import ferrocu.driver;
+import ferrocu.device;
+import ferrocu.context;
+import ferrocu.stream;
+import ferrocu.memory;
+import :staging;
+
+namespace ferrocu::detail {
+namespace {
+
+/// The driver sends uploads up to this size inside its commands, which nothing beats.
+constexpr std::size_t largest_inline_upload = 64 * kib;
+
+constexpr const char* captured_range =
+    "a graph would use a plain host range after the call returns; use a pinned buffer";
+
+/// Contiguous bytes on the host, and on the GPU.
+class Stretch final : public Cargo {
+public:
+    Stretch(Direction way, std::uint64_t host, std::uint64_t device, std::size_t size,
+            CUstream stream) noexcept
+        : Cargo(way, size), host_(reinterpret_cast<std::byte*>(host)), device_(device),
+          stream_(stream) {}
+
+    void handle(std::size_t offset, const Window& window, Stores stores) const noexcept override {
+        if (direction == Direction::up) {
+            copy_host(host_ + offset, window.host, window.bytes, stores);
+        } else {
+            copy_host(window.host, host_ + offset, window.bytes, stores);
+        }
+    }
+
+    Result<> ship(std::size_t offset, const Window& window) const override {
+        return direction == Direction::up
+                   ? api().memcpy_htod_async(device_ + offset, window.host, window.bytes, stream_)
+                   : api().memcpy_dtoh_async(window.host, device_ + offset, window.bytes, stream_);
+    }
+
+    /// The plain driver call.
+    [[nodiscard]] Result<> ship_directly() const { return ship(0, {host_, 0, bytes}); }
+
+    [[nodiscard]] const std::byte* host() const noexcept { return host_; }
+
+private:
+    std::byte* host_;
+    std::uint64_t device_;
+    CUstream stream_;
+};
+
+/// While the driver waits for a stream with pageable data in hand, it holds up pageable copies on
+/// every other stream. So whatever might wait is staged, as well as whatever gains by it.
+Result<bool> is_worth_staging(const Lane& lane, const Stretch& stretch, HostRule rule) {
+    const unsigned threads = FERROCU_TRY(staging_threads());
+    const bool is_upload = stretch.direction == Direction::up;
+    if (threads == 0 || lane.root.reads_pageable_memory ||
+        (is_upload && stretch.bytes <= largest_inline_upload) ||
+        (rule == HostRule::driver && !lane.is_blocking && FERROCU_TRY(is_capturing(lane.stream)))) {
+        return false;
+    }
+    // The driver copies as fast as one of our threads, and each further one takes time to wake.
+    if (!is_upload || stretch.bytes >= std::max(512 * kib, 2 * mib / threads)) {
+        return true;
+    }
+    const Relaxed relaxed;
+    return !FERROCU_TRY(is_done(api().stream_query.raw(lane.stream)));
+}
+
+/// Says whether the host's bytes may still be in use.
+Result<bool> move_pageable(const Lane& lane, const Stretch& stretch, const Region& device,
+                           HostRule rule) {
+    const bool is_upload = stretch.direction == Direction::up;
+    // The driver's blocking upload reads its source only after the stream's earlier work.
+    const bool waits_first = is_upload && lane.is_blocking;
+    bool stages = FERROCU_TRY(is_worth_staging(lane, stretch, rule));
+    if (stages && device.block == nullptr && stretch.bytes > largest_inline_upload) {
+        // The driver refuses a bad range before it moves a byte; piece by piece it would not.
+        stages = FERROCU_TRY(locate(device.address)).room >= stretch.bytes;
+    }
+    if (stages) {
+        if (waits_first) {
+            FERROCU_TRY(finish(lane.stream, {}));
+        }
+        if (FERROCU_TRY(stage(lane, stretch))) {
+            return false;
+        }
+    }
+    const Relaxed relaxed;
+    FERROCU_TRY(waits_first ? api().memcpy_htod(device.address, stretch.host(), stretch.bytes)
+                            : stretch.ship_directly());
+    return !is_upload || lane.root.reads_pageable_memory;
+}
+
+Result<> move_plain(const Lane& lane, Direction direction, const Region& host, const Region& device,
+                    HostRule rule) {
+    bool is_in_use = false;
+    Result<> result;
+    // The driver judges a range by its first byte, and refuses one that leaves a registration.
+    for (std::size_t done = 0; result && done < host.bytes;) {
+        const auto found = locate(host.address + done);
+        if (!found || (found->kind == MemoryKind::device && rule == HostRule::finished)) {
+            result = found ? fail(ErrorKind::invalid_argument, "copy",
+                                  "the host range is device memory; use DeviceSpan::untracked")
+                           : fail(found.error());
+            break;
+        }
+        const std::size_t rest = host.bytes - done;
+        const std::size_t length = found->room != 0 ? std::min(found->room, rest) : rest;
+        const Stretch stretch(direction, host.address + done, device.address + done, length,
+                              lane.stream);
+        if (found->kind == MemoryKind::pageable) {
+            result = move_pageable(lane, stretch, device.part(done, length), rule)
+                         .map([&](bool still_used) { is_in_use |= still_used; });
+        } else {
+            result = stretch.ship_directly();
+            is_in_use = true;
+        }
+        done += length;
+    }
+    return is_in_use && rule == HostRule::finished && !lane.is_blocking
+               ? finish(lane.stream, std::move(result))
+               : result;
+}
+
+Result<> check_pair(const Region& from, const Region& to, std::size_t element_size) {
+    if (from.bytes != to.bytes) {
+        return fail(ErrorKind::invalid_argument, "copy",
+                    concat("the source has ", from.bytes / element_size,
+                           " elements and the destination has ", to.bytes / element_size));
+    }
+    if (from.address < to.address + to.bytes && to.address < from.address + from.bytes) {
+        return fail(ErrorKind::invalid_argument, "copy", "the source and the destination overlap");
+    }
+    return {};
+}
+
+} // namespace
+
+Result<> route(const Lane& lane, const Region& from, const Region& to, HostRule rule) {
+    const auto pointer = [](const Region& region) { return reinterpret_cast<void*>(region.address); };
+    if (from.kind != MemoryKind::pageable && to.kind != MemoryKind::pageable) {
+        if (from.kind == MemoryKind::device && to.kind == MemoryKind::device) {
+            return api().memcpy_dtod_async(to.address, from.address, to.bytes, lane.stream);
+        }
+        return api().memcpy_async(to.address, from.address, to.bytes, lane.stream);
+    }
+    if (rule == HostRule::finished && !lane.is_blocking) {
+        FERROCU_TRY(refuse_capture(lane.stream, "copy", captured_range));
+    }
+    if (from.kind == MemoryKind::pinned || to.kind == MemoryKind::pinned) {
+        FERROCU_TRY(finish(lane.stream, {}));
+        std::memcpy(pointer(to), pointer(from), to.bytes);
+        return {};
+    }
+    return from.kind == MemoryKind::pageable ? move_plain(lane, Direction::up, from, to, rule)
+                                             : move_plain(lane, Direction::down, to, from, rule);
+}
+
+Result<> copy_bytes(const Stream* stream, const Region& from, const Region& to,
+                    std::size_t element_size) {
+    const std::array regions{from, to};
+    // A span that has expired may well overlap the buffer that took its place.
+    Result<> result = check_alive(regions).and_then([&] { return check_pair(from, to, element_size); });
+    if (result && to.bytes != 0) {
+        result = run_on(stream, regions, [&](const Lane& lane) {
+            return route(lane, from, to, HostRule::finished);
+        });
+    }
+    if (!result) [[unlikely]] {
+        return fail(describe_copy(result.error(), from, to));
+    }
+    return {};
+}
+
+CudaError describe_copy(const CudaError& error, const Region& from, const Region& to) {
+    const auto name = [](const Region& region) {
+        return region.kind == MemoryKind::pageable ? "host" : name_of(region.kind);
+    };
+    // That error's own operation names the setting.
+    return error.kind() == ErrorKind::invalid_setting
+               ? error
+               : error.during(concat("copy ", format_size(from.bytes), " from ", name(from), " to ",
+                                     name(to), " memory"));
+}
+
+} // namespace ferrocu::detail

@@ -1,0 +1,293 @@
+module;
+
+#include <ferrocu/try.hpp>
+
+#include <cuda.h>
+
+module ferrocu.transfer;
+
+import ferrocu.std;
+import ferrocu.error;
+import ferrocu.driver;
+import ferrocu.context;
+import ferrocu.memory;
+import :crew;
+import :ring;
+import :staging;
+
+namespace ferrocu::detail {
+#ifdef FERROCU_TUNE
+extern "C" { long ferrocu_knobs[16] = {64, 512, 8192, 8192, 512, 15, 8, 128}; }
+#define KNOB(i, x) (static_cast<std::size_t>(ferrocu_knobs[i]) * x)
+#define piece_effort KNOB(0, kib)
+#define shortest_run KNOB(1, kib)
+#define longest_run KNOB(2, kib)
+#define comfortable_lead KNOB(3, kib)
+#define least_shared_effort KNOB(4, kib)
+#define most_upload_helpers KNOB(5, 1)
+#define most_download_helpers KNOB(6, 1)
+#define least_streamed KNOB(7, kib)
+#endif
+namespace {
+
+#ifndef FERROCU_TUNE
+/// A piece takes a core about 10 us: long beside claiming it, short beside a run.
+constexpr std::size_t piece_effort = 64 * kib;
+
+/// Each run costs the link about 2 us. The shortest gets it going; the longest loses it 1%.
+constexpr std::size_t shortest_run = 512 * kib;
+constexpr std::size_t longest_run = 8 * mib;
+
+/// Workers that are this far ahead of the link can afford the slower stores that it prefers.
+constexpr std::size_t comfortable_lead = 8 * mib;
+
+/// A worker takes 30 to 50 us to wake, in which the caller has copied most of this by itself.
+constexpr std::size_t least_shared_effort = 512 * kib;
+
+/// Enough to keep ahead of a 64 GB/s link, at 4 GB/s a core for cached stores and 8 for streaming.
+constexpr std::size_t most_upload_helpers = 15;
+constexpr std::size_t most_download_helpers = 8;
+
+/// Less than this is likely to be read next, and is better left in the cache.
+constexpr std::size_t least_streamed = 128 * kib;
+#endif
+
+/// The pieces of one transfer. Those below the limit may be claimed, in order, by any thread.
+class Pieces final : public Job {
+public:
+    Pieces(const Cargo& cargo, const Ring& ring, std::size_t piece_size)
+        : size(piece_size), count(divide_up(cargo.bytes, size)), slots(ring.capacity() / size),
+          // An idle ring is not restarted: its oldest lines are the least likely to be cached.
+          start(static_cast<Ring::Position>(round_up(ring.queued(), size / Ring::unit))),
+          cargo_(cargo), ring_(ring), is_upload_(cargo.direction == Direction::up),
+          finished_(std::min(count, slots)) {}
+
+    Step step() noexcept override {
+        std::size_t piece = next_.load(std::memory_order_relaxed);
+        std::size_t limit = 0;
+        do {
+            if (piece >= count) {
+                return Step::finished;
+            }
+            if (piece >= (limit = limit_.load(std::memory_order_acquire))) {
+                return Step::starved;
+            }
+        } while (!next_.compare_exchange_weak(piece, piece + 1));
+
+        // The cargo and the ring are there until every claimed piece is finished, and no longer.
+        const bool is_far_ahead = is_upload_ && (piece + slots - limit) * size >= comfortable_lead;
+        cargo_.handle(piece * size, window(piece, 1),
+                      is_far_ahead || cargo_.bytes < least_streamed ? Stores::cached
+                                                                    : Stores::streaming);
+        finished_[piece % finished_.size()].store(piece + 1, std::memory_order_release);
+        return Step::worked;
+    }
+
+    void allow(std::size_t limit) noexcept {
+        if (limit != limit_.load(std::memory_order_relaxed)) {
+            limit_.store(limit, std::memory_order_release);
+        }
+    }
+
+    [[nodiscard]] bool has_ready() const noexcept {
+        return next_.load(std::memory_order_relaxed) <
+               std::min(count, limit_.load(std::memory_order_relaxed));
+    }
+
+    /// How many pieces, from the first, are finished. For the calling thread.
+    [[nodiscard]] std::size_t handled() noexcept {
+        while (finished_[handled_ % finished_.size()].load(std::memory_order_acquire) ==
+               handled_ + 1) {
+            ++handled_;
+        }
+        return handled_;
+    }
+
+    /// Lets no more be claimed, and waits for those that were.
+    void stop() noexcept {
+        const std::size_t claimed = next_.exchange(count);
+        for (Backoff backoff; handled() < claimed; backoff.pause()) {
+        }
+    }
+
+    [[nodiscard]] Ring::Position position(std::size_t piece) const noexcept {
+        return start + static_cast<Ring::Position>(piece * (size / Ring::unit));
+    }
+
+    /// How many pieces from this one lie before the ring wraps.
+    [[nodiscard]] std::size_t unbroken(std::size_t piece) const noexcept {
+        return std::min(count - piece, (ring_.capacity() - offset(piece)) / size);
+    }
+
+    [[nodiscard]] Window window(std::size_t first, std::size_t length) const noexcept {
+        return {ring_.data() + offset(first), ring_.device_address() + offset(first),
+                std::min(length * size, cargo_.bytes - first * size)};
+    }
+
+    const std::size_t size;
+    const std::size_t count;
+    const std::size_t slots;
+    const Ring::Position start;
+
+private:
+    [[nodiscard]] std::size_t offset(std::size_t piece) const noexcept {
+        return position(piece) * Ring::unit % ring_.capacity();
+    }
+
+    const Cargo& cargo_;
+    const Ring& ring_;
+    const bool is_upload_;
+    std::vector<std::atomic<std::size_t>> finished_;
+    alignas(64) std::atomic<std::size_t> next_ = 0;
+    alignas(64) std::atomic<std::size_t> limit_ = 0;
+    alignas(64) std::size_t handled_ = 0;
+};
+
+/// The calling thread's side of a transfer: it alone talks to the driver.
+class Conveyor {
+public:
+    Conveyor(CUstream stream, const Cargo& cargo, Ring& ring, unsigned helpers, unsigned threads)
+        : stream_(stream), cargo_(cargo), ring_(ring),
+          pieces_(std::make_shared<Pieces>(cargo, ring, piece_size(cargo))),
+          shift_(pieces_, helpers, threads),
+          longest_(std::min(longest_run, ring.capacity() / 4) / pieces_->size),
+          shortest_(std::min(longest_, shortest_run / pieces_->size)) {}
+
+    Conveyor(const Conveyor&) = delete;
+    Conveyor& operator=(const Conveyor&) = delete;
+    ~Conveyor() { pieces_->stop(); }
+
+    Result<> run() {
+        const bool is_upload = cargo_.direction == Direction::up;
+        Pieces& pieces = *pieces_;
+        Backoff backoff;
+        while ((is_upload ? shipped_ : pieces.handled()) < pieces.count) {
+            // Earlier transfers on this stream may still have part of the ring.
+            const std::size_t in_flight =
+                divide_up(Ring::Position(pieces.position(shipped_) - ring_.landed()),
+                          pieces.size / Ring::unit);
+            const std::size_t room = pieces.slots - std::min(in_flight, pieces.slots);
+            pieces.allow(is_upload ? shipped_ + room : shipped_ - std::min(in_flight, shipped_));
+
+            const std::size_t length = is_upload ? next_upload(in_flight) : next_download();
+            if (length != 0) {
+                FERROCU_TRY(ship(length));
+            }
+            // Workers are woken for a download's first run while it is on its way.
+            if (pieces.has_ready() || (!is_upload && length != 0 && shipped_ == length)) {
+                shift_.staff();
+            }
+            if (length != 0 || pieces.step() == Job::Step::worked) {
+                backoff.reset();
+            } else {
+                FERROCU_TRY(idle(backoff));
+            }
+        }
+        return {};
+    }
+
+private:
+    static std::size_t piece_size(const Cargo& cargo) noexcept {
+        return std::max(Ring::unit,
+                        std::bit_floor(piece_effort / divide_up(cargo.effort, cargo.bytes)));
+    }
+
+    /// Two runs in flight keep the link busy. Until it needs another, the next one grows.
+    std::size_t next_upload(std::size_t in_flight) noexcept {
+        const std::size_t most = std::min(pieces_->unbroken(shipped_), longest_);
+        const std::size_t ready = std::min(pieces_->handled() - shipped_, most);
+        return ready == most || (ready >= shortest_ && in_flight <= last_run_) ? ready : 0;
+    }
+
+    /// Runs grow so that the workers start early, and shrink so that they finish with the link.
+    std::size_t next_download() noexcept {
+        const std::size_t length =
+            std::min(pieces_->unbroken(shipped_),
+                     std::clamp(std::min(shipped_, (pieces_->count - shipped_) / 3), shortest_,
+                                longest_));
+        return shipped_ + length <= pieces_->handled() + pieces_->slots ? length : 0;
+    }
+
+    Result<> ship(std::size_t length) {
+        FERROCU_TRY(cargo_.ship(shipped_ * pieces_->size, pieces_->window(shipped_, length)));
+        shipped_ += length;
+        last_run_ = length;
+        return ring_.advance(stream_, pieces_->position(shipped_));
+    }
+
+    Result<> idle(Backoff& backoff) {
+        backoff.pause();
+        if (backoff.waited() >= Backoff::patience) {
+            shift_.rest();
+        }
+        // After a fault the counter never moves. A healthy run is over before we ask.
+        if (backoff.waited() >= Backoff::patience / 2) {
+            FERROCU_TRY(is_done(api().stream_query.raw(stream_)));
+        }
+        return {};
+    }
+
+    CUstream stream_;
+    const Cargo& cargo_;
+    Ring& ring_;
+    std::shared_ptr<Pieces> pieces_;
+    Shift shift_;
+    const std::size_t longest_;
+    const std::size_t shortest_;
+    std::size_t shipped_ = 0;
+    std::size_t last_run_ = 0;
+};
+
+/// A short download has nothing to overlap, and the driver's own wait is the quickest.
+Result<> download_at_once(CUstream stream, const Cargo& cargo, const Ring& ring) {
+    const Window window{ring.data(), ring.device_address(), cargo.bytes};
+    FERROCU_TRY(finish(stream, cargo.ship(0, window)));
+    cargo.handle(0, window, cargo.bytes < least_streamed ? Stores::cached : Stores::streaming);
+    return {};
+}
+
+unsigned helpers_for(const Cargo& cargo, unsigned threads) noexcept {
+    if (cargo.effort < least_shared_effort) {
+        return 0;
+    }
+    // Scattered bytes wait on memory and not on the link, so every core helps.
+    const bool is_link_bound = cargo.direction == Direction::down && cargo.effort < 2 * cargo.bytes;
+    return static_cast<unsigned>(
+        std::min({std::size_t{threads} - 1, cargo.effort / piece_effort - 1,
+                  is_link_bound ? most_download_helpers : most_upload_helpers}));
+}
+
+} // namespace
+
+Result<bool> stage(const Lane& lane, const Cargo& cargo) {
+    const unsigned threads = FERROCU_TRY(staging_threads());
+    if (threads == 0) {
+        return false;
+    }
+    const unsigned wanted = helpers_for(cargo, threads);
+    const unsigned helpers = hire(wanted);
+    if (wanted != 0 && helpers == 0) {
+        return false;
+    }
+    // C callers may pass a stream of another context than the one they name.
+    Identity* root = &lane.root;
+    std::optional<Entered> entered;
+    if (!is_special(lane.stream) && (root = FERROCU_TRY(identify(lane.stream))->root) != &lane.root) {
+        entered.emplace(FERROCU_TRY(Entered::enter(*root)));
+    }
+    unsigned long long stream = 0;
+    FERROCU_TRY(api().stream_get_id(lane.stream, &stream));
+    const Ring::Lease ring = Ring::lease(*root, stream, cargo.bytes);
+    if (!ring) {
+        return false;
+    }
+    if (cargo.direction == Direction::down && helpers == 0 && cargo.bytes <= shortest_run) {
+        FERROCU_TRY(download_at_once(lane.stream, cargo, *ring));
+    } else {
+        const Relaxed relaxed;
+        FERROCU_TRY(Conveyor(lane.stream, cargo, *ring, helpers, threads).run());
+    }
+    return true;
+}
+
+} // namespace ferrocu::detail

@@ -1,0 +1,7 @@
+/// Copies in every direction, and the staging engine that makes pageable ones fast.
+export module ferrocu.transfer;
+
+export import :stores;
+export import :settings;
+export import :copy;
+export import :fill;
