@@ -104,7 +104,8 @@ Result<> destroy_context(CUcontext handle) {
         const std::scoped_lock lock(records().mutex);
         if (std::none_of(records().given.begin(), records().given.end(),
                          [&](const Given& given) { return given.identity == identity; })) {
-            return fail(ErrorKind::invalid_argument, "destroy a context", "ferrocu did not make it");
+            return fail(ErrorKind::invalid_argument, "destroy a context",
+                        "ferrocu did not make it");
         }
     }
     if (identity->green == nullptr) {

@@ -64,8 +64,8 @@ ferrocu_status ferrocu_unpin(void* host_pointer) {
             return fail(CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED,
                         "unpin " + detail::format_address(address));
         }
-        const auto entered =
-            FERROCU_TRY(detail::Entered::enter(*FERROCU_TRY(detail::identify(found.context))->root));
+        const auto entered = FERROCU_TRY(
+            detail::Entered::enter(*FERROCU_TRY(detail::identify(found.context))->root));
         const detail::Relaxed relaxed;
         return api().mem_host_unregister(host_pointer);
     });

@@ -1,41 +1,26 @@
 # Meson's own support for modules fails on current compilers, so each unit that others import is
 # an ordinary target whose compiled interface is a side output.
 
-# Each module imports only those before it. A partition imports only those before it, and comes
-# before its module's interface; `inner` partitions are for the module's implementation alone.
-modules = [
-  {'name': 'std'},
-  {'name': 'error', 'partitions': ['result', 'text'], 'sources': ['result', 'text']},
-  {'name': 'driver', 'sources': ['driver']},
-  {'name': 'device', 'partitions': ['pci'], 'sources': ['choose', 'device', 'pci']},
-  {
-    'name': 'context',
-    'partitions': ['identity', 'waiting', 'core', 'timeline', 'deferred', 'partition'],
-    'sources': ['context', 'core', 'deferred', 'identity', 'partition', 'timeline'],
-  },
-  {'name': 'stream', 'partitions': ['event', 'queue', 'timer'], 'sources': ['event', 'queue', 'timer']},
-  {
-    'name': 'memory',
-    'partitions': ['cores', 'pages', 'pointer', 'block', 'uses', 'mapping', 'raw', 'source',
-                   'allocator', 'span', 'buffer', 'pinned', 'managed'],
-    'inner': ['heap', 'direct', 'backing', 'shard', 'pool'],
-    'sources': ['allocator', 'backing', 'block', 'cores', 'direct', 'heap', 'managed', 'mapping',
-                'pages', 'pinned', 'pointer', 'pool', 'raw', 'shard', 'source', 'uses'],
-  },
-  {
-    'name': 'transfer',
-    'partitions': ['stores', 'settings', 'copy', 'fill'],
-    'inner': ['crew', 'ring', 'staging'],
-    'sources': ['copy', 'crew', 'fill', 'ring', 'settings', 'staging', 'stores'],
-  },
-  {'name': 'ferrocu'},
-  {
-    'name': 'capi',
-    'folder': '../capi',
-    'partitions': ['boundary', 'contexts'],
-    'sources': ['boundary', 'contexts'],
-  },
-]
+# Each module imports only those before it. Its folder's meson.build sets `module`, with any of:
+#   partitions    in order; each imports only those before it, and comes before the interface
+#   inner         partitions for the module's implementation alone
+#   sources       implementation units
+#   dependencies  what the implementation units need besides
+modules = []
+foreach name : ['std', 'error', 'driver', 'trace', 'device', 'context', 'stream', 'memory',
+                'kernel', 'transfer', 'array', 'share', 'workspace', 'ferrocu']
+  module = {}
+  if fs.is_file(name / 'meson.build')
+    subdir(name)
+  endif
+  modules += module + {'name': name}
+endforeach
+modules += {
+  'name': 'capi',
+  'folder': '../capi',
+  'partitions': ['boundary', 'contexts'],
+  'sources': ['boundary', 'contexts'],
+}
 
 try_dep = declare_dependency(include_directories: include_directories('error/include'))
 base_dep = declare_dependency(
@@ -87,7 +72,8 @@ foreach module : modules
     sources += folder / source + '.cpp'
   endforeach
   if sources.length() > 0
-    module_objects += static_library(name, sources, dependencies: unit_dep, pic: true,
+    module_objects += static_library(name, sources, pic: true,
+      dependencies: [unit_dep, module.get('dependencies', [])],
       override_options: cpp20, build_by_default: false).extract_all_objects(recursive: false)
   endif
 endforeach

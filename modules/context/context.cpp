@@ -50,7 +50,8 @@ Result<Context> ContextAccess::open(CUcontext handle, Core::Hold hold) {
     state->sm_count = identity.device.properties().sm_count;
     if (identity.green != nullptr) {
         CUdevResource sms{};
-        FERROCU_TRY(api().green_ctx_get_dev_resource(identity.green, &sms, CU_DEV_RESOURCE_TYPE_SM));
+        FERROCU_TRY(
+            api().green_ctx_get_dev_resource(identity.green, &sms, CU_DEV_RESOURCE_TYPE_SM));
         state->sm_count = sms.sm.smCount;
         state->parent = FERROCU_TRY(open(identity.root->handle, Core::Hold::borrowed)).state_;
     }

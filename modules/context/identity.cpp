@@ -71,10 +71,10 @@ bool Identity::is_alive() const noexcept {
     unsigned long long now = 0;
     const CUresult code = api().ctx_get_id.raw(handle, &now);
     // Any other failure says nothing about the context.
-    return code == CUDA_SUCCESS ? now == id
-                                : code != CUDA_ERROR_CONTEXT_IS_DESTROYED &&
-                                      code != CUDA_ERROR_INVALID_CONTEXT &&
-                                      code != CUDA_ERROR_DEINITIALIZED;
+    return code == CUDA_SUCCESS
+               ? now == id
+               : code != CUDA_ERROR_CONTEXT_IS_DESTROYED && code != CUDA_ERROR_INVALID_CONTEXT &&
+                     code != CUDA_ERROR_DEINITIALIZED;
 }
 
 void Identity::keep(const CudaError& error) noexcept {
@@ -123,8 +123,8 @@ Result<Identity*> identify(CUstream stream) {
     FERROCU_TRY(is_special(stream) ? api().ctx_get_current(&handle)
                                    : api().stream_get_ctx(stream, &handle));
     if (handle == nullptr) {
-        return fail(ErrorKind::invalid_argument, "use the current context",
-                    "this thread has none", CUDA_ERROR_INVALID_CONTEXT);
+        return fail(ErrorKind::invalid_argument, "use the current context", "this thread has none",
+                    CUDA_ERROR_INVALID_CONTEXT);
     }
     return identify(handle);
 }

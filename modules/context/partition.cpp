@@ -71,8 +71,8 @@ Result<std::vector<Part>> plan(const Device& device, std::span<const unsigned> w
 Result<detail::SmSupply> detail::SmSupply::of(const Device& device) {
     FERROCU_TRY(driver::load());
     SmSupply supply;
-    FERROCU_TRY(api().device_get_dev_resource(device.native(), &supply.all_,
-                                              CU_DEV_RESOURCE_TYPE_SM));
+    FERROCU_TRY(
+        api().device_get_dev_resource(device.native(), &supply.all_, CU_DEV_RESOURCE_TYPE_SM));
 #if CUDA_VERSION >= 13000
     supply.minimum_ = supply.all_.sm.minSmPartitionSize;
     supply.step_ = supply.all_.sm.smCoscheduledAlignment;
@@ -123,8 +123,8 @@ Result<Context> detail::make_partition(const Device& device, std::span<CUdevReso
     const Relaxed relaxed;
     FERROCU_TRY(api().dev_resource_generate_desc(&description, groups.data(),
                                                  gsl::narrow_cast<unsigned>(groups.size())));
-    FERROCU_TRY(api().green_ctx_create(&green, description, device.native(),
-                                       CU_GREEN_CTX_DEFAULT_STREAM));
+    FERROCU_TRY(
+        api().green_ctx_create(&green, description, device.native(), CU_GREEN_CTX_DEFAULT_STREAM));
     auto context = api().ctx_from_green_ctx(&handle, green).and_then([&] {
         return ContextAccess::open(handle, Core::Hold::created);
     });

@@ -47,7 +47,9 @@ public:
     [[nodiscard]] Point now() const noexcept { return now_.load(); }
 
     /// The point that follows the work just queued. The stream's context must be entered.
-    [[nodiscard]] Point note() noexcept { return marking_ == Marking::lazy ? now() : note_eagerly(); }
+    [[nodiscard]] Point note() noexcept {
+        return marking_ == Marking::lazy ? now() : note_eagerly();
+    }
 
     /// Whether the point is known to be passed, without asking the driver.
     [[nodiscard]] bool has_passed(Point point) const noexcept {

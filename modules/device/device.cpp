@@ -131,8 +131,8 @@ Result<int> Device::attribute(CUdevice_attribute which) const {
 
 Result<std::size_t> Device::free_memory() const {
     FERROCU_TRY(driver::load());
-    if (CUdevice current = 0; api().ctx_get_device.raw(&current) == CUDA_SUCCESS &&
-                              current == native()) {
+    if (CUdevice current = 0;
+        api().ctx_get_device.raw(&current) == CUDA_SUCCESS && current == native()) {
         return free_memory_here();
     }
     CUcontext primary = nullptr;

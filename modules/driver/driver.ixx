@@ -78,7 +78,9 @@ private:
 // One number picks both the type and the revision that is asked for, so they cannot disagree.
 // Members are not named as in cuda.h, which makes many of those names macros.
 #define FERROCU_ENTRY(member, function, version)                                                   \
-    Entry<PFN_##function##_v##version> member{#function, version}
+    Entry<PFN_##function##_v##version> member {                                                    \
+        #function, version                                                                         \
+    }
 
 /// The functions that ferrocu uses.
 struct Api {
@@ -181,6 +183,34 @@ struct Api {
     FERROCU_ENTRY(memset_d8_async, cuMemsetD8Async, 3020);
     FERROCU_ENTRY(memset_d16_async, cuMemsetD16Async, 3020);
     FERROCU_ENTRY(memset_d32_async, cuMemsetD32Async, 3020);
+    FERROCU_ENTRY(memcpy_3d_async, cuMemcpy3DAsync, 3020);
+    FERROCU_ENTRY(memcpy_peer_async, cuMemcpyPeerAsync, 4000);
+
+    FERROCU_ENTRY(func_get_attribute, cuFuncGetAttribute, 2020);
+    FERROCU_ENTRY(func_set_attribute, cuFuncSetAttribute, 9000);
+    FERROCU_ENTRY(kernel_get_attribute, cuKernelGetAttribute, 12000);
+    FERROCU_ENTRY(kernel_get_function, cuKernelGetFunction, 12000);
+    FERROCU_ENTRY(kernel_get_param_info, cuKernelGetParamInfo, 12040);
+    FERROCU_ENTRY(kernel_set_attribute, cuKernelSetAttribute, 12000);
+    FERROCU_ENTRY(launch_kernel, cuLaunchKernel, 4000);
+    FERROCU_ENTRY(library_get_kernel, cuLibraryGetKernel, 12000);
+    FERROCU_ENTRY(library_load_data, cuLibraryLoadData, 12000);
+    FERROCU_ENTRY(library_unload, cuLibraryUnload, 12000);
+    FERROCU_ENTRY(occupancy_active_blocks, cuOccupancyMaxActiveBlocksPerMultiprocessor, 6050);
+    FERROCU_ENTRY(occupancy_block_size, cuOccupancyMaxPotentialBlockSize, 6050);
+
+    FERROCU_ENTRY(ctx_disable_peer_access, cuCtxDisablePeerAccess, 4000);
+    FERROCU_ENTRY(ctx_enable_peer_access, cuCtxEnablePeerAccess, 4000);
+    FERROCU_ENTRY(device_can_access_peer, cuDeviceCanAccessPeer, 4000);
+    FERROCU_ENTRY(flush_rdma_writes, cuFlushGPUDirectRDMAWrites, 11030);
+    FERROCU_ENTRY(ipc_close_mem_handle, cuIpcCloseMemHandle, 4010);
+    FERROCU_ENTRY(ipc_get_event_handle, cuIpcGetEventHandle, 4010);
+    FERROCU_ENTRY(ipc_get_mem_handle, cuIpcGetMemHandle, 4010);
+    FERROCU_ENTRY(ipc_open_event_handle, cuIpcOpenEventHandle, 4010);
+    FERROCU_ENTRY(ipc_open_mem_handle, cuIpcOpenMemHandle, 11000);
+    FERROCU_ENTRY(mem_get_handle_for_address_range, cuMemGetHandleForAddressRange, 11070);
+    FERROCU_ENTRY(mem_pool_set_access, cuMemPoolSetAccess, 11020);
+    FERROCU_ENTRY(pointer_set_attribute, cuPointerSetAttribute, 6000);
 };
 
 #undef FERROCU_ENTRY

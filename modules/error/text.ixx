@@ -17,11 +17,10 @@ void append(std::string& text, unsigned long long number);
 template <class... Pieces>
 [[nodiscard]] std::string concat(const Pieces&... pieces) {
     std::string text;
-    (append(text,
-            static_cast<std::conditional_t<
-                std::is_integral_v<Pieces>,
-                std::conditional_t<std::is_signed_v<Pieces>, long long, unsigned long long>,
-                std::string_view>>(pieces)),
+    (append(text, static_cast<std::conditional_t<
+                      std::is_integral_v<Pieces>,
+                      std::conditional_t<std::is_signed_v<Pieces>, long long, unsigned long long>,
+                      std::string_view>>(pieces)),
      ...);
     return text;
 }

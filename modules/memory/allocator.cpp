@@ -28,8 +28,8 @@ const std::shared_ptr<detail::Core>& root_of(const Context& context) {
 
 std::shared_ptr<Source> make_source(const std::shared_ptr<detail::Core>& core, Slot slot) {
     if (slot == Slot::pooled_memory || slot == Slot::pinned_memory) {
-        return detail::make_pool(core,
-                                 slot == Slot::pinned_memory ? MemoryKind::pinned : MemoryKind::device);
+        return detail::make_pool(core, slot == Slot::pinned_memory ? MemoryKind::pinned
+                                                                   : MemoryKind::device);
     }
     const auto kind = slot == Slot::managed_memory ? MemoryKind::managed : MemoryKind::device;
     return detail::make_direct_source(
@@ -96,8 +96,8 @@ Result<Allocator> Allocator::custom(const Context& context,
         return fail(ErrorKind::invalid_argument, "make an allocator", "the resource is null");
     }
     const auto& core = root_of(context);
-    auto obtain = [core, resource = std::move(resource)](
-                      std::size_t bytes) -> Result<detail::RawMemory> {
+    auto obtain = [core,
+                   resource = std::move(resource)](std::size_t bytes) -> Result<detail::RawMemory> {
         const auto entered = FERROCU_TRY(core->enter());
         const detail::Relaxed relaxed;
         void* pointer = FERROCU_TRY(resource->allocate(bytes));

@@ -99,7 +99,8 @@ unsigned count_usable_cores(unsigned affinity, unsigned online, const std::strin
     // A rank that is bound to its own cores has been given its share already.
     const std::uint64_t share =
         std::min<std::uint64_t>(online, cgroup_cores(root)) / ranks_on_node();
-    return static_cast<unsigned>(std::max<std::uint64_t>(1, std::min<std::uint64_t>(affinity, share)));
+    return static_cast<unsigned>(
+        std::max<std::uint64_t>(1, std::min<std::uint64_t>(affinity, share)));
 }
 
 unsigned usable_cores() {

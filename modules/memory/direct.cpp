@@ -67,9 +67,8 @@ private:
             const std::size_t bytes = block.size;
             source_->ledger->live -= static_cast<std::int64_t>(bytes);
             // Counted as reserved until the release is over, however it ends.
-            const std::shared_ptr<void> counted(nullptr, [source = source_, bytes](void*) {
-                source->ledger->reserved -= bytes;
-            });
+            const std::shared_ptr<void> counted(
+                nullptr, [source = source_, bytes](void*) { source->ledger->reserved -= bytes; });
             const bool is_freed = source_->free_at_once(block);
             job_.after = take_fences(block);
             recycle(block);
@@ -126,7 +125,8 @@ public:
 private:
     Result<RawMemory> obtain(const Stream* stream, std::size_t bytes, Point& ready) override {
         if (stream == nullptr) {
-            return fail(ErrorKind::invalid_argument, "allocate", "the driver's pool needs a stream");
+            return fail(ErrorKind::invalid_argument, "allocate",
+                        "the driver's pool needs a stream");
         }
         const auto entered = FERROCU_TRY(enter(*stream));
         FERROCU_TRY(refuse_capture(stream->native(), "allocate",

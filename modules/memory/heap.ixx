@@ -20,8 +20,8 @@ inline constexpr std::size_t block_alignment = 256;
 
 /// The smallest size of a class that holds `bytes`.
 [[nodiscard]] constexpr std::size_t round_to_class(std::size_t bytes) noexcept {
-    const std::size_t step =
-        block_alignment << (std::bit_width((bytes / block_alignment) | 16U) - 5);
+    const std::size_t step = block_alignment
+                             << (std::bit_width((bytes / block_alignment) | 16U) - 5);
     return (bytes + step - 1) & ~(step - 1);
 }
 

@@ -42,8 +42,8 @@ Result<HostPages> HostPages::map(std::size_t bytes) {
     void* mapping =
         mmap(nullptr, pages.mapped_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (mapping == MAP_FAILED) {
-        return fail(ErrorKind::out_of_memory, concat("allocate ", format_size(bytes), " on the host"),
-                    "out of memory");
+        return fail(ErrorKind::out_of_memory,
+                    concat("allocate ", format_size(bytes), " on the host"), "out of memory");
     }
     pages.mapping_ = mapping;
     pages.data_ = reinterpret_cast<std::byte*>(
@@ -81,7 +81,8 @@ void HostPages::populate(std::optional<int> numa_node) const noexcept {
         }
     };
     // Clearing two huge pages takes several times as long as starting a thread.
-    const std::size_t wanted = std::min({std::size_t{usable_cores()}, size_ / (2 * huge_page), most_threads});
+    const std::size_t wanted =
+        std::min({std::size_t{usable_cores()}, size_ / (2 * huge_page), most_threads});
     std::array<std::thread, most_threads> threads;
     for (std::size_t i = 1; i < wanted; ++i) {
         threads[i] = try_start_thread(touch);

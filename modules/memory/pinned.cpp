@@ -27,16 +27,15 @@ public:
             const std::scoped_lock lock(block.uses_lock);
             fences = block.uses;
         }
-        detail::release({.core = core,
-                         .after = std::move(fences),
-                         .stalls = may_wait ? detail::Stalls::never : detail::Stalls::on_process,
-                         .run = [data = reinterpret_cast<void*>(block.address)] {
-                             // The user frees the memory next, so there is no later time to retry.
-                             return detail::api().mem_host_unregister(data).or_else(
-                                 [&](const CudaError&) {
-                                     return detail::api().mem_host_unregister(data);
-                                 });
-                         }});
+        detail::release(
+            {.core = core,
+             .after = std::move(fences),
+             .stalls = may_wait ? detail::Stalls::never : detail::Stalls::on_process,
+             .run = [data = reinterpret_cast<void*>(block.address)] {
+                 // The user frees the memory next, so there is no later time to retry.
+                 return detail::api().mem_host_unregister(data).or_else(
+                     [&](const CudaError&) { return detail::api().mem_host_unregister(data); });
+             }});
     }
 
     void release(Block& block) noexcept override {

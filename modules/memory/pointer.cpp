@@ -19,14 +19,15 @@ Result<detail::Location> detail::locate(std::uint64_t address) {
     CUdeviceptr start = 0;
     std::size_t size = 0;
     Location found;
-    std::array attributes{CU_POINTER_ATTRIBUTE_MEMORY_TYPE,      CU_POINTER_ATTRIBUTE_IS_MANAGED,
-                          CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE,
-                          CU_POINTER_ATTRIBUTE_CONTEXT,          CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
+    std::array attributes{
+        CU_POINTER_ATTRIBUTE_MEMORY_TYPE,      CU_POINTER_ATTRIBUTE_IS_MANAGED,
+        CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+        CU_POINTER_ATTRIBUTE_CONTEXT,          CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
     std::array<void*, attributes.size()> values{&type, &managed,       &start,
                                                 &size, &found.context, &found.ordinal};
     // The plural form, because the singular one fails on ordinary memory.
-    FERROCU_TRY(api().pointer_get_attributes(attributes.size(), attributes.data(), values.data(),
-                                             address));
+    FERROCU_TRY(
+        api().pointer_get_attributes(attributes.size(), attributes.data(), values.data(), address));
     if (type != 0) {
         found.kind = managed != 0                 ? MemoryKind::managed
                      : type == CU_MEMORYTYPE_HOST ? MemoryKind::pinned

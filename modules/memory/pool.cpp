@@ -60,9 +60,8 @@ public:
 
     ~Pool() override {
         if (backing_) {
-            release({.after = fences(), .run = [backing = std::move(backing_)] {
-                         return Result<>();
-                     }});
+            release(
+                {.after = fences(), .run = [backing = std::move(backing_)] { return Result<>(); }});
         }
     }
 
@@ -198,7 +197,8 @@ private:
     /// Moves a range that holds `size` from the shared heap to the shard.
     bool pass_on(Shard& shard, std::size_t size) {
         const auto tally = shard.tally();
-        const std::size_t extent = std::max({size, least_extent, (tally.in_use + tally.cached) / 64});
+        const std::size_t extent =
+            std::max({size, least_extent, (tally.in_use + tally.cached) / 64});
         Node* node = shared_.take(size, round_up(extent, block_alignment));
         if (node != nullptr) {
             shard.add(shared_.remove(node));

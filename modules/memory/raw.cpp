@@ -52,10 +52,9 @@ Result<RawMemory> allocate_raw(const std::shared_ptr<Core>& core, MemoryKind kin
     FERROCU_TRY(kind == MemoryKind::managed
                     ? api().mem_alloc_managed(&address, bytes, CU_MEM_ATTACH_GLOBAL)
                     : api().mem_alloc(&address, bytes));
-    return RawMemory{address,
-                     {.core = core, .stalls = Stalls::on_context, .run = [address] {
-                          return api().mem_free(address);
-                      }}};
+    return RawMemory{address, {.core = core, .stalls = Stalls::on_context, .run = [address] {
+                                   return api().mem_free(address);
+                               }}};
 }
 
 Result<> pin(const void* data, std::size_t bytes, bool is_read_only) {

@@ -36,7 +36,8 @@ std::vector<std::shared_ptr<Source>> rivals_of(Source& source, const CudaError& 
         }
     }
     std::erase_if(found, [&](const std::shared_ptr<Source>& other) {
-        return !other || (other->kind == MemoryKind::pinned) != (source.kind == MemoryKind::pinned) ||
+        return !other ||
+               (other->kind == MemoryKind::pinned) != (source.kind == MemoryKind::pinned) ||
                other->core->identity().device != source.core->identity().device;
     });
     return found;
@@ -59,8 +60,9 @@ CudaError explain(Source& source, std::size_t bytes, const CudaError& error) {
     }
     const auto live = static_cast<std::size_t>(
         std::max<std::int64_t>(0, source.ledger->live + source.unreported_bytes()));
-    std::string note = concat(format_size(live), " live, ",
-                              format_size(std::max(source.reserved_bytes(), live) - live), " cached");
+    std::string note =
+        concat(format_size(live), " live, ",
+               format_size(std::max(source.reserved_bytes(), live) - live), " cached");
     if (source.kind != MemoryKind::pinned) {
         const auto entered = source.core->enter();
         if (const auto free = device.free_memory()) {

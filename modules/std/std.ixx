@@ -86,7 +86,17 @@ using std::abs, std::align_val_t, std::all_of, std::any_of, std::array, std::as_
     std::string_view, std::strong_ordering, std::swap, std::thread, std::to_array, std::to_chars,
     std::try_to_lock, std::tuple, std::tuple_element, std::tuple_size, std::uint16_t, std::uint32_t,
     std::uint64_t, std::uint8_t, std::uintptr_t, std::unique_lock, std::unique_ptr, std::vector,
-    std::weak_ptr;
+    std::weak_ptr, std::add_const_t, std::adjacent_find, std::apply, std::as_const,
+    std::as_writable_bytes, std::bit_cast, std::bit_ceil, std::convertible_to, std::copy,
+    std::copy_n, std::count_if, std::decay_t, std::fill, std::fill_n, std::find,
+    std::floating_point, std::gcd, std::has_single_bit, std::index_sequence, std::int16_t,
+    std::int32_t, std::int8_t, std::integral, std::invoke, std::invoke_result_t,
+    std::is_arithmetic_v, std::is_enum_v, std::is_floating_point_v, std::is_pointer_v,
+    std::is_same_v, std::is_unsigned_v, std::istreambuf_iterator, std::ios, std::lower_bound,
+    std::make_index_sequence, std::make_unsigned_t, std::memcmp, std::memset, std::next,
+    std::nullptr_t, std::ofstream, std::remove_cvref_t, std::remove_pointer_t,
+    std::remove_reference_t, std::reverse, std::strerror, std::strlen, std::tie, std::transform,
+    std::upper_bound;
 using std::operator==, std::operator!=, std::operator<, std::operator<=, std::operator>,
     std::operator>=, std::operator<=>, std::operator+, std::operator-, std::operator>>,
     std::operator<<, std::operator|;

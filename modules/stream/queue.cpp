@@ -59,10 +59,10 @@ public:
         const std::scoped_lock lock(mutex_);
         if (!default_) {
             // A later mark would have to enter a partition, which another thread may hold.
-            default_ = Timeline::create(core_of(context), CU_STREAM_LEGACY,
-                                        context.native_partition() != nullptr
-                                            ? Timeline::Marking::eager
-                                            : Timeline::Marking::lazy);
+            default_ =
+                Timeline::create(core_of(context), CU_STREAM_LEGACY,
+                                 context.native_partition() != nullptr ? Timeline::Marking::eager
+                                                                       : Timeline::Marking::lazy);
         }
         return default_;
     }
@@ -121,8 +121,8 @@ Result<CUstream> detail::create_stream(Identity& context, int priority) {
         if (!context.is_alive()) {
             return fail(CUDA_ERROR_CONTEXT_IS_DESTROYED, "create a stream");
         }
-        FERROCU_TRY(
-            api().green_ctx_stream_create(&handle, context.green, CU_STREAM_NON_BLOCKING, priority));
+        FERROCU_TRY(api().green_ctx_stream_create(&handle, context.green, CU_STREAM_NON_BLOCKING,
+                                                  priority));
     } else {
         const auto entered = FERROCU_TRY(Entered::enter(context));
         FERROCU_TRY(api().stream_create_with_priority(&handle, CU_STREAM_NON_BLOCKING, priority));

@@ -146,7 +146,9 @@ Result<> check_pair(const Region& from, const Region& to, std::size_t element_si
 } // namespace
 
 Result<> route(const Lane& lane, const Region& from, const Region& to, HostRule rule) {
-    const auto pointer = [](const Region& region) { return reinterpret_cast<void*>(region.address); };
+    const auto pointer = [](const Region& region) {
+        return reinterpret_cast<void*>(region.address);
+    };
     if (from.kind != MemoryKind::pageable && to.kind != MemoryKind::pageable) {
         if (from.kind == MemoryKind::device && to.kind == MemoryKind::device) {
             return api().memcpy_dtod_async(to.address, from.address, to.bytes, lane.stream);
@@ -169,7 +171,8 @@ Result<> copy_bytes(const Stream* stream, const Region& from, const Region& to,
                     std::size_t element_size) {
     const std::array regions{from, to};
     // A span that has expired may well overlap the buffer that took its place.
-    Result<> result = check_alive(regions).and_then([&] { return check_pair(from, to, element_size); });
+    Result<> result =
+        check_alive(regions).and_then([&] { return check_pair(from, to, element_size); });
     if (result && to.bytes != 0) {
         result = run_on(stream, regions, [&](const Lane& lane) {
             return route(lane, from, to, HostRule::finished);

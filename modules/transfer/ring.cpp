@@ -46,7 +46,8 @@ struct Ring::Rack {
     }
 
     /// A ring that is ready as it is. The stream's own comes first, since its work is in order.
-    static Ring* find_ready(std::span<Ring> rings, const Identity& root, unsigned long long stream) {
+    static Ring* find_ready(std::span<Ring> rings, const Identity& root,
+                            unsigned long long stream) {
         Ring* idle = nullptr;
         for (Ring& ring : rings) {
             if (!ring.is_leased_ && ring.context_ == &root) {

@@ -34,7 +34,8 @@ Result<unsigned> detail::parse_staging(std::string_view text, unsigned cores) {
 }
 
 Result<unsigned> detail::staging_threads() {
-    if (const std::int64_t limit = chosen_limit.load(std::memory_order_relaxed); limit != no_limit) {
+    if (const std::int64_t limit = chosen_limit.load(std::memory_order_relaxed);
+        limit != no_limit) {
         return std::min(static_cast<unsigned>(limit), usable_cores());
     }
     static const auto& from_setting =

@@ -17,7 +17,9 @@ import :staging;
 
 namespace ferrocu::detail {
 #ifdef FERROCU_TUNE
-extern "C" { long ferrocu_knobs[16] = {64, 512, 8192, 8192, 512, 15, 8, 128}; }
+extern "C" {
+long ferrocu_knobs[16] = {64, 512, 8192, 8192, 512, 15, 8, 128};
+}
 #define KNOB(i, x) (static_cast<std::size_t>(ferrocu_knobs[i]) * x)
 #define piece_effort KNOB(0, kib)
 #define shortest_run KNOB(1, kib)
@@ -201,10 +203,9 @@ private:
 
     /// Runs grow so that the workers start early, and shrink so that they finish with the link.
     std::size_t next_download() noexcept {
-        const std::size_t length =
-            std::min(pieces_->unbroken(shipped_),
-                     std::clamp(std::min(shipped_, (pieces_->count - shipped_) / 3), shortest_,
-                                longest_));
+        const std::size_t length = std::min(
+            pieces_->unbroken(shipped_),
+            std::clamp(std::min(shipped_, (pieces_->count - shipped_) / 3), shortest_, longest_));
         return shipped_ + length <= pieces_->handled() + pieces_->slots ? length : 0;
     }
 
@@ -272,7 +273,8 @@ Result<bool> stage(const Lane& lane, const Cargo& cargo) {
     // C callers may pass a stream of another context than the one they name.
     Identity* root = &lane.root;
     std::optional<Entered> entered;
-    if (!is_special(lane.stream) && (root = FERROCU_TRY(identify(lane.stream))->root) != &lane.root) {
+    if (!is_special(lane.stream) &&
+        (root = FERROCU_TRY(identify(lane.stream))->root) != &lane.root) {
         entered.emplace(FERROCU_TRY(Entered::enter(*root)));
     }
     unsigned long long stream = 0;

@@ -1,0 +1,2 @@
+/// Growable vectors, generators and formatting.
+export module ferrocu.array;

@@ -1,0 +1,1 @@
+module = {'partitions': ['pci'], 'sources': ['choose', 'device', 'pci']}

@@ -1,0 +1,2 @@
+/// Loading, compiling and launching kernels; graphs.
+export module ferrocu.kernel;

@@ -1,0 +1,2 @@
+/// Peer access, RDMA buffers, dma-buf and IPC.
+export module ferrocu.share;

@@ -1,0 +1,1 @@
+module = {'partitions': ['event', 'queue', 'timer'], 'sources': ['event', 'queue', 'timer']}

@@ -1,0 +1,2 @@
+/// Ranges and marks for a profiler.
+export module ferrocu.trace;
