@@ -1,0 +1,27 @@
+test_support = static_library('test_support', 'support/main.cpp', 'support/process.cpp',
+  dependencies: [doctest_dep, sim_dep], override_options: cpp20)
+# For tests that import no module.
+support_dep = declare_dependency(include_directories: 'support', link_whole: test_support,
+  dependencies: [doctest_dep, sim_dep, dependency('threads')])
+test_dep = [support_dep, ferrocu_dep]
+
+# Each folder adds its doctest programs to `suites`.
+suites = []
+foreach folder : ['sim', 'error', 'driver', 'trace', 'device', 'context', 'stream', 'memory',
+                  'kernel', 'transfer', 'array', 'share', 'workspace', 'capi', 'cli', 'examples',
+                  'interop', 'proofs']
+  if fs.is_file(folder / 'meson.build')
+    subdir(folder)
+  endif
+endforeach
+
+suite_paths = []
+foreach suite : suites
+  suite_paths += suite.full_path().split(meson.project_build_root() + '/')[-1]
+  test(suite.name(), suite, depends: sim_lib, timeout: 600, env: {
+    'FERROCU_DRIVER': sim_lib.full_path(),
+    'LD_LIBRARY_PATH': fs.parent(sim_lib.full_path()),
+  })
+endforeach
+# What tests/run reads, here and in a bundle.
+configure_file(output: 'suites', capture: true, command: ['printf', '%s\n', suite_paths])
