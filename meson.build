@@ -50,6 +50,8 @@ subdir('capi')
 subdir('tools/sim')
 
 if is_top and get_option('tools')
+  cli11_dep = cxx.has_header('CLI/CLI.hpp') ? declare_dependency() : dependency('CLI11', include_type: 'system')
+  json_dep = cxx.has_header('nlohmann/json.hpp') ? declare_dependency() : dependency('nlohmann_json', include_type: 'system')
   subdir('tools/cli')
 endif
 if is_top and get_option('tools') and get_option('tests')

@@ -1,0 +1,4 @@
+project('doctest', version: '2.5.3')
+
+meson.override_dependency('doctest',
+  declare_dependency(include_directories: include_directories('.', is_system: true)))

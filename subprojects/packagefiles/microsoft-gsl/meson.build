@@ -1,0 +1,4 @@
+project('microsoft-gsl', version: '4.2.2')
+
+meson.override_dependency('Microsoft.GSL',
+  declare_dependency(include_directories: include_directories('include', is_system: true)))

@@ -1,0 +1,4 @@
+project('tl-expected', version: '1.3.1')
+
+meson.override_dependency('tl-expected',
+  declare_dependency(include_directories: include_directories('include', is_system: true)))

@@ -1,0 +1,25 @@
+#!/usr/bin/env bash
+# The developer script. Plain Meson works without it.
+set -euo pipefail
+
+usage() {
+    cat <<'END'
+Usage: ./x VERB
+
+  run [FILE] [OPTION...]  Build, then send FILE or generated data to the GPU and back
+  test [PATTERN]          Build and run the tests, on the simulator and on the GPU if there is one
+  lint [FILE...]          Check the format and run the linters
+  bundle                  Put the binaries in ./bundle, to take to a machine with a GPU
+
+On Debian and Ubuntu each verb installs the packages that it lacks. CXX chooses the compiler.
+END
+}
+
+case ${1:-} in
+run | test | lint | bundle) exec "$(dirname "$(realpath "$0")")/tools/scripts/$1" "${@:2}" ;;
+help | -h | --help) usage ;;
+*)
+    usage >&2
+    exit 2
+    ;;
+esac
