@@ -3,5 +3,5 @@ module = {
                  'allocator', 'span', 'buffer', 'pinned', 'managed'],
   'inner': ['heap', 'direct', 'backing', 'shard', 'pool'],
   'sources': ['allocator', 'backing', 'block', 'cores', 'direct', 'heap', 'managed', 'mapping',
-              'pages', 'pinned', 'pointer', 'pool', 'raw', 'shard', 'source', 'uses'],
+              'pages', 'pinned', 'pointer', 'pool', 'raw', 'shard', 'source', 'synchronous', 'uses'],
 }

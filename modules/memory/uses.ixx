@@ -13,7 +13,22 @@ import ferrocu.context;
 import ferrocu.stream;
 import :block;
 
+export namespace ferrocu {
+
+/// For debugging: makes every operation wait for its stream, so that a fault is reported by the
+/// call that caused it. Operations that are being captured do not wait. With no value, the
+/// environment variable `FERROCU_SYNC` (on or off) decides.
+void set_synchronous(std::optional<bool> on) noexcept;
+
+} // namespace ferrocu
+
 export namespace ferrocu::detail {
+
+/// Whether operations wait for their streams. Errors: `invalid_setting`.
+[[nodiscard]] Result<bool> is_synchronous();
+
+/// Waits for a stream whose context is entered, unless it is being captured.
+[[nodiscard]] Result<> wait_unless_captured(Timeline& timeline);
 
 /// Where an operation queues its work. The context is entered.
 struct Lane {
@@ -36,6 +51,7 @@ void note(Timeline& timeline, std::span<const Region> regions) noexcept;
 template <class Work>
 [[nodiscard]] Result<> in_stream_order(const Stream& stream, std::span<const Region> regions,
                                        const Work& work) {
+    const bool waits = FERROCU_TRY(is_synchronous());
     drain(Drain::if_due);
     Timeline& timeline = timeline_of(stream);
     const auto entered = FERROCU_TRY(enter(stream));
@@ -43,6 +59,9 @@ template <class Work>
     Result<> result = work(Lane{timeline.core()->identity(), timeline.stream()});
     // Also after a failure, which may have come with part of the work queued.
     note(timeline, regions);
+    if (waits && result) [[unlikely]] {
+        result = wait_unless_captured(timeline);
+    }
     return result;
 }
 
