@@ -111,7 +111,7 @@ TEST_CASE("132 SMs split as they do on an H100") {
     CUdevResource whole{}, group{};
     OK(cuDeviceGetDevResource(0, &whole, CU_DEV_RESOURCE_TYPE_SM));
     if (whole.sm.smCount != 132) {
-        return;
+        SKIP("needs 132 SMs");
     }
     unsigned count = 0;
     OK(cuDevSmResourceSplitByCount(nullptr, &count, &whole, nullptr, 0, 8));
@@ -123,7 +123,8 @@ TEST_CASE("132 SMs split as they do on an H100") {
     }
 }
 
-TEST_CASE("chosen calls fail on demand" * SIMULATOR_ONLY) {
+TEST_CASE("chosen calls fail on demand") {
+    SIMULATOR_ONLY();
     const Gpu gpu;
     const auto& sim = *ferrocu_sim();
     const auto fired = sim.faults_fired();
@@ -148,7 +149,8 @@ TEST_CASE("chosen calls fail on demand" * SIMULATOR_ONLY) {
     OK(cuMemFree(block));
 }
 
-TEST_CASE("usage counts what is held, and a context takes its objects with it" * SIMULATOR_ONLY) {
+TEST_CASE("usage counts what is held, and a context takes its objects with it") {
+    SIMULATOR_ONLY();
     const auto before = ferrocu_sim()->usage();
     {
         const Gpu gpu;

@@ -44,7 +44,7 @@ CUresult store(CUfunction function, CUstream stream, CUdeviceptr target, unsigne
     return cuLaunchKernel(function, 1, 1, 1, threads, 1, 1, shared, stream, arguments, nullptr);
 }
 
-const Scenario peers("peers", [] {
+void reach_a_peer() {
     const Gpu second(1);
     const Gpu first(0);
     int forward = 0, backward = 1;
@@ -65,7 +65,7 @@ const Scenario peers("peers", [] {
     OK(cuCtxDisablePeerAccess(second.context));
     OK(store(function, first.stream, second.device, 3));
     CHECK(cuStreamSynchronize(first.stream) == CUDA_ERROR_ILLEGAL_ADDRESS);
-});
+}
 
 } // namespace
 
@@ -117,14 +117,21 @@ TEST_CASE("bad images are refused") {
           CUDA_ERROR_UNSUPPORTED_PTX_VERSION);
 }
 
-TEST_CASE("a kernel needs a stand-in, which must stay in bounds" * SIMULATOR_ONLY) {
+TEST_CASE("a kernel needs a stand-in, which must stay in bounds") {
+    SIMULATOR_ONLY();
     const Gpu gpu;
     CHECK(store(load("idle"), gpu.stream, gpu.device, 0) == CUDA_ERROR_NOT_SUPPORTED);
     OK(store(load("store", "\177ELF"), gpu.stream, gpu.device + Gpu::bytes - 2, 0));
     CHECK(cuStreamSynchronize(gpu.stream) == CUDA_ERROR_ILLEGAL_ADDRESS);
 }
 
-TEST_CASE("copies cross GPUs freely, and kernels only with peer access" * SIMULATOR_ONLY) {
-    CHECK(passes("peers", {"FERROCU_SIM_GPUS=h100,a100", "FERROCU_SIM_PEERS=0>1"})
-              .says("kernel store cannot reach it"));
+TEST_CASE("copies cross GPUs freely, and kernels only with peer access") {
+    SIMULATOR_ONLY();
+    if (test::is_child()) {
+        return reach_a_peer();
+    }
+    const auto outcome =
+        test::run_this_case({"FERROCU_SIM_GPUS=h100,a100", "FERROCU_SIM_PEERS=0>1"});
+    test::expect_success(outcome);
+    CHECK(outcome.says("kernel store cannot reach it"));
 }

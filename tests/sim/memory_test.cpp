@@ -183,7 +183,7 @@ TEST_CASE("whole pages are exported as a dma-buf") {
     int supported = 0, descriptor = -1;
     OK(cuDeviceGetAttribute(&supported, CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED, 0));
     if (supported == 0) {
-        return;
+        SKIP("needs dma-buf");
     }
     CUdeviceptr block = 0;
     constexpr auto type = CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD;
@@ -194,7 +194,8 @@ TEST_CASE("whole pages are exported as a dma-buf") {
     CHECK(close(descriptor) == 0);
 }
 
-TEST_CASE("a huge allocation is cheap, counted and not zeroed" * SIMULATOR_ONLY) {
+TEST_CASE("a huge allocation is cheap, counted and not zeroed") {
+    SIMULATOR_ONLY();
     const Gpu gpu;
     std::size_t before = 0, after = 0;
     CUdeviceptr block = 0;
@@ -207,7 +208,8 @@ TEST_CASE("a huge allocation is cheap, counted and not zeroed" * SIMULATOR_ONLY)
     CHECK(ferrocu_sim()->host_pointer(block + 1, before / 2) == nullptr);
 }
 
-TEST_CASE("freeing waits for queued work, and stale addresses are refused" * SIMULATOR_ONLY) {
+TEST_CASE("freeing waits for queued work, and stale addresses are refused") {
+    SIMULATOR_ONLY();
     const Gpu gpu;
     OK(cuMemsetD32Async(gpu.device, 8, 1, gpu.stream));
     OK(cuMemcpyDtoHAsync(gpu.pinned, gpu.device, 4, gpu.stream));
@@ -217,7 +219,8 @@ TEST_CASE("freeing waits for queued work, and stale addresses are refused" * SIM
           CUDA_ERROR_INVALID_VALUE);
 }
 
-TEST_CASE("memory that is gone when its work runs is a sticky fault" * SIMULATOR_ONLY) {
+TEST_CASE("memory that is gone when its work runs is a sticky fault") {
+    SIMULATOR_ONLY();
     const Gpu gpu;
     CUdeviceptr block = 0;
     SUBCASE("unmapped") {

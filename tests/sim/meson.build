@@ -1,18 +1,9 @@
-sim_tests = executable(
-  'sim_tests',
-  files(
-    'capture_test.cpp',
-    'context_test.cpp',
-    'kernel_test.cpp',
-    'main.cpp',
-    'memory_test.cpp',
-    'process_test.cpp',
-    'stream_test.cpp',
-    'support.cpp',
-  ),
-  dependencies: [sim_dep, doctest_dep, dependency('threads')],
-  link_with: sim_lib,
-  # A RUNPATH yields to LD_LIBRARY_PATH, which can then choose the real driver; an RPATH does not.
-  link_args: '-Wl,--enable-new-dtags',
+suites += executable('sim_tests',
+  'capture_test.cpp', 'context_test.cpp', 'kernel_test.cpp', 'memory_test.cpp', 'process_test.cpp',
+  'stream_test.cpp', 'support.cpp',
+  dependencies: support_dep,
+  # Not link_with: its run path would choose the simulator even on a machine with a driver.
+  link_args: sim_lib.full_path(),
+  link_depends: sim_lib,
   override_options: cpp20,
 )

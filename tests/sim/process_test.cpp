@@ -6,12 +6,23 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+using test::is_child;
+using test::Outcome;
+
 namespace {
 
-const Scenario describe("describe", [] {
+/// Runs this case again with these settings, and checks that it passes.
+Outcome passes(const std::vector<std::string>& settings = {}) {
+    Outcome outcome = test::run_this_case(settings);
+    test::expect_success(outcome);
+    return outcome;
+}
+
+void describe() {
     int count = 0;
-    std::printf("init %d\n", cuInit(0));
-    cuDeviceGetCount(&count);
+    const CUresult started = cuInit(0);
+    std::printf("init %d\n", started);
+    CHECK((cuDeviceGetCount(&count) == CUDA_SUCCESS) == (started == CUDA_SUCCESS));
     for (CUdevice device = 0; device < count; ++device) {
         char name[64], address[32];
         std::size_t bytes = 0;
@@ -26,23 +37,9 @@ const Scenario describe("describe", [] {
         }
         std::puts("");
     }
-});
+}
 
-const Scenario old_driver("old driver", [] {
-    void* function = nullptr;
-    CUdevResource whole{};
-    OK(cuInit(0));
-    CHECK(cuGetProcAddress("cuGreenCtxStreamCreate", &function, 12050, 0, nullptr) ==
-          CUDA_ERROR_INVALID_VALUE);
-    OK(cuGetProcAddress("cuGreenCtxStreamCreate", &function, 12040, 0, nullptr));
-    CHECK(function == nullptr);
-    OK(cuDeviceGetDevResource(0, &whole, CU_DEV_RESOURCE_TYPE_SM));
-    unsigned fields[2];
-    std::memcpy(fields, whole._oversize, sizeof fields);
-    CHECK((fields[0] == 132 && fields[1] == 0));
-});
-
-const Scenario race("race", [] {
+void race() {
     const Gpu gpu;
     std::string winners;
     for (int round = 0; round < 32; ++round) {
@@ -52,30 +49,14 @@ const Scenario race("race", [] {
         winners += static_cast<char>(gpu.read(gpu.device));
     }
     std::puts(winners.c_str());
-});
-
-const Scenario leak("leak",
-                    [] { static const auto* const never_freed [[maybe_unused]] = new Gpu; });
-
-const Scenario late_release("late release", [] {
-    static CUcontext context = nullptr;
-    // Registered before the driver starts, so that it runs after anything the driver registers.
-    REQUIRE(std::atexit([] { cuCtxDestroy(context); }) == 0);
-    OK(cuInit(0));
-    OK(cuCtxCreate_v4(&context, nullptr, 0, 0));
-});
-
-const Scenario touch("touch", [] {
-    const Gpu gpu;
-    *reinterpret_cast<volatile char*>(gpu.device) = 0;
-});
+}
 
 struct Handles {
     CUipcMemHandle memory;
     CUipcEventHandle event;
 };
 
-const Scenario importer("import", [] {
+void import_and_write() {
     const Gpu gpu;
     Handles handles{};
     const char* variable = std::getenv("SIM_TESTS_HANDLES");
@@ -94,11 +75,14 @@ const Scenario importer("import", [] {
     CHECK(gpu.read(shared + 4) == 22);
     OK(cuEventSynchronize(ready));
     OK(cuIpcCloseMemHandle(shared));
-});
+}
 
 } // namespace
 
 TEST_CASE("another process sees exported memory, in the order of an exported event") {
+    if (is_child()) {
+        return import_and_write();
+    }
     const Gpu gpu;
     CUdeviceptr block = 0;
     CUevent ready = make_event(CU_EVENT_INTERPROCESS | CU_EVENT_DISABLE_TIMING);
@@ -114,7 +98,7 @@ TEST_CASE("another process sees exported memory, in the order of an exported eve
     for (std::size_t at = 0; at < sizeof handles; ++at) {
         text += std::to_string(100 + reinterpret_cast<unsigned char*>(&handles)[at]);
     }
-    passes("import", {text});
+    passes({text});
     CHECK(gpu.read(block + 8) == 23);
 }
 
@@ -129,45 +113,91 @@ TEST_CASE("a forked child cannot use the driver") {
     CHECK(WEXITSTATUS(status) == CUDA_ERROR_NOT_INITIALIZED);
 }
 
-TEST_CASE("the settings describe the machine" * SIMULATOR_ONLY) {
+TEST_CASE("the settings describe the machine") {
+    SIMULATOR_ONLY();
+    if (is_child()) {
+        return describe();
+    }
     const std::string gpus = "FERROCU_SIM_GPUS= T4 , H100@0001:3e:00.0/256MiB";
-    CHECK(passes("describe").says("0 of 1: NVIDIA H100"));
-    const Outcome both = passes("describe", {gpus});
+    CHECK(passes().says("0 of 1: NVIDIA H100"));
+    const Outcome both = passes({gpus});
     CHECK(both.says("0 of 2: Tesla T4"));
     CHECK(both.says("0001:3E:00.0, 256 MiB"));
     const std::string uuid = both.output.substr(both.output.rfind("GPU-"), 12);
-    CHECK(passes("describe", {gpus, "CUDA_VISIBLE_DEVICES=" + uuid}).says("0 of 1: NVIDIA H100"));
-    CHECK(passes("describe", {gpus, "CUDA_VISIBLE_DEVICES=1,7,0"}).says("0 of 1: NVIDIA H100"));
-    CHECK(passes("describe", {"CUDA_VISIBLE_DEVICES="}).says("init 100\n"));
-    CHECK(passes("describe", {"FERROCU_SIM_GPUS=none"}).says("init 100\n"));
-    CHECK(passes("describe", {"FERROCU_SIM_FAIL=cuInit:1:803"}).says("init 803\n"));
-    passes("old driver", {"FERROCU_SIM_DRIVER=12.4"});
+    CHECK(passes({gpus, "CUDA_VISIBLE_DEVICES=" + uuid}).says("0 of 1: NVIDIA H100"));
+    CHECK(passes({gpus, "CUDA_VISIBLE_DEVICES=1,7,0"}).says("0 of 1: NVIDIA H100"));
+    CHECK(passes({"CUDA_VISIBLE_DEVICES="}).says("init 100\n"));
+    CHECK(passes({"FERROCU_SIM_GPUS=none"}).says("init 100\n"));
+    CHECK(passes({"FERROCU_SIM_FAIL=cuInit:1:803"}).says("init 803\n"));
 }
 
-TEST_CASE("a bad setting is named, and stops the driver" * SIMULATOR_ONLY) {
+TEST_CASE("an old driver hides what came after it") {
+    ON_MACHINE("FERROCU_SIM_DRIVER=12.4");
+    void* function = nullptr;
+    CUdevResource whole{};
+    OK(cuInit(0));
+    CHECK(cuGetProcAddress("cuGreenCtxStreamCreate", &function, 12050, 0, nullptr) ==
+          CUDA_ERROR_INVALID_VALUE);
+    OK(cuGetProcAddress("cuGreenCtxStreamCreate", &function, 12040, 0, nullptr));
+    CHECK(function == nullptr);
+    OK(cuDeviceGetDevResource(0, &whole, CU_DEV_RESOURCE_TYPE_SM));
+    unsigned fields[2];
+    std::memcpy(fields, whole._oversize, sizeof fields);
+    CHECK((fields[0] == 132 && fields[1] == 0));
+}
+
+TEST_CASE("a bad setting is named, and stops the driver") {
+    SIMULATOR_ONLY();
+    if (is_child()) {
+        return describe();
+    }
     for (const std::string setting :
          {"GPUS=h300", "GPUS=h100/0", "GPUS=h100@zz", "GPUS=h100,", "GPUS=t4@1:0.0,l4@1:0.0",
           "PEERS=0-1", "DRIVER=11.8", "FAIL=cuMemAloc", "SEED=-1", "LEAKS=maybe"}) {
         CAPTURE(setting);
-        const Outcome outcome = passes("describe", {"FERROCU_SIM_" + setting});
+        const Outcome outcome = passes({"FERROCU_SIM_" + setting});
         CHECK(outcome.says("init 1\n"));
-        CHECK(outcome.says(("FERROCU_SIM_" + setting.substr(0, setting.find('='))).c_str()));
+        CHECK(outcome.says("FERROCU_SIM_" + setting.substr(0, setting.find('='))));
     }
 }
 
-TEST_CASE("the seed decides races" * SIMULATOR_ONLY) {
-    const std::string first = passes("race", {"FERROCU_SIM_SEED=1"}).output;
-    CHECK(first == passes("race", {"FERROCU_SIM_SEED=1"}).output);
-    CHECK(first != passes("race", {"FERROCU_SIM_SEED=2"}).output);
+TEST_CASE("the seed decides races") {
+    SIMULATOR_ONLY();
+    if (is_child()) {
+        return race();
+    }
+    const std::string first = passes({"FERROCU_SIM_SEED=1"}).output;
+    CHECK(first == passes({"FERROCU_SIM_SEED=1"}).output);
+    CHECK(first != passes({"FERROCU_SIM_SEED=2"}).output);
 }
 
-TEST_CASE("leaks are reported after the program's own exit handlers" * SIMULATOR_ONLY) {
-    CHECK(passes("leak").says("1 context, 2 streams, 1 device allocation (4096 bytes)"));
-    CHECK(run("leak", {"FERROCU_SIM_LEAKS=fail"}).status == 1);
-    CHECK_FALSE(passes("leak", {"FERROCU_SIM_LEAKS=ignore"}).says("leaked"));
-    passes("late release", {"FERROCU_SIM_LEAKS=fail"});
+TEST_CASE("leaks are reported at exit") {
+    SIMULATOR_ONLY();
+    if (is_child()) {
+        [[maybe_unused]] static const auto* volatile never_freed = new Gpu;
+        return;
+    }
+    CHECK(passes({"FERROCU_SIM_LEAKS"})
+              .says("1 context, 2 streams, 1 device allocation (4096 bytes)"));
+    CHECK(test::run_this_case({"FERROCU_SIM_LEAKS=fail"}).status == 1);
+    CHECK_FALSE(passes({"FERROCU_SIM_LEAKS=ignore"}).says("leaked"));
 }
 
-TEST_CASE("the host faults on a device address" * SIMULATOR_ONLY) {
-    CHECK(run("touch").says("SEGV"));
+TEST_CASE("what the program's own exit handlers release is no leak") {
+    ON_MACHINE("FERROCU_SIM_LEAKS=fail");
+    static CUcontext context = nullptr;
+    // Registered before the driver starts, so that it runs after anything the driver registers.
+    REQUIRE(std::atexit([] { cuCtxDestroy(context); }) == 0);
+    OK(cuInit(0));
+    OK(cuCtxCreate_v4(&context, nullptr, 0, 0));
+}
+
+TEST_CASE("the host faults on a device address") {
+    SIMULATOR_ONLY();
+    if (is_child()) {
+        const Gpu gpu;
+        *reinterpret_cast<volatile char*>(gpu.device) = 0;
+        return;
+    }
+    CHECK(test::run_this_case().says("SEGV"));
 }

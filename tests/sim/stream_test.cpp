@@ -107,7 +107,8 @@ TEST_CASE("threads share a context") {
     }
 }
 
-TEST_CASE("work is deferred, and can be held" * SIMULATOR_ONLY) {
+TEST_CASE("work is deferred, and can be held") {
+    SIMULATOR_ONLY();
     const Gpu gpu;
     gpu.pinned[0] = 0;
     REQUIRE(ferrocu_sim()->hold(gpu.stream) == 0);
@@ -122,14 +123,16 @@ TEST_CASE("work is deferred, and can be held" * SIMULATOR_ONLY) {
     CHECK(gpu.pinned[0] == 9);
 }
 
-TEST_CASE("one stream's write opens another's gate" * SIMULATOR_ONLY) {
+TEST_CASE("one stream's write opens another's gate") {
+    SIMULATOR_ONLY();
     const Gpu gpu;
     OK(cuStreamWaitValue32(gpu.stream, gpu.device, 5, CU_STREAM_WAIT_VALUE_EQ));
     OK(cuStreamWriteValue32(gpu.other, gpu.device, 5, 0));
     CHECK(gpu.read(gpu.device) == 5);
 }
 
-TEST_CASE("a stale handle is refused until its value is reused" * SIMULATOR_ONLY) {
+TEST_CASE("a stale handle is refused until its value is reused") {
+    SIMULATOR_ONLY();
     const Gpu gpu;
     unsigned long long before = 0, after = 0;
     CUstream again = nullptr;
@@ -142,7 +145,8 @@ TEST_CASE("a stale handle is refused until its value is reused" * SIMULATOR_ONLY
     CHECK(before != after);
 }
 
-TEST_CASE("a fault skips host functions but not stream callbacks" * SIMULATOR_ONLY) {
+TEST_CASE("a fault skips host functions but not stream callbacks") {
+    SIMULATOR_ONLY();
     const Gpu gpu;
     bool ran = false;
     std::promise<CUresult> status;

@@ -1,17 +1,13 @@
 // A case with no mark states the driver's contract, and must pass on a real GPU too.
 #pragma once
 
-#include <doctest/doctest.h>
-#include <ferrocu_sim.h>
+#include "harness.hpp"
 
 #include <atomic>
-#include <string>
-#include <vector>
 
 #define OK(call) REQUIRE((call) == CUDA_SUCCESS)
-#define SIMULATOR_ONLY doctest::skip(ferrocu_sim() == nullptr)
 
-constexpr std::size_t mib = std::size_t{1} << 20;
+using test::mib;
 
 /// A fresh context with two non-blocking streams, a device block and a pinned one.
 struct Gpu {
@@ -51,21 +47,3 @@ private:
 
 CUevent make_event(unsigned flags = CU_EVENT_DISABLE_TIMING);
 CUmemLocation on_device(CUdevice ordinal);
-
-/// Registers code to run as a process of its own, since the driver reads its settings once.
-struct Scenario {
-    Scenario(const char* name, void (*body)());
-};
-
-struct Outcome {
-    int status; // 128 + the signal, if one ended the process
-    std::string output;
-
-    bool says(const char* text) const { return output.find(text) != std::string::npos; }
-};
-
-/// Runs a scenario with these NAME=value settings, and no others of the simulator's.
-Outcome run(const std::string& scenario, const std::vector<std::string>& settings = {});
-
-/// As `run`, and checks that it passed.
-Outcome passes(const std::string& scenario, const std::vector<std::string>& settings = {});
