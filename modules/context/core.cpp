@@ -42,18 +42,21 @@ Core::~Core() {
     if (hold_ == Hold::borrowed) {
         return;
     }
+    // The driver waits for every context's streams before it destroys one.
+    const bool stalls = hold_ == Hold::created && identity_.green == nullptr;
     // A green context is destroyed before its primary is let go, so the release holds the parent.
-    release({.run = [&identity = identity_, hold = hold_, parent = parent_]() -> Result<> {
-        if (hold == Hold::retained) {
-            // Even after a reset, which leaves our reference in place.
-            return api().device_primary_ctx_release(identity.device.native());
-        }
-        if (!identity.is_alive()) {
-            return {};
-        }
-        return identity.green != nullptr ? api().green_ctx_destroy(identity.green)
-                                         : api().ctx_destroy(identity.handle);
-    }});
+    release({.stalls = stalls ? Stalls::on_process : Stalls::never,
+             .run = [&identity = identity_, hold = hold_, parent = parent_]() -> Result<> {
+                 if (hold == Hold::retained) {
+                     // Even after a reset, which leaves our reference in place.
+                     return api().device_primary_ctx_release(identity.device.native());
+                 }
+                 if (!identity.is_alive()) {
+                     return {};
+                 }
+                 return identity.green != nullptr ? api().green_ctx_destroy(identity.green)
+                                                  : api().ctx_destroy(identity.handle);
+             }});
 }
 
 } // namespace ferrocu::detail

@@ -131,7 +131,9 @@ std::string_view CudaError::cause() const noexcept {
 }
 
 CudaError CudaError::during(std::string_view operation) const {
-    return {kind_, operation, cause(), code_};
+    // A bad setting is no fault of the operation that met it, and its own operation names it.
+    return kind_ == ErrorKind::invalid_setting ? *this
+                                               : CudaError(kind_, operation, cause(), code_);
 }
 
 } // namespace ferrocu

@@ -55,7 +55,8 @@ std::string format_size(std::size_t bytes) {
     constexpr std::array units{" B", " KiB", " MiB", " GiB", " TiB", " PiB", " EiB"};
     auto value = static_cast<double>(bytes);
     std::size_t unit = 0;
-    for (; value >= 1024; ++unit) {
+    // Anything above this would be rounded to "1024.0".
+    for (; value >= 1023.95; ++unit) {
         value /= 1024;
     }
     return digits(value, std::chars_format::fixed, value == std::floor(value) ? 0 : 1) +
@@ -97,8 +98,13 @@ Result<std::size_t> parse_size(std::string_view text) {
     if (text.size() > longest_input) {
         return refuse(concat("it is longer than ", longest_input, " characters"));
     }
-    const std::string plain = normalise(text);
-    const std::size_t split = plain.find_last_of("0123456789") + 1;
+    std::string plain = normalise(text);
+    plain.erase(0, plain.starts_with('+') ? 1 : 0);
+    if (plain.starts_with("0x")) {
+        const auto bytes = parse_number(plain.substr(2), 16);
+        plain = bytes ? digits(*bytes) : "";
+    }
+    const std::size_t split = plain.find_last_of("0123456789.") + 1;
     const std::string number = without_grouping(plain.substr(0, split));
     const auto unit = unit_value(normalise(plain.substr(split)));
 

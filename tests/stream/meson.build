@@ -1,1 +1,2 @@
-suites += executable('stream_tests', 'queue_test.cpp', dependencies: test_dep, override_options: cpp20)
+suites += executable('stream_tests', 'callback_test.cpp', 'queue_test.cpp',
+  dependencies: test_dep, override_options: cpp20)

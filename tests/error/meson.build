@@ -1,0 +1,2 @@
+suites += executable('error_tests', 'result_test.cpp', 'text_test.cpp',
+  dependencies: test_dep, override_options: cpp20)
