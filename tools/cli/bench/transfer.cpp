@@ -1,0 +1,244 @@
+// Contiguous copies.
+#include "../generate.hpp"
+
+#include <cuda_drv.h>
+
+#include <future>
+
+#include "race.hpp"
+
+namespace cli {
+namespace {
+
+using Bytes = std::span<std::byte>;
+
+constexpr std::size_t largest = gib;
+
+/// Hands out one stretch after another of more memory than any cache holds.
+struct Rotation {
+    Bytes all;
+    std::size_t at = 0;
+
+    std::size_t next(std::size_t size, std::size_t skew = 0) {
+        const std::size_t step = cu::detail::round_up(size + skew, 4 * kib);
+        at = at + step <= all.size() ? at : 0;
+        return std::exchange(at, at + step) + skew;
+    }
+
+    Bytes take(std::size_t size, std::size_t skew = 0) {
+        return all.subspan(next(size, skew), size);
+    }
+};
+
+enum class Way { up, down };
+enum class Call { in_order, blocking, from_c };
+
+struct Course {
+    cu::Stream stream;
+    cu::DeviceBuffer<std::byte> device;
+    cu::PinnedBuffer<std::byte> pinned;
+    std::vector<std::byte> pageable;
+    Rotation pinned_turns{{pinned.data(), pinned.size()}};
+    Rotation pageable_turns{pageable};
+
+    static cu::Result<Course> lay(Bench& bench) {
+        const auto stream = FERROCU_TRY(bench.stream());
+        Course course{stream, FERROCU_TRY(cu::DeviceBuffer<std::byte>::allocate(stream, largest)),
+                      FERROCU_TRY(cu::PinnedBuffer<std::byte>::allocate(stream.context(), largest)),
+                      std::vector<std::byte>(2 * largest)};
+        generate(course.pageable);
+        generate(course.pinned_turns.all);
+        return course;
+    }
+
+    cu::Result<> plainly(Way way, Bytes host, std::size_t offset = 0,
+                         const cu::Stream* on = nullptr) {
+        CUstream handle = (on != nullptr ? *on : stream).native();
+        const CUdeviceptr there = device.native() + offset;
+        return way == Way::up ? api().memcpy_htod_async(there, host.data(), host.size(), handle)
+                              : api().memcpy_dtoh_async(host.data(), there, host.size(), handle);
+    }
+
+    cu::Result<> plainly_blocking(Way way, Bytes host) {
+        static const cu::driver::Entry<PFN_cuMemcpyDtoH_v3020> download("cuMemcpyDtoH", 3020);
+        if (way == Way::down) {
+            return download(host.data(), device.native(), host.size());
+        }
+        // The blocking upload returns before the data has landed.
+        FERROCU_TRY(api().memcpy_htod(device.native(), host.data(), host.size()));
+        return api().stream_synchronize(CU_STREAM_LEGACY);
+    }
+
+    cu::Result<> ours(Way way, Call call, Bytes host) {
+        const auto there = FERROCU_TRY(device.slice(0, host.size()));
+        if (call == Call::in_order) {
+            return way == Way::up ? cu::copy(stream, host, there) : cu::copy(stream, there, host);
+        }
+        if (call == Call::blocking) {
+            return way == Way::up ? cu::copy(host, there) : cu::copy(there, host);
+        }
+        CUcontext context = stream.context().native();
+        CUstream handle = stream.native();
+        const int status = way == Way::up
+                               ? transfer_host_to_device(context, there.as_ptr(), host.data(),
+                                                         host.size(), &handle)
+                               : transfer_device_to_host(context, host.data(), there.as_ptr(),
+                                                         host.size(), &handle);
+        return status == 0 ? cu::Result<>() : cu::fail(cu::ErrorKind::other, "copy", "it failed");
+    }
+
+    /// Moves fresh bytes our way, with the driver and pinned memory on the other leg.
+    cu::Result<> verify(Way way, Call call, Bytes host) {
+        const Bytes witness = pinned_turns.all.first(host.size());
+        generate(way == Way::up ? host : witness, 8 * pageable_turns.at + 8 * largest);
+        FERROCU_TRY(way == Way::down ? plainly(Way::up, witness) : ours(way, call, host));
+        FERROCU_TRY(stream.synchronize());
+        FERROCU_TRY(way == Way::down ? ours(way, call, host) : plainly(Way::down, witness));
+        FERROCU_TRY(stream.synchronize());
+        return expect_same(witness, host);
+    }
+};
+
+const char* name_of(Way way) {
+    return way == Way::up ? "upload " : "download ";
+}
+
+/// Copies this small wake no workers, and differ by so little that they need many runs.
+void set_pace(Race& race) {
+    race.pauses = race.bytes >= 256 * kib;
+    race.repeats = !race.pauses              ? 1001
+                   : race.bytes <= 4 * mib   ? 41
+                   : race.bytes <= 256 * mib ? 11
+                                             : 5;
+}
+
+cu::Result<> race_pageable(Bench& bench, Course& course, Way way, std::size_t size, Call call,
+                           std::size_t skew = 0) {
+    const auto host = [&] { return course.pageable_turns.take(size, skew); };
+    const auto contender = [&](const char* name, const std::function<cu::Result<>()>& work) {
+        return call == Call::blocking ? Contender{name, [work] { return time_of(work); }}
+                                      : until_landed(name, course.stream, work);
+    };
+    Race race{
+        .work = concat(name_of(way), format_size(size), " pageable",
+                       call == Call::blocking ? ", blocking"
+                       : call == Call::from_c ? ", from C"
+                                              : ""),
+        .bytes = size,
+        .ours = contender("ferrocu", [&] { return course.ours(way, call, host()); }),
+        .baselines = {contender("driver",
+                                [&] {
+                                    return call == Call::blocking
+                                               ? course.plainly_blocking(way, host())
+                                               : course.plainly(way, host());
+                                })},
+        .limit = until_landed("pinned", course.stream,
+                              [&] { return course.plainly(way, course.pinned_turns.take(size)); }),
+        .verify = [&] { return course.verify(way, call, host()); },
+    };
+    set_pace(race);
+    return bench.run(race);
+}
+
+cu::Result<> race_pinned(Bench& bench, Course& course, Way way, std::size_t size) {
+    const auto there = FERROCU_TRY(course.device.slice(0, size));
+    const auto ours = [&]() -> cu::Result<> {
+        const auto host = FERROCU_TRY(course.pinned.slice(course.pinned_turns.next(size), size));
+        return way == Way::up ? cu::copy(course.stream, host, there)
+                              : cu::copy(course.stream, there, host);
+    };
+    const auto driver = [&] { return course.plainly(way, course.pinned_turns.take(size)); };
+    Race race{concat(name_of(way), format_size(size), " pinned"),
+              size,
+              until_landed("ferrocu", course.stream, ours),
+              {until_landed("driver", course.stream, driver)}};
+    set_pace(race);
+    return bench.run(race);
+}
+
+cu::Result<> race_on_device(Bench& bench, Course& course, std::size_t size) {
+    const auto from = FERROCU_TRY(course.device.slice(0, size));
+    const auto to = FERROCU_TRY(course.device.slice(largest / 2, size));
+    const cu::Stream& stream = course.stream;
+    const auto driver = [&] {
+        return api().memcpy_dtod_async(to.native(), from.native(), size, stream.native());
+    };
+    return bench.run(
+        {.work = concat("copy ", format_size(size), " on the device"),
+         .bytes = size,
+         .ours = until_landed("ferrocu", stream, [&] { return cu::copy(stream, from, to); }),
+         .baselines = {until_landed("driver", stream, driver)},
+         .repeats = 1001,
+         .pauses = false});
+}
+
+cu::Result<> race_both_ways(Bench& bench, Course& course) {
+    constexpr std::size_t size = largest / 2;
+    const auto other = FERROCU_TRY(bench.stream());
+    using Leg = std::function<cu::Result<>(Way, Bytes, std::size_t, const cu::Stream&)>;
+    const auto both = [&](const char* name, Rotation& turns, const Leg& leg) {
+        return until_landed(name, course.stream, [&, leg] {
+            auto down =
+                std::async(std::launch::async, [&, host = turns.take(size)]() -> cu::Result<> {
+                    const auto guard = FERROCU_TRY(other.context().enter());
+                    return leg(Way::down, host, size, other).and_then([&] {
+                        return other.synchronize();
+                    });
+                });
+            return leg(Way::up, turns.take(size), 0, course.stream).and_then([&] {
+                return down.get();
+            });
+        });
+    };
+    const Leg ours = [&](Way way, Bytes host, std::size_t offset, const cu::Stream& on) {
+        return course.device.slice(offset, size).and_then([&](auto there) {
+            return way == Way::up ? cu::copy(on, host, there) : cu::copy(on, there, host);
+        });
+    };
+    const Leg driver = [&](Way way, Bytes host, std::size_t offset, const cu::Stream& on) {
+        return course.plainly(way, host, offset, &on);
+    };
+    return bench.run({.work = concat("up and down at once, ", format_size(size), " pageable each"),
+                      .bytes = 2 * size,
+                      .ours = both("ferrocu", course.pageable_turns, ours),
+                      .baselines = {both("driver", course.pageable_turns, driver)},
+                      .limit = both("pinned", course.pinned_turns, driver),
+                      .repeats = 5});
+}
+
+} // namespace
+
+cu::Result<> bench_transfer(Bench& bench) {
+    auto course = FERROCU_TRY(Course::lay(bench));
+    for (const Way way : {Way::up, Way::down}) {
+        for (const std::size_t size : {std::size_t{4}, 4 * kib, 64 * kib, 256 * kib, mib, 4 * mib,
+                                       16 * mib, 64 * mib, 256 * mib, largest}) {
+            FERROCU_TRY(race_pageable(bench, course, way, size, Call::in_order));
+        }
+        for (const Call call : {Call::blocking, Call::from_c}) {
+            for (const std::size_t size : {std::size_t{4}, 256 * mib}) {
+                FERROCU_TRY(race_pageable(bench, course, way, size, call));
+            }
+        }
+        for (const std::size_t size : {std::size_t{4}, 64 * kib, 64 * mib}) {
+            FERROCU_TRY(race_pinned(bench, course, way, size));
+        }
+    }
+    for (const std::size_t size : {std::size_t{4}, 64 * mib}) {
+        FERROCU_TRY(race_on_device(bench, course, size));
+    }
+    return race_both_ways(bench, course);
+}
+
+cu::Result<> bench_sweep(Bench& bench) {
+    auto course = FERROCU_TRY(Course::lay(bench));
+    for (const Way way : {Way::up, Way::down}) {
+        // Odd sizes at odd addresses, in steps too small for a cliff to hide between.
+        for (std::size_t size = 10'001; size < 200 * mib; size = size * 3 / 2 | 1U) {
+            FERROCU_TRY(race_pageable(bench, course, way, size, Call::in_order, size % 61));
+        }
+    }
+    return {};
+}
+
+} // namespace cli

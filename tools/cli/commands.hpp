@@ -1,0 +1,51 @@
+// The subcommands, as the argument parser sees them. Each returns the exit status.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace cli {
+
+struct InfoOptions {
+    bool json = false;
+};
+
+struct CheckOptions {
+    std::optional<std::string> file;
+    std::string device = "best";
+    std::optional<std::string> sms;
+    std::optional<std::string> size;
+    bool json = false;
+};
+
+struct BenchOptions {
+    std::vector<std::string> topics;
+    std::string device = "best";
+    /// Only the rows whose name has this text.
+    std::string only;
+    unsigned cores = 0;
+    /// Libraries with further allocators to race: see bench/peer.h.
+    std::vector<std::string> peers;
+    bool json = false;
+};
+
+struct SimOptions {
+    /// The simulator's settings, by name.
+    std::vector<std::pair<std::string, std::string>> settings;
+    std::vector<std::string> command;
+};
+
+int info(const InfoOptions& options);
+int check(const CheckOptions& options);
+int bench(const BenchOptions& options);
+int sim(const SimOptions& options);
+
+[[nodiscard]] std::vector<std::string> bench_topics();
+
+/// A file that comes with the command, wherever that is installed or built.
+[[nodiscard]] std::optional<std::string> find_companion(const std::string& installed,
+                                                        const std::string& built);
+
+} // namespace cli

@@ -1,0 +1,75 @@
+#include "commands.hpp"
+#include "output.hpp"
+
+#include <ferrocu/try.hpp>
+#include <ferrocu_sim.h>
+
+#include <cstdio>
+
+import ferrocu;
+import ferrocu.driver;
+
+namespace cli {
+namespace {
+
+namespace cu = ferrocu;
+using cu::detail::concat;
+using cu::detail::format_size;
+
+struct Listing {
+    std::vector<Line> lines{
+        {"GPU", "Name", "Compute", "SMs", "Memory", "Free", "PCI address", "NUMA", "UUID"}};
+    std::vector<Record> records;
+
+    cu::Result<> add(const cu::Device& device) {
+        const cu::DeviceProperties& is = device.properties();
+        const auto compute = concat(is.compute_capability.major, ".", is.compute_capability.minor);
+        // A GPU that another process holds exclusively is still worth listing.
+        const auto free = device.free_memory();
+        lines.push_back({concat(device.ordinal()), is.name, compute, concat(is.sm_count),
+                         format_size(is.total_memory), free ? format_size(*free) : "?",
+                         is.pci_address.to_string(), is.numa_node ? concat(*is.numa_node) : "-",
+                         is.uuid.to_string()});
+        records.push_back({
+            {"ordinal", static_cast<long long>(device.ordinal())},
+            {"name", is.name},
+            {"compute_capability", compute},
+            {"sms", static_cast<long long>(is.sm_count)},
+            {"total_bytes", static_cast<long long>(is.total_memory)},
+            {"free_bytes", free ? Value(static_cast<long long>(*free)) : Value()},
+            {"pci_address", is.pci_address.to_string()},
+            {"uuid", is.uuid.to_string()},
+            {"numa_node", is.numa_node ? Value(static_cast<long long>(*is.numa_node)) : Value()},
+        });
+        return {};
+    }
+};
+
+cu::Result<> list(const InfoOptions& options) {
+    const std::string version = cu::detail::format_version(FERROCU_TRY(cu::driver::version()));
+    const bool is_simulated = ferrocu_sim() != nullptr;
+    Listing listing;
+    for (const cu::Device& device : FERROCU_TRY(cu::Device::all())) {
+        FERROCU_TRY(listing.add(device));
+    }
+    if (options.json) {
+        print_json({{"driver", version}, {"simulated", is_simulated}}, "gpus", listing.records);
+    } else {
+        std::printf("%s for CUDA %s\n", is_simulated ? "Simulated driver" : "Driver",
+                    version.c_str());
+        print_table(listing.lines);
+    }
+    return {};
+}
+
+} // namespace
+
+int info(const InfoOptions& options) {
+    const auto listed = list(options);
+    if (!listed && options.json) {
+        print_json({{"error", listed.error().message()}}, "gpus");
+    }
+    return listed ? 0 : complain(listed.error().message());
+}
+
+} // namespace cli

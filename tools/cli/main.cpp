@@ -1,0 +1,99 @@
+#include "commands.hpp"
+#include "output.hpp"
+
+#include <CLI/CLI.hpp>
+
+namespace {
+
+void add_device(CLI::App& command, std::string& device) {
+    command.add_option("--device", device, "An ordinal, a PCI address, a UUID or \"best\"")
+        ->type_name("D");
+}
+
+void add_json(CLI::App& command, bool& json) {
+    command.add_flag("--json", json, "Print JSON");
+}
+
+void describe(CLI::App& command, cli::CheckOptions& options) {
+    auto* file = command.add_option("FILE", options.file, "The bytes to use; - is standard input");
+    add_device(command, options.device);
+    command.add_option("--sms", options.sms, "Work in a partition of this many SMs")
+        ->type_name("N");
+    command.add_option("--size", options.size, "How much data to generate (default: 256 MiB)")
+        ->type_name("S")
+        ->excludes(file);
+    add_json(command, options.json);
+}
+
+void describe(CLI::App& command, cli::BenchOptions& options) {
+    command.add_option("TOPIC", options.topics, "What to measure (default: everything)")
+        ->transform(CLI::IsMember(cli::bench_topics(), CLI::ignore_case));
+    add_device(command, options.device);
+    command.add_option("--only", options.only, "Measure only the rows whose name has this text");
+    command.add_option("--cores", options.cores, "Confine the process to this many cores")
+        ->check(CLI::Range(1, 1024));
+    command.add_option("--peer", options.peers, "A library with another allocator to race")
+        ->allow_extra_args(false);
+    add_json(command, options.json);
+}
+
+void describe(CLI::App& command, cli::SimOptions& options) {
+    const auto add = [&](const char* flag, const char* setting, const char* help) {
+        command.add_option_function<std::string>(
+            flag,
+            [&options, setting](const std::string& value) {
+                options.settings.emplace_back(setting, value);
+            },
+            help);
+    };
+    add("--gpus", "FERROCU_SIM_GPUS", "The GPUs, such as h100,a100 (default: h100)");
+    add("--peers", "FERROCU_SIM_PEERS", "Which GPUs can reach each other");
+    add("--driver", "FERROCU_SIM_DRIVER", "The driver's CUDA version, such as 12.4");
+    add("--fail", "FERROCU_SIM_FAIL", "Calls to fail, such as cuMemAlloc:3");
+    add("--seed", "FERROCU_SIM_SEED", "Decides the order in which streams advance");
+    add("--leaks", "FERROCU_SIM_LEAKS", "What to do about leaks at exit");
+    command.add_option("PROGRAM", options.command, "The program and its arguments")->required();
+    command.positionals_at_end();
+}
+
+int run(int count, char** arguments) {
+    CLI::App app("Inspects, checks, measures and simulates CUDA GPUs.", "ferrocu");
+    app.set_version_flag("--version", "ferrocu " FERROCU_VERSION);
+    app.require_subcommand(0, 1);
+    cli::InfoOptions info;
+    cli::CheckOptions check;
+    cli::BenchOptions bench;
+    cli::SimOptions sim;
+    add_json(*app.add_subcommand("info", "List the GPUs"), info.json);
+    describe(*app.add_subcommand("check", "Move data to a GPU and back, and verify it"), check);
+    describe(*app.add_subcommand("bench", "Measure ferrocu beside the driver"), bench);
+    describe(*app.add_subcommand("sim", "Run a program on simulated GPUs"), sim);
+    try {
+        app.parse(count, arguments);
+    } catch (const CLI::ParseError& error) {
+        return app.exit(error) == 0 ? 0 : 2;
+    }
+    if (app.get_subcommands().empty()) {
+        std::cerr << app.help();
+        return 2;
+    }
+    return app.got_subcommand("info")    ? cli::info(info)
+           : app.got_subcommand("check") ? cli::check(check)
+           : app.got_subcommand("bench") ? cli::bench(bench)
+                                         : cli::sim(sim);
+}
+
+} // namespace
+
+int main(int count, char** arguments) {
+    try {
+        const int status = run(count, arguments);
+        return std::fflush(stdout) == 0 && std::ferror(stdout) == 0
+                   ? status
+                   : cli::complain("the output could not be written");
+    } catch (const std::bad_alloc&) {
+        return cli::complain("the host is out of memory");
+    } catch (const std::exception& exception) {
+        return cli::complain(exception.what());
+    }
+}

@@ -1,0 +1,73 @@
+#include "output.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include <unistd.h>
+
+#include <array>
+#include <cstdio>
+
+namespace cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+Json to_object(const Record& record) {
+    Json object = Json::object();
+    for (const auto& [name, value] : record) {
+        object[name] = std::visit([](const auto& held) { return Json(held); }, value);
+    }
+    return object;
+}
+
+} // namespace
+
+void print_json(const Record& record, const std::string& list_name,
+                const std::vector<Record>& items) {
+    Json object = to_object(record);
+    if (!list_name.empty()) {
+        Json& list = object[list_name] = Json::array();
+        for (const Record& item : items) {
+            list.push_back(to_object(item));
+        }
+    }
+    // A file's name need not be UTF-8.
+    std::puts(object.dump(2, ' ', false, Json::error_handler_t::replace).c_str());
+}
+
+void print_table(const std::vector<Line>& lines) {
+    std::vector<std::size_t> widths(lines.front().size());
+    for (const Line& line : lines) {
+        for (std::size_t i = 0; i < line.size(); ++i) {
+            widths[i] = std::max(widths[i], line[i].size());
+        }
+    }
+    for (const Line& line : lines) {
+        std::string text;
+        for (std::size_t i = 0; i < line.size(); ++i) {
+            text.append(line[i]).append(widths[i] - line[i].size() + 2, ' ');
+        }
+        text.erase(text.find_last_not_of(' ') + 1);
+        std::puts(text.c_str());
+    }
+}
+
+std::string format_number(double value) {
+    std::array<char, 32> text{};
+    std::snprintf(text.data(), text.size(), "%.*f", value < 10 ? 2 : value < 100 ? 1 : 0, value);
+    return text.data();
+}
+
+int complain(const std::string& message) {
+    std::fflush(stdout);
+    std::fprintf(stderr, "ferrocu: %s\n", message.c_str());
+    return 1;
+}
+
+void Progress::show(const std::string& text) {
+    if (isatty(STDERR_FILENO) != 0) {
+        std::fprintf(stderr, "\r\033[K%s", text.c_str());
+    }
+}
+
+} // namespace cli

@@ -1,0 +1,39 @@
+// Tables for people and JSON for programs.
+#pragma once
+
+#include <string>
+#include <utility>
+#include <variant>
+#include <vector>
+
+namespace cli {
+
+using Value = std::variant<std::nullptr_t, bool, long long, double, std::string, std::vector<int>>;
+using Record = std::vector<std::pair<std::string, Value>>;
+using Line = std::vector<std::string>;
+
+/// Prints one object, with `items` as a list under `list_name` if that is not empty.
+void print_json(const Record& record, const std::string& list_name = "",
+                const std::vector<Record>& items = {});
+
+/// Prints aligned columns. The first line is their heads.
+void print_table(const std::vector<Line>& lines);
+
+/// Three significant digits, or all those before the point.
+[[nodiscard]] std::string format_number(double value);
+
+/// Writes the message to standard error, and gives the exit status of a failure.
+int complain(const std::string& message);
+
+/// One line on a terminal that is rewritten in place, and erased at the end.
+class Progress {
+public:
+    Progress() = default;
+    Progress(const Progress&) = delete;
+    Progress& operator=(const Progress&) = delete;
+    ~Progress() { show(""); }
+
+    static void show(const std::string& text);
+};
+
+} // namespace cli
