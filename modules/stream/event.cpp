@@ -22,6 +22,10 @@ Result<Event> Event::create(const Context& context, EventOptions options) {
     FERROCU_TRY(api().event_create(
         &handle, (options.timed ? CU_EVENT_DEFAULT : CU_EVENT_DISABLE_TIMING) |
                      (options.sleeps ? CU_EVENT_BLOCKING_SYNC : CU_EVENT_DEFAULT)));
+    return detail::EventAccess::adopt(context, handle);
+}
+
+Event detail::EventAccess::adopt(const Context& context, CUevent handle) {
     const auto destroy = [core = core_of(context)](CUevent event) {
         detail::release({.core = core, .run = [event] { return api().event_destroy(event); }});
     };

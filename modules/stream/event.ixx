@@ -8,6 +8,10 @@ import ferrocu.std;
 import ferrocu.error;
 import ferrocu.context;
 
+export namespace ferrocu::detail {
+struct EventAccess;
+}
+
 export namespace ferrocu {
 
 using Seconds = std::chrono::duration<double>;
@@ -48,6 +52,8 @@ public:
     [[nodiscard]] Result<Seconds> since(const Event& start) const;
 
 private:
+    friend struct detail::EventAccess;
+
     Event(const Context& context, std::shared_ptr<CUevent_st> handle) noexcept
         : context_(context), handle_(std::move(handle)) {}
 
@@ -56,3 +62,12 @@ private:
 };
 
 } // namespace ferrocu
+
+export namespace ferrocu::detail {
+
+struct EventAccess {
+    /// Takes over an event of this context, and the duty to destroy it.
+    [[nodiscard]] static Event adopt(const Context& context, CUevent handle);
+};
+
+} // namespace ferrocu::detail

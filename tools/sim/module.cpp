@@ -224,6 +224,15 @@ CUresult cuLibraryUnload(CUlibrary handle) {
     });
 }
 
+CUresult cuLibraryGetModule(CUmodule* module, CUlibrary library) {
+    return call(__func__, [&] {
+        require(module != nullptr);
+        const auto code = state().libraries.get(library, CUDA_ERROR_INVALID_HANDLE);
+        load_code(*code, owner(current_context()));
+        *module = reinterpret_cast<CUmodule>(library);
+    });
+}
+
 CUresult cuLibraryGetKernel(CUkernel* kernel, CUlibrary library, const char* name) {
     return call(__func__, [&] {
         required(kernel) = reinterpret_cast<CUkernel>(
