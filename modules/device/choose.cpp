@@ -107,6 +107,9 @@ Result<Device> Device::find(std::string_view name) {
     if (plain == "best" || plain == "auto") {
         return best();
     }
+    if (plain == "rank") {
+        return for_rank(FERROCU_TRY(local_rank()).value_or(0));
+    }
     if (const auto ordinal = parse_ordinal(plain); ordinal && !plain.starts_with(':')) {
         return at(static_cast<int>(*ordinal));
     }
@@ -117,12 +120,53 @@ Result<Device> Device::find(std::string_view name) {
     }
     // A bare digit or two is more likely a mistyped ordinal than the start of a UUID.
     if (digits.empty() || (digits.size() < 8 && plain.find("gpu-") == std::string::npos)) {
-        return refuse("give an ordinal, a PCI address, a UUID or \"best\"");
+        return refuse(R"(give an ordinal, a PCI address, a UUID, "best" or "rank")");
     }
     return only(detail::quote(name), [&](const Device& device) {
         return uuid_digits(detail::normalise(device.properties().uuid.to_string()))
             .starts_with(digits);
     });
+}
+
+Result<std::vector<Device>> Device::find_all(std::string_view names) {
+    std::vector<Device> devices;
+    for (std::size_t start = 0; start <= names.size();) {
+        const std::size_t end = std::min(names.find(',', start), names.size());
+        devices.push_back(FERROCU_TRY(find(names.substr(start, end - start))));
+        start = end + 1;
+    }
+    return devices;
+}
+
+Result<Device> Device::for_rank(int rank) {
+    return for_rank(rank, FERROCU_TRY(ranked()));
+}
+
+Result<Device> Device::for_rank(int rank, std::span<const Device> devices) {
+    if (rank < 0 || devices.empty()) {
+        return fail(ErrorKind::invalid_argument, concat("choose a GPU for rank ", rank),
+                    rank < 0 ? "ranks count from 0" : "the list of GPUs is empty");
+    }
+    return devices[static_cast<std::size_t>(rank) % devices.size()];
+}
+
+Result<std::optional<int>> local_rank() {
+    // Innermost first: a launcher's own rank is still in the environment of what it starts.
+    for (const char* name : {"LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID",
+                             "MV2_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID"}) {
+        const std::string text = detail::setting(name);
+        // Python training scripts set it to -1 for "not distributed".
+        if (text.empty() || text == "-1") {
+            continue;
+        }
+        const auto rank = detail::parse_number(text);
+        if (!rank || *rank > static_cast<unsigned>(std::numeric_limits<int>::max())) {
+            return fail(ErrorKind::invalid_setting, concat("read ", name, "=", detail::quote(text)),
+                        "a rank is a whole number from 0");
+        }
+        return static_cast<int>(*rank);
+    }
+    return std::nullopt;
 }
 
 } // namespace ferrocu

@@ -64,10 +64,22 @@ public:
     /// The GPU at this address. Errors: `no_device` if none fits, or if several do.
     [[nodiscard]] static Result<Device> at(const PciAddress& address);
 
-    /// The GPU that a person named: "1", "cuda:1", "best", a PCI address, a UUID or its start.
+    /// The GPU that a person named: "1", "cuda:1", "best", a PCI address, a UUID or its start, or
+    /// "rank" for that of this process's `local_rank`.
     ///
     /// Errors: `no_device` for an unknown or ambiguous name, listing the GPUs.
     [[nodiscard]] static Result<Device> find(std::string_view name);
+
+    /// The GPUs in a list of such names, with commas between them.
+    [[nodiscard]] static Result<std::vector<Device>> find_all(std::string_view names);
+
+    /// Deals the ranks of one node over the GPUs in turn, strongest first.
+    ///
+    ///     auto device = FERROCU_TRY(Device::for_rank(FERROCU_TRY(local_rank()).value_or(0)));
+    [[nodiscard]] static Result<Device> for_rank(int rank);
+
+    /// Deals them over these GPUs. Errors: `invalid_argument` for none, or a negative rank.
+    [[nodiscard]] static Result<Device> for_rank(int rank, std::span<const Device> devices);
 
     /// The GPU behind a driver handle.
     [[nodiscard]] static Result<Device> borrow(CUdevice handle);
@@ -96,5 +108,9 @@ private:
 
     const Record* record_;
 };
+
+/// This process's rank on its node, as torchrun, Open MPI, MPICH, MVAPICH or Slurm gives it; no
+/// value if none of them started it. Errors: `invalid_setting`.
+[[nodiscard]] Result<std::optional<int>> local_rank();
 
 } // namespace ferrocu

@@ -1,3 +1,7 @@
+module;
+
+#include <cuda.h>
+
 /// Device addresses that are reserved once, and backed by memory piece by piece.
 export module ferrocu.memory:mapping;
 
@@ -26,7 +30,7 @@ public:
 
     [[nodiscard]] std::uint64_t address() const noexcept { return address_; }
     [[nodiscard]] std::size_t size() const noexcept { return size_; }
-    [[nodiscard]] const Pieces& pieces() const noexcept { return pieces_; }
+    [[nodiscard]] const Pieces& pieces() const noexcept { return *pieces_; }
 
     /// Backs the range in pieces of at most `piece` bytes: all of it, or none.
     [[nodiscard]] Result<> map(std::uint64_t address, std::size_t size, std::size_t piece);
@@ -35,13 +39,24 @@ public:
     [[nodiscard]] Result<> unmap(std::uint64_t address);
 
 private:
-    Reservation(std::shared_ptr<Core> core, std::uint64_t address, std::size_t size) noexcept
-        : core_(std::move(core)), address_(address), size_(size) {}
+    Reservation(std::shared_ptr<Core> core, std::uint64_t address, std::size_t size);
 
     std::shared_ptr<Core> core_;
     std::uint64_t address_;
     std::size_t size_;
-    Pieces pieces_;
+    /// Shared with the release, until which peers may be granted them.
+    std::shared_ptr<Pieces> pieces_ = std::make_shared<Pieces>();
 };
+
+/// Lets another GPU reach a root context's reservations and driver pools, which the driver's peer
+/// access leaves out: what is mapped now, and what will be. Grants are counted.
+[[nodiscard]] Result<> grant_peer(const Identity& owner, int ordinal);
+
+/// Takes back one grant.
+[[nodiscard]] Result<> revoke_peer(const Identity& owner, int ordinal);
+
+/// Makes a pool of the driver's follow its context's grants, until it is withdrawn.
+[[nodiscard]] Result<> enrol_pool(const Core& core, CUmemoryPool pool);
+void withdraw_pool(CUmemoryPool pool) noexcept;
 
 } // namespace ferrocu::detail
