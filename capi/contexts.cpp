@@ -120,11 +120,15 @@ Result<> destroy_context(CUcontext handle) {
             return waited;
         }
     }
-    FERROCU_TRY(api().green_ctx_destroy(identity->green));
+    // First, so that it does not matter whether the driver would pop it too.
     if (current == handle) {
-        detail::insist(api().ctx_pop_current, nullptr);
+        FERROCU_TRY(api().ctx_pop_current(nullptr));
     }
-    return {};
+    auto destroyed = api().green_ctx_destroy(identity->green);
+    if (!destroyed && current == handle) {
+        detail::insist(api().ctx_push_current, handle);
+    }
+    return destroyed;
 }
 
 } // namespace ferrocu::capi

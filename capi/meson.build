@@ -24,12 +24,4 @@ if is_top
   # The legacy names are too common for the shared include folder.
   install_headers('include/ferrocu.h')
   install_headers('include/cuda_drv.h', subdir: 'ferrocu/legacy')
-  import('pkgconfig').generate(
-    name: 'ferrocu',
-    description: 'Safe and fast host-side CUDA',
-    subdirs: ['.', 'ferrocu/legacy'],
-    extra_cflags: toolkit == '/usr' ? [] : ['-I' + toolkit / 'include'],
-    libraries: ['-L${libdir}', '-lferrocu'],
-    libraries_private: ['-lstdc++', '-lm', '-ldl', '-pthread'],
-  )
 endif

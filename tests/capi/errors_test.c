@@ -100,7 +100,8 @@ TEST_IN_NEW_PROCESS("with no driver, the legacy driver functions fail and say so
     LEGACY_FAILS(stream_sync(context, stream), FERROCU_NO_DRIVER, path);
     FAILS(alloc_dev_mem(context, 1), NULL, FERROCU_NO_DRIVER, path);
     LEGACY_FAILS(free_dev_mem(context, &value), FERROCU_NO_DRIVER, path);
-    LEGACY_FAILS(transfer_host_to_device(context, &value, &value, 1, NULL), FERROCU_NO_DRIVER, path);
+    LEGACY_FAILS(transfer_host_to_device(context, &value, &value, 1, NULL), FERROCU_NO_DRIVER,
+                 path);
     LEGACY_FAILS(pin_host_mem_with_cuda(&value, 1), FERROCU_NO_DRIVER, path);
     REFUSED(ferrocu_unpin(&value), FERROCU_NO_DRIVER, path);
     REFUSED(ferrocu_context_destroy(context), FERROCU_NO_DRIVER, path);

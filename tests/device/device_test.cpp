@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cctype>
+#include <optional>
 
 #include "gpu.hpp"
 
@@ -47,9 +48,9 @@ TEST_CASE("a PCI address is read in each spelling that tools print") {
 }
 
 TEST_CASE("a malformed PCI address is an error") {
-    for (const char* text : {"", "3e", "3e.0", ":", "3e:", ":00.0", "3e:00.", "3e:00.0x", "3e:00.0 x",
-                             "3g:00.0", "100:00.0", "3e:20.0", "3e:00.8", "-1:00.0", ":3e:00.0",
-                             "0:0:3e:00.0", "100000000:3e:00.0", "3e:00.0.0"}) {
+    for (const char* text : {"", "3e", "3e.0", ":", "3e:", ":00.0", "3e:00.", "3e:00.0x",
+                             "3e:00.0 x", "3g:00.0", "100:00.0", "3e:20.0", "3e:00.8", "-1:00.0",
+                             ":3e:00.0", "0:0:3e:00.0", "100000000:3e:00.0", "3e:00.0.0"}) {
         CAPTURE(text);
         CHECK(fails(PciAddress::parse(text), ErrorKind::invalid_argument, "as lspci does"));
     }
@@ -73,8 +74,8 @@ TEST_CASE("a GPU's properties are the driver's") {
     CHECK(device.description().ends_with(" GB/s, " + is.pci_address.to_string()));
 
     std::string text(32, '\0');
-    must(cu::driver::Entry<PFN_cuDeviceGetPCIBusId_v4010>("cuDeviceGetPCIBusId", 4010)(
-        text.data(), 32, device.native()));
+    must(cu::driver::Entry<PFN_cuDeviceGetPCIBusId_v4010>("cuDeviceGetPCIBusId",
+                                                          4010)(text.data(), 32, device.native()));
     CHECK(found(text.substr(0, text.find('\0'))) == 0);
 }
 
