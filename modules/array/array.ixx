@@ -1,2 +1,6 @@
-/// Growable vectors, generators and formatting.
+/// Growable vectors, ready-made arrays, and arrays as text.
 export module ferrocu.array;
+
+export import :vector;
+export import :host;
+export import :text;

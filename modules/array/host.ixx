@@ -1,0 +1,135 @@
+module;
+
+#include <ferrocu/try.hpp>
+
+/// Moving a whole array to the GPU, and back.
+export module ferrocu.array:host;
+
+import ferrocu.std;
+import ferrocu.error;
+import ferrocu.stream;
+import ferrocu.memory;
+import ferrocu.transfer;
+
+export namespace ferrocu::detail {
+
+/// Uninitialised pageable memory. Large sizes are in huge pages, which several threads bring in.
+class HostBytes {
+public:
+    [[nodiscard]] static Result<HostBytes> allocate(std::size_t bytes, std::size_t alignment);
+
+    [[nodiscard]] void* data() const noexcept { return small_ ? small_.get() : large_.data(); }
+
+private:
+    struct Free {
+        void operator()(void* data) const noexcept;
+    };
+
+    std::unique_ptr<void, Free> small_;
+    HostPages large_;
+};
+
+/// Fails if a download could not start, before any memory is taken for it.
+[[nodiscard]] Result<> check_download(const Stream& stream, const Region& from);
+
+/// Runs `work`, and turns what it throws into the failure of `operation`.
+[[nodiscard]] Result<> contain(std::string_view operation, const std::function<Result<>()>& work);
+
+} // namespace ferrocu::detail
+
+export namespace ferrocu {
+
+/// An owned array in ordinary host memory, and a plain range. Unlike a `std::vector` it is not
+/// zeroed when it is made, which would take longer than downloading into it.
+template <Element T>
+class HostArray {
+    static_assert(!std::is_const_v<T>, "an array's elements are not const");
+    static_assert(alignof(T) <= 4096, "arrays are aligned to a page at most");
+
+public:
+    using value_type = T;
+
+    /// An empty array.
+    HostArray() = default;
+    HostArray(HostArray&& other) noexcept
+        : bytes_(std::move(other.bytes_)), size_(std::exchange(other.size_, 0)) {}
+
+    HostArray& operator=(HostArray&& other) noexcept {
+        HostArray taken(std::move(other));
+        std::swap(bytes_, taken.bytes_);
+        std::swap(size_, taken.size_);
+        return *this;
+    }
+
+    ~HostArray() = default;
+
+    /// Uninitialised elements. Errors: `out_of_memory`; `invalid_argument` if the size overflows.
+    [[nodiscard]] static Result<HostArray> allocate(std::size_t count) {
+        const std::size_t bytes = FERROCU_TRY(detail::size_in_bytes(count, sizeof(T)));
+        HostArray array;
+        array.bytes_ = FERROCU_TRY(detail::HostBytes::allocate(bytes, alignof(T)));
+        array.size_ = count;
+        return array;
+    }
+
+    [[nodiscard]] std::size_t size() const noexcept { return size_; }
+    [[nodiscard]] std::size_t size_bytes() const noexcept { return size_ * sizeof(T); }
+    [[nodiscard]] bool empty() const noexcept { return size_ == 0; }
+
+    [[nodiscard]] T* data() noexcept { return static_cast<T*>(bytes_.data()); }
+    [[nodiscard]] T* begin() noexcept { return data(); }
+    [[nodiscard]] T* end() noexcept { return data() + size_; }
+    [[nodiscard]] T& operator[](std::size_t i) noexcept { return data()[i]; }
+
+    [[nodiscard]] const T* data() const noexcept { return static_cast<const T*>(bytes_.data()); }
+    [[nodiscard]] const T* begin() const noexcept { return data(); }
+    [[nodiscard]] const T* end() const noexcept { return data() + size_; }
+    [[nodiscard]] const T& operator[](std::size_t i) const noexcept { return data()[i]; }
+
+private:
+    detail::HostBytes bytes_;
+    std::size_t size_ = 0;
+};
+
+/// A new device buffer with a copy of any memory, in stream order. Errors: those of
+/// `DeviceBuffer::allocate` and of `copy`.
+///
+///     auto data = FERROCU_TRY(ferrocu::upload(stream, values));
+template <Memory From>
+[[nodiscard]] Result<DeviceBuffer<detail::ValueOf<From>>>
+upload(const Stream& stream, From&& from,
+       std::source_location site = std::source_location::current()) {
+    auto buffer = FERROCU_TRY(
+        DeviceBuffer<detail::ValueOf<From>>::allocate(stream, detail::span_of(from).size(), site));
+    FERROCU_TRY(ferrocu::copy(stream, from, buffer));
+    return buffer;
+}
+
+/// A new host array with what the memory holds after the stream's work, for which it waits.
+/// Errors: `out_of_memory` on the host, and those of `copy`.
+template <GpuMemory From>
+[[nodiscard]] Result<HostArray<detail::ValueOf<From>>> download(const Stream& stream, From&& from) {
+    FERROCU_TRY(detail::check_download(stream, detail::region_of(from)));
+    auto array = FERROCU_TRY(HostArray<detail::ValueOf<From>>::allocate(from.span().size()));
+    FERROCU_TRY(ferrocu::copy(stream, from, array));
+    return array;
+}
+
+/// The same, into a `std::vector`, a string or another container, which is resized to fit. After
+/// a failure it has its old size.
+template <GpuMemory From, HostRange Container>
+    requires Copyable<From, Container> && requires(Container& to) { to.resize(to.size()); }
+[[nodiscard]] Result<> download(const Stream& stream, From&& from, Container& to) {
+    const auto source = from.span();
+    FERROCU_TRY(detail::check_download(stream, detail::region_of(source)));
+    return detail::contain(
+        detail::concat("download ", detail::format_size(source.size_bytes())), [&] {
+            const std::size_t before = to.size();
+            to.resize(source.size() > before ? source.size() : before);
+            Result<> copied = ferrocu::copy(stream, source, std::span(to).first(source.size()));
+            to.resize(copied ? source.size() : before);
+            return copied;
+        });
+}
+
+} // namespace ferrocu

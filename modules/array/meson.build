@@ -1,0 +1,5 @@
+module = {
+  'partitions': ['vector', 'host', 'text'],
+  'inner': ['mapped', 'output'],
+  'sources': ['host', 'mapped', 'output', 'text', 'vector'],
+}

@@ -1,0 +1,203 @@
+module;
+
+#include <ferrocu/try.hpp>
+
+#include <cstring>
+
+module ferrocu.array;
+
+import ferrocu.std;
+import ferrocu.error;
+import ferrocu.context;
+import ferrocu.stream;
+import ferrocu.memory;
+import ferrocu.transfer;
+import :mapped;
+
+namespace ferrocu::detail {
+namespace {
+
+/// From here up, rounding to 2 MiB pages wastes at most an eighth.
+constexpr std::size_t least_mapped = 16 * mib;
+
+/// Growing in place copies nothing, so headroom need only make the driver's calls rare.
+constexpr std::size_t most_mapped_headroom = 256 * mib;
+
+struct Drop {
+    void operator()(Block* block) const noexcept { drop(*block); }
+};
+using Owned = std::unique_ptr<Block, Drop>;
+
+std::size_t capacity_of(const Block* block) noexcept {
+    return block != nullptr ? block->size : 0;
+}
+
+bool is_on_host(const Growth& growth) noexcept {
+    return growth.allocator.kind() != MemoryKind::device;
+}
+
+std::size_t with_headroom(const Growth& growth, std::size_t capacity, std::size_t needed) noexcept {
+    const std::size_t most = growth.may_map ? capacity + most_mapped_headroom : largest_size;
+    return std::max(needed,
+                    static_cast<std::size_t>(std::min(static_cast<double>(capacity) * growth.factor,
+                                                      static_cast<double>(most))));
+}
+
+Region part_of(const Growth& growth, Block& block, std::size_t offset, std::size_t bytes) noexcept {
+    return {block.address + offset, bytes, &block, block.generation, growth.allocator.kind()};
+}
+
+/// A new block of `wanted` bytes, or if memory is short of `needed`.
+Result<Owned> obtain(const Growth& growth, std::size_t needed, std::size_t wanted) {
+    Source& source = AllocatorAccess::source(growth.allocator);
+    if (growth.may_map && wanted >= least_mapped) {
+        if (Owned block(Mapped::reserve(source, timeline_of(growth.stream), needed)); block) {
+            FERROCU_TRY(Mapped::of(block.get())->grow(*block, needed, wanted, growth.site));
+            return block;
+        }
+    }
+    // The host does not wait its turn on a stream, so its memory must be free at once.
+    const Stream* home = is_on_host(growth) ? nullptr : &growth.stream;
+    auto block = allocate(source, home, wanted, 1, growth.site);
+    if (!block && wanted != needed && block.error().kind() == ErrorKind::out_of_memory) {
+        block = allocate(source, home, needed, 1, growth.site);
+    }
+    return Owned(FERROCU_TRY(std::move(block)));
+}
+
+/// Orders the stream after the library's operations on the block that are queued elsewhere.
+Result<> follow_uses(const Stream& stream, Block& block) {
+    std::vector<Fence> uses;
+    {
+        const std::scoped_lock lock(block.uses_lock);
+        uses = block.uses;
+    }
+    const auto entered = FERROCU_TRY(enter(stream));
+    for (const Fence& use : uses) {
+        FERROCU_TRY(timeline_of(stream).follow(*use.timeline, use.point));
+    }
+    return {};
+}
+
+/// Copies on the vector's stream. What the host can see is there when this returns.
+Result<> carry(const Growth& growth, const Region& from, Block& block, std::size_t offset) {
+    FERROCU_TRY(copy_bytes(&growth.stream, from, part_of(growth, block, offset, from.bytes), 1));
+    return is_on_host(growth) ? growth.stream.synchronize() : Result<>();
+}
+
+Result<> refuse_captured(const Growth& growth) {
+    return FERROCU_TRY(growth.stream.is_capturing())
+               ? fail(ErrorKind::capture, "copy", "a graph would copy its elements too late")
+               : Result<>();
+}
+
+Result<> write(const Growth& growth, const Region& added, Block& block, std::size_t offset) {
+    if (added.bytes == 0) {
+        return {};
+    }
+    if (!is_on_host(growth)) {
+        return carry(growth, added, block, offset);
+    }
+    // Queued work may still be reading elements that were cleared.
+    FERROCU_TRY(wait_for_uses(block));
+    if (added.kind == MemoryKind::pageable) {
+        std::memmove(reinterpret_cast<void*>(block.address + offset),
+                     reinterpret_cast<const void*>(added.address), added.bytes);
+        return {};
+    }
+    FERROCU_TRY(refuse_captured(growth));
+    return carry(growth, added, block, offset);
+}
+
+/// Puts the first `kept` bytes and then `added` in `fresh`, which takes the block's place.
+Result<> move_into(const Growth& growth, Owned fresh, Block*& block, std::size_t kept,
+                   const Region& added) {
+    if (kept != 0) {
+        FERROCU_TRY(refuse_captured(growth));
+        FERROCU_TRY(follow_uses(growth.stream, *block));
+        FERROCU_TRY(carry(growth, part_of(growth, *block, 0, kept), *fresh, 0));
+        // Other streams did not ask for the move, so they are made to wait for it.
+        fresh->inherited = fresh->home_use;
+    }
+    FERROCU_TRY(write(growth, added, *fresh, kept));
+    const Owned old(std::exchange(block, fresh.release()));
+    return {};
+}
+
+Result<> grow(const Growth& growth, Block*& block, std::size_t kept, std::size_t needed,
+              std::size_t wanted, const Region& added) {
+    if (Mapped* mapped = Mapped::of(block); mapped != nullptr && needed <= mapped->reach()) {
+        FERROCU_TRY(mapped->grow(*block, needed, wanted, growth.site));
+        return write(growth, added, *block, kept);
+    }
+    return move_into(growth, FERROCU_TRY(obtain(growth, needed, wanted)), block, kept, added);
+}
+
+Result<> shrink_block(const Growth& growth, Block*& block, std::size_t kept) {
+    if (kept == 0) {
+        const Owned old(std::exchange(block, nullptr));
+        return {};
+    }
+    // A graph that holds the block may use all of it.
+    if (Mapped* mapped = Mapped::of(block); mapped != nullptr && block->holders == 1) {
+        if (const std::size_t size = mapped->cut_for(kept); size < 2 * kept) {
+            return size == block->size ? Result<>() : mapped->cut(*block, size);
+        }
+    }
+    Owned fresh = FERROCU_TRY(obtain(growth, kept, kept));
+    // Sizes are rounded up, so there may be nothing to gain.
+    return fresh->size < block->size ? move_into(growth, std::move(fresh), block, kept, {})
+                                     : Result<>();
+}
+
+Result<> described(Result<> result, const char* change, std::size_t from, std::size_t to) {
+    return std::move(result).map_error([&](const CudaError& error) {
+        return error.during(
+            concat(change, " a vector from ", format_size(from), " to ", format_size(to)));
+    });
+}
+
+} // namespace
+
+Result<Growth> Growth::create(const Stream& stream, MemoryKind kind, const VectorOptions& options,
+                              const std::source_location& site) {
+    if (!std::isfinite(options.growth) || options.growth < 1) {
+        return fail(ErrorKind::invalid_argument, "make a vector",
+                    "the growth factor must be a number of at least 1");
+    }
+    const Allocator allocator = options.allocator
+                                    ? *options.allocator
+                                    : FERROCU_TRY(Allocator::standard(stream.context(), kind));
+    FERROCU_TRY(source_of(allocator, kind));
+    return Growth{stream, allocator, options.growth,
+                  kind == MemoryKind::device && !options.allocator, site};
+}
+
+Result<> Growth::reserve(Block*& block, std::size_t kept, std::size_t bytes, Fit fit) const {
+    const std::size_t capacity = capacity_of(block);
+    if (bytes <= capacity) {
+        return {};
+    }
+    const std::size_t wanted = fit == Fit::exact ? bytes : with_headroom(*this, capacity, bytes);
+    return described(grow(*this, block, kept, bytes, wanted, {}), "grow", capacity, bytes);
+}
+
+Result<> Growth::append(Block*& block, std::size_t kept, const Region& added) const {
+    const std::size_t capacity = capacity_of(block);
+    const std::size_t bytes = FERROCU_TRY(size_in_bytes(kept + added.bytes, 1));
+    Result<> result = check_alive({&added, 1});
+    if (result && added.bytes != 0) {
+        result = bytes <= capacity ? write(*this, added, *block, kept)
+                                   : grow(*this, block, kept, bytes,
+                                          with_headroom(*this, capacity, bytes), added);
+    }
+    return described(std::move(result), "grow", kept, bytes);
+}
+
+Result<> Growth::shrink(Block*& block, std::size_t kept) const {
+    const std::size_t capacity = capacity_of(block);
+    return kept == capacity ? Result<>()
+                            : described(shrink_block(*this, block, kept), "shrink", capacity, kept);
+}
+
+} // namespace ferrocu::detail
