@@ -1,12 +1,82 @@
-// Stand-ins for the kernels that ferrocu embeds.
+// Stand-ins for the kernels that ferrocu embeds. Each runs the kernel's own code, a thread at a
+// time.
 #include "module.hpp"
 
-namespace ferrocu::sim {
+#include "../../modules/kernel/generators.hpp"
 
-/// One row a kernel: {"name", {body, {size of each parameter}}}. A body reaches memory through
-/// `host_pointer`, and returns at once if that gives null.
+#include <cstring>
+
+namespace ferrocu::sim {
+namespace {
+
+using gpu::U64;
+using gpu::U8;
+
+/// Runs `body(thread)` for the whole grid, unless a range that it needs was out of reach.
+class Run {
+public:
+    explicit Run(const ferrocu_sim_launch& launch)
+        : threads_(U64{launch.grid[0]} * launch.block[0]) {}
+
+    U8* reach(U64 address, U64 bytes) {
+        auto* data = bytes == 0 ? nullptr : static_cast<U8*>(host_pointer(address, bytes));
+        has_faulted_ |= bytes != 0 && data == nullptr;
+        return data;
+    }
+
+    template <class Body>
+    void each_thread(const Body& body) const {
+        for (U64 first = 0; first < threads_ && !has_faulted_; ++first) {
+            body(gpu::Thread{first, threads_});
+        }
+    }
+
+private:
+    U64 threads_;
+    bool has_faulted_ = false;
+};
+
+void run_fill(const gpu::Fill& job, Run run) {
+    const U8* table =
+        run.reach(job.table_address, job.table_address == 0 ? 0 : job.period * gpu::chunk_size);
+    U8* to = run.reach(job.to.address, job.to.bytes);
+    run.each_thread([&](gpu::Thread thread) { gpu::fill(job, table, to, thread); });
+}
+
+template <class Job, void (*Generate)(const Job&, U8*, gpu::Thread)>
+void run_generator(const Job& job, Run run) {
+    U8* to = run.reach(job.to.address, job.to.bytes);
+    run.each_thread([&](gpu::Thread thread) { Generate(job, to, thread); });
+}
+
+void run_reorder(const gpu::Reorder& job, Run run) {
+    const U64 element_size = job.words * job.word_size;
+    const U8* from = run.reach(job.from, (job.is_scatter ? job.count : job.limit) * element_size);
+    const U8* indices = run.reach(job.indices, job.count * job.index_size);
+    U8* to = run.reach(job.to, (job.is_scatter ? job.limit : job.count) * element_size);
+    run.each_thread([&](gpu::Thread thread) { gpu::reorder(job, from, indices, to, thread); });
+}
+
+/// For a kernel whose one parameter is a `Job`.
+template <class Job, void (*Body)(const Job&, Run)>
+StandIn stand_in() {
+    const auto body = [](const ferrocu_sim_launch* launch, void** arguments) {
+        Job job;
+        std::memcpy(&job, arguments[0], sizeof job);
+        Body(job, Run(*launch));
+    };
+    return {body, {sizeof(Job)}};
+}
+
+} // namespace
+
 StandIns built_in_stand_ins() {
-    return {};
+    return {
+        {"ferrocu_fill", stand_in<gpu::Fill, run_fill>()},
+        {"ferrocu_series", stand_in<gpu::Series, run_generator<gpu::Series, gpu::series>>()},
+        {"ferrocu_random", stand_in<gpu::Random, run_generator<gpu::Random, gpu::random>>()},
+        {"ferrocu_reorder", stand_in<gpu::Reorder, run_reorder>()},
+    };
 }
 
 } // namespace ferrocu::sim

@@ -1,0 +1,134 @@
+module;
+
+#include <ferrocu/try.hpp>
+
+#include <cuda.h>
+#include <cudaTypedefs.h>
+
+module ferrocu.kernel;
+
+import ferrocu.std;
+import ferrocu.error;
+import ferrocu.driver;
+import ferrocu.trace;
+import ferrocu.device;
+import ferrocu.context;
+import :image;
+
+namespace ferrocu {
+
+using detail::api;
+using detail::concat;
+
+namespace {
+
+/// What the driver's compiler has to say about PTX that it refused. A library compiles at a time of
+/// the driver's choosing, so the log comes from a second try as a plain module.
+std::string log_of(const char* ptx) {
+    static const driver::Entry<PFN_cuModuleLoadDataEx_v2010> load("cuModuleLoadDataEx", 2010);
+    static const driver::Entry<PFN_cuModuleUnload_v2000> unload("cuModuleUnload", 2000);
+    std::array<char, 8192> log{};
+    std::array options{CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
+    std::array<void*, 2> values{log.data(), reinterpret_cast<void*>(log.size() - 1)};
+    CUmodule loaded = nullptr;
+    if (load.raw(&loaded, ptx, 2, options.data(), values.data()) == CUDA_SUCCESS) {
+        detail::insist(unload, loaded);
+    }
+    return log.data();
+}
+
+CudaError explain(CUresult code, const Device& device, const char* ptx) {
+    std::string note;
+    if (code == CUDA_ERROR_NO_BINARY_FOR_GPU) {
+        const auto [major, minor] = device.properties().compute_capability;
+        note = concat("GPU ", device.ordinal(), " needs sm_", major, minor);
+    } else if (code == CUDA_ERROR_UNSUPPORTED_PTX_VERSION) {
+        note = "the driver supports CUDA " + detail::format_version(driver::version().value_or(0));
+    } else if (ptx != nullptr && detail::kind_of(code) == ErrorKind::compilation) {
+        note = log_of(ptx);
+    }
+    return {code, "load device code", note};
+}
+
+/// Puts the library into the context that is entered. Left to itself, the driver would do that, and
+/// find what is wrong with the code, at the first launch.
+CUresult load_now(CUlibrary library) {
+    static const driver::Entry<PFN_cuLibraryGetModule_v12000> get("cuLibraryGetModule", 12000);
+    CUmodule loaded = nullptr;
+    return get.is_available() ? get.raw(&loaded, library) : CUDA_SUCCESS;
+}
+
+} // namespace
+
+Result<Module> Module::load_bytes(const Context& context, std::span<const std::byte> bytes,
+                                  std::string_view operation) {
+    const auto attempt = [&]() -> Result<Module> {
+        const TraceRange range("ferrocu: load module");
+        const auto format = FERROCU_TRY(detail::inspect_image(bytes));
+        const auto image = FERROCU_TRY(detail::Image::allocate(bytes.size()));
+        std::memcpy(image.data(), bytes.data(), bytes.size());
+
+        const auto& core = detail::core_of(context);
+        const auto entered = FERROCU_TRY(core->enter());
+        const detail::Relaxed relaxed;
+        CUlibrary handle = nullptr;
+        CUresult code = api().library_load_data.raw(&handle, image.data(), nullptr, nullptr, 0,
+                                                    nullptr, nullptr, 0);
+        Module loaded(context, handle);
+        if (code == CUDA_SUCCESS) {
+            // Unloading waits for every context that the kernels were launched in.
+            loaded.code_ = std::make_shared<const detail::Tracked>(
+                detail::Release{.core = core->parent() ? core->parent() : core,
+                                .stalls = detail::Stalls::on_process,
+                                .outlives_context = true,
+                                .run = [handle] { return api().library_unload(handle); }});
+            code = load_now(handle);
+        }
+        if (code != CUDA_SUCCESS) {
+            return fail(explain(code, context.device(),
+                                format == detail::ImageFormat::ptx ? image.data() : nullptr));
+        }
+        return loaded;
+    };
+    return attempt().map_error([&](const CudaError& error) { return error.during(operation); });
+}
+
+Result<Module> Module::load_file(const Context& context, const std::string& path) {
+    const auto image = FERROCU_TRY(detail::Image::read(path));
+    return load_bytes(context, image.bytes(), "load " + detail::quote(path));
+}
+
+Result<Module> Module::borrow(const Context& context, CUlibrary handle) {
+    if (handle == nullptr) {
+        return fail(ErrorKind::invalid_argument, "borrow a module", "it is null");
+    }
+    return Module(context, handle);
+}
+
+Result<Kernel> Module::kernel(std::string_view name) const {
+    const auto attempt = [&]() -> Result<Kernel> {
+        const std::string given(name);
+        const auto mangled = mangled_.find(given);
+        const std::string& symbol = mangled != mangled_.end() ? mangled->second : given;
+        const auto entered = FERROCU_TRY(detail::core_of(context_)->enter());
+        const detail::Relaxed relaxed;
+        CUkernel handle = nullptr;
+        const CUresult code = symbol.empty() || symbol.find('\0') != std::string::npos
+                                  ? CUDA_ERROR_NOT_FOUND
+                                  : api().library_get_kernel.raw(&handle, handle_, symbol.c_str());
+        if (code == CUDA_ERROR_NOT_FOUND) {
+            return fail(ErrorKind::invalid_argument, "",
+                        "the module has none of that name; a name is mangled unless the kernel is "
+                        "extern \"C\"",
+                        code);
+        }
+        if (code != CUDA_SUCCESS) {
+            return fail(explain(code, context_.device(), nullptr));
+        }
+        return detail::KernelAccess::open({context_, code_, handle, given});
+    };
+    return attempt().map_error(
+        [&](const CudaError& error) { return error.during("find kernel " + detail::quote(name)); });
+}
+
+} // namespace ferrocu

@@ -1,0 +1,53 @@
+module;
+
+#include <cuda.h>
+
+export module ferrocu.kernel:graph;
+
+import ferrocu.std;
+import ferrocu.error;
+import ferrocu.context;
+import ferrocu.stream;
+
+export namespace ferrocu {
+
+/// Work that was recorded once, to be launched many times. Copies share it, and any thread may use
+/// it. It holds the buffers and modules that were used in its capture, so they can be dropped.
+class Graph {
+public:
+    /// Records what `work` queues on the stream, and on streams that wait for it and are waited for
+    /// in turn. None of that runs yet. However `work` ends, the stream is usable afterwards.
+    ///
+    /// Errors: the one that `work` returns; `capture` for the default stream, for one that is being
+    /// captured, or if `work` ruined the capture.
+    ///
+    ///     auto step = FERROCU_TRY(Graph::capture(stream, [&] { return kernel.launch(stream, grid);
+    ///     }));
+    [[nodiscard]] static Result<Graph> capture(const Stream& stream,
+                                               const std::function<Result<>()>& work);
+
+    /// An executable graph that other code made in `context`, and will destroy.
+    ///
+    /// Safety: it must exist whenever this is launched, and nothing tracks the memory that it uses.
+    [[nodiscard]] static Result<Graph> borrow(const Context& context, CUgraphExec handle);
+
+    Graph(const Graph&) = default;
+    Graph& operator=(const Graph&) = default;
+    ~Graph() = default;
+
+    [[nodiscard]] CUgraphExec native() const noexcept;
+
+    /// Queues the recorded work. Launches of one graph run one at a time.
+    ///
+    /// Errors: `expired` if a registration that it uses has ended; `capture`.
+    [[nodiscard]] Result<> launch(const Stream& stream) const;
+
+private:
+    struct State;
+
+    explicit Graph(std::shared_ptr<State> state) noexcept : state_(std::move(state)) {}
+
+    std::shared_ptr<State> state_;
+};
+
+} // namespace ferrocu

@@ -1,0 +1,30 @@
+/// Device code as bytes. The driver takes no length, so an image is measured before it goes there.
+module ferrocu.kernel:image;
+
+import ferrocu.std;
+import ferrocu.error;
+
+namespace ferrocu::detail {
+
+/// Bytes that are aligned for the driver, with a NUL after them.
+class Image {
+public:
+    [[nodiscard]] static Result<Image> allocate(std::size_t size);
+    [[nodiscard]] static Result<Image> read(const std::string& path);
+
+    [[nodiscard]] char* data() const noexcept { return data_.get(); }
+    [[nodiscard]] std::span<const std::byte> bytes() const noexcept {
+        return std::as_bytes(std::span(data(), size_));
+    }
+
+private:
+    std::unique_ptr<char[]> data_;
+    std::size_t size_ = 0;
+};
+
+enum class ImageFormat { ptx, cubin, fatbin };
+
+/// What the bytes are. Errors: `compilation` unless all the parts that they list are within them.
+[[nodiscard]] Result<ImageFormat> inspect_image(std::span<const std::byte> bytes);
+
+} // namespace ferrocu::detail

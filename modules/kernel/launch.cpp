@@ -1,0 +1,253 @@
+module;
+
+#include <ferrocu/try.hpp>
+
+#include <cuda.h>
+
+module ferrocu.kernel;
+
+import ferrocu.std;
+import ferrocu.error;
+import ferrocu.driver;
+import ferrocu.device;
+import ferrocu.context;
+import ferrocu.stream;
+import ferrocu.memory;
+
+namespace ferrocu {
+
+using detail::api;
+using detail::concat;
+using detail::format_size;
+using detail::KernelState;
+
+namespace {
+
+constexpr Dim3 largest_grid{0x7fffffff, 65535, 65535};
+constexpr Dim3 largest_block{1024, 1024, 64};
+constexpr std::size_t warp = 32;
+
+tl::unexpected<CudaError> refuse(const std::string& cause) {
+    return fail(ErrorKind::invalid_argument, "launch a kernel", cause);
+}
+
+std::string format(const Dim3& count) {
+    return count.y == 1 && count.z == 1 ? concat(count.x)
+                                        : concat(count.x, " x ", count.y, " x ", count.z);
+}
+
+bool fits(const Dim3& count, const Dim3& most) noexcept {
+    return count.x <= most.x && count.y <= most.y && count.z <= most.z;
+}
+
+/// The threads in a block.
+Result<std::size_t> block_size(const Dim3& threads) {
+    const std::size_t size = fits(threads, largest_block) ? threads.x * threads.y * threads.z : 0;
+    if (size == 0) [[unlikely]] {
+        return refuse(concat("a block of ", format(threads), " threads is not within 1 to ",
+                             format(largest_block)));
+    }
+    return size;
+}
+
+/// Reads the attributes, and lifts the 48 KiB limit on shared memory, which costs smaller launches
+/// nothing.
+Result<KernelAttributes> prepare(CUkernel kernel, const Device& device) {
+    const detail::Relaxed relaxed;
+    KernelAttributes all;
+    const auto read = [&]<class T>(T& member, CUfunction_attribute which) -> Result<> {
+        int value = 0;
+        FERROCU_TRY(api().kernel_get_attribute(&value, which, kernel, device.native()));
+        member = static_cast<T>(value);
+        return {};
+    };
+    FERROCU_TRY(read(all.registers, CU_FUNC_ATTRIBUTE_NUM_REGS));
+    FERROCU_TRY(read(all.local_bytes, CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES));
+    FERROCU_TRY(read(all.constant_bytes, CU_FUNC_ATTRIBUTE_CONST_SIZE_BYTES));
+    FERROCU_TRY(read(all.static_shared_bytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES));
+    FERROCU_TRY(read(all.max_shared_bytes, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES));
+    FERROCU_TRY(read(all.max_threads, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK));
+    FERROCU_TRY(read(all.ptx_version, CU_FUNC_ATTRIBUTE_PTX_VERSION));
+    FERROCU_TRY(read(all.binary_version, CU_FUNC_ATTRIBUTE_BINARY_VERSION));
+
+    const int most =
+        FERROCU_TRY(device.attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)) -
+        static_cast<int>(all.static_shared_bytes);
+    if (most > static_cast<int>(all.max_shared_bytes)) {
+        FERROCU_TRY(api().kernel_set_attribute(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                               most, kernel, device.native()));
+        all.max_shared_bytes = static_cast<std::size_t>(most);
+    }
+    return all;
+}
+
+Result<KernelAttributes> attributes_on(const KernelState& kernel, const Device& device) {
+    return device == kernel.context.device() ? kernel.attributes : prepare(kernel.handle, device);
+}
+
+/// Loads the kernel into the context that is entered, if it is not there yet.
+Result<CUfunction> function_of(CUkernel kernel) {
+    const detail::Relaxed relaxed;
+    CUfunction function = nullptr;
+    FERROCU_TRY(api().kernel_get_function(&function, kernel));
+    return function;
+}
+
+Result<std::vector<std::size_t>> parameter_sizes(CUkernel kernel) {
+    std::vector<std::size_t> sizes;
+    for (;;) {
+        std::size_t offset = 0;
+        std::size_t size = 0;
+        const CUresult code = api().kernel_get_param_info.raw(kernel, sizes.size(), &offset, &size);
+        // The driver has no count to give, only this error past the last one.
+        if (code == CUDA_ERROR_INVALID_VALUE) {
+            return sizes;
+        }
+        if (code != CUDA_SUCCESS) {
+            return fail(code, "read a kernel's parameters");
+        }
+        sizes.push_back(size);
+    }
+}
+
+Result<> check_arguments(const std::vector<std::size_t>& wanted,
+                         std::span<const std::size_t> given) {
+    if (given.size() != wanted.size()) [[unlikely]] {
+        return refuse(concat("it takes ", wanted.size(),
+                             wanted.size() == 1 ? " argument" : " arguments", ", not ",
+                             given.size()));
+    }
+    for (std::size_t i = 0; i < given.size(); ++i) {
+        if (given[i] != wanted[i]) [[unlikely]] {
+            return refuse(concat("argument ", i + 1, " has ", format_size(given[i]),
+                                 ", and the kernel takes ", format_size(wanted[i])));
+        }
+    }
+    return {};
+}
+
+Result<> check_limits(const KernelAttributes& limits, const Grid& grid) {
+    if (FERROCU_TRY(block_size(grid.threads)) > limits.max_threads) [[unlikely]] {
+        return refuse(concat("a block of ", format(grid.threads),
+                             " threads is more than its limit of ", limits.max_threads));
+    }
+    if (grid.shared_bytes > limits.max_shared_bytes) [[unlikely]] {
+        return refuse(concat(grid.shared_bytes,
+                             " bytes of shared memory are more than its limit of ",
+                             limits.max_shared_bytes));
+    }
+    return {};
+}
+
+/// Answers how many blocks fit on an SM of one context.
+struct Occupancy {
+    static Result<Occupancy> of(const KernelState& kernel, const Context& context) {
+        auto entered = FERROCU_TRY(detail::core_of(context)->enter());
+        CUfunction function = FERROCU_TRY(function_of(kernel.handle));
+        const auto limits = FERROCU_TRY(attributes_on(kernel, context.device()));
+        return Occupancy{std::move(entered), function, limits};
+    }
+
+    Result<unsigned> blocks(std::size_t threads, std::size_t shared_bytes) const {
+        int count = 0;
+        if (threads <= limits.max_threads && shared_bytes <= limits.max_shared_bytes) {
+            FERROCU_TRY(api().occupancy_active_blocks(&count, function, static_cast<int>(threads),
+                                                      shared_bytes));
+        }
+        return static_cast<unsigned>(count);
+    }
+
+    detail::Entered entered;
+    CUfunction function;
+    KernelAttributes limits;
+};
+
+} // namespace
+
+Result<> detail::launch_kernel(CUstream stream, CUkernel kernel, const Grid& grid,
+                               void** arguments) {
+    if (grid.empty()) {
+        return {};
+    }
+    if (!fits(grid.blocks, largest_grid)) [[unlikely]] {
+        return refuse(concat("a grid of ", format(grid.blocks), " blocks is more than ",
+                             format(largest_grid)));
+    }
+    const auto narrow = [](std::size_t count) { return static_cast<unsigned>(count); };
+    return api().launch_kernel(reinterpret_cast<CUfunction>(kernel), narrow(grid.blocks.x),
+                               narrow(grid.blocks.y), narrow(grid.blocks.z), narrow(grid.threads.x),
+                               narrow(grid.threads.y), narrow(grid.threads.z),
+                               narrow(grid.shared_bytes), stream, arguments, nullptr);
+}
+
+Result<Kernel> detail::KernelAccess::open(KernelState state) {
+    const auto entered = FERROCU_TRY(detail::core_of(state.context)->enter());
+    // Loading waits for the whole context, which is better done here than in the first launch.
+    FERROCU_TRY(function_of(state.handle));
+    state.attributes = FERROCU_TRY(prepare(state.handle, state.context.device()));
+    if (api().kernel_get_param_info.is_available()) {
+        state.parameter_sizes = FERROCU_TRY(parameter_sizes(state.handle));
+    }
+    return Kernel(std::make_shared<const KernelState>(std::move(state)));
+}
+
+Result<Kernel> Kernel::borrow(const Context& context, CUkernel handle) {
+    if (handle == nullptr) {
+        return fail(ErrorKind::invalid_argument, "borrow a kernel", "it is null");
+    }
+    return detail::KernelAccess::open({context, nullptr, handle, "a borrowed kernel"});
+}
+
+Result<> Kernel::launch_bytes(const Stream& stream, const Grid& grid, void** arguments,
+                              std::span<const std::size_t> sizes,
+                              std::span<detail::Region> regions) const {
+    const KernelState& kernel = *state_;
+    if (kernel.code) {
+        regions.back() = kernel.code->region();
+    }
+    Result<> result =
+        detail::in_stream_order(stream, regions, [&](const detail::Lane& lane) -> Result<> {
+            if (kernel.parameter_sizes) {
+                FERROCU_TRY(check_arguments(*kernel.parameter_sizes, sizes));
+            }
+            FERROCU_TRY(check_limits(FERROCU_TRY(attributes_on(kernel, lane.root.device)), grid));
+            return detail::launch_kernel(lane.stream, kernel.handle, grid, arguments);
+        });
+    if (!result) [[unlikely]] {
+        return fail(result.error().during("launch " + kernel.name));
+    }
+    return {};
+}
+
+Result<Grid> Kernel::occupying(const Context& context, OccupancyOptions options) const {
+    const auto occupancy = FERROCU_TRY(Occupancy::of(*state_, context));
+    // Anything above the limit fits no block, and capped there the sums cannot overflow.
+    const std::size_t too_much = occupancy.limits.max_shared_bytes + 1;
+    Grid best{0, 0};
+    for (auto threads = std::min<std::size_t>(options.max_threads, occupancy.limits.max_threads);
+         threads > 0; threads = detail::round_up(threads, warp) - warp) {
+        const std::size_t shared = std::min(options.shared_bytes, too_much) +
+                                   std::min(options.shared_bytes_per_thread, too_much) * threads;
+        const std::size_t blocks =
+            std::size_t{FERROCU_TRY(occupancy.blocks(threads, shared))} * context.sm_count();
+        if (blocks * threads > best.blocks.x * best.threads.x) {
+            best = {blocks, threads, shared};
+        }
+    }
+    if (best.empty()) {
+        return fail(ErrorKind::invalid_argument, "find a shape for " + name(),
+                    concat("no block of up to ", options.max_threads, " threads fits in ",
+                           occupancy.limits.max_shared_bytes, " bytes of shared memory"));
+    }
+    return best;
+}
+
+Result<unsigned> Kernel::blocks_per_sm(const Context& context, const Grid& grid) const {
+    const auto threads = block_size(grid.threads);
+    if (!threads) {
+        return fail(threads.error().during("find the occupancy of " + name()));
+    }
+    return FERROCU_TRY(Occupancy::of(*state_, context)).blocks(*threads, grid.shared_bytes);
+}
+
+} // namespace ferrocu

@@ -1,0 +1,153 @@
+module;
+
+#include <cuda.h>
+
+export module ferrocu.kernel:launch;
+
+import ferrocu.std;
+import ferrocu.error;
+import ferrocu.context;
+import ferrocu.stream;
+import ferrocu.memory;
+import :grid;
+import :tracked;
+
+export namespace ferrocu {
+
+/// What a kernel needs and allows on one GPU.
+struct KernelAttributes {
+    /// For each thread.
+    unsigned registers = 0;
+    /// Stack and spills, for each thread.
+    std::size_t local_bytes = 0;
+    std::size_t constant_bytes = 0;
+    std::size_t static_shared_bytes = 0;
+    /// The most dynamic shared memory that a launch can ask for.
+    std::size_t max_shared_bytes = 0;
+    /// The most threads in a block.
+    unsigned max_threads = 0;
+    /// The architecture that its source was compiled for: 75 for compute_75.
+    int ptx_version = 0;
+    /// The architecture of its machine code: 90 for sm_90.
+    int binary_version = 0;
+};
+
+/// What `Kernel::occupying` must allow for.
+struct OccupancyOptions {
+    /// Dynamic shared memory is this for each block, and that for each of its threads.
+    std::size_t shared_bytes = 0;
+    std::size_t shared_bytes_per_thread = 0;
+    std::size_t max_threads = 1024;
+};
+
+/// Plain bytes that a kernel can take by value. That leaves out views of host memory, such as a
+/// `std::span` or a C array, but not a `std::array`.
+template <class T>
+concept KernelValue = Element<T> && (!HostRange<T> || requires { std::tuple_size<T>::value; });
+
+template <class A>
+concept KernelArgument = GpuMemory<A> || KernelValue<std::remove_cvref_t<A>>;
+
+} // namespace ferrocu
+
+export namespace ferrocu::detail {
+
+struct KernelState {
+    Context context;
+    /// The library that it is in, if that is ours to unload.
+    std::shared_ptr<const Tracked> code;
+    CUkernel handle;
+    std::string name;
+    KernelAttributes attributes{};
+    /// None if the driver cannot tell.
+    std::optional<std::vector<std::size_t>> parameter_sizes{};
+};
+
+struct KernelAccess;
+
+/// Checks the count of blocks, and launches. The context is entered.
+[[nodiscard]] Result<> launch_kernel(CUstream stream, CUkernel kernel, const Grid& grid,
+                                     void** arguments);
+
+/// Where the driver is to read an argument. Memory is read from the next region, which it fills.
+template <class A>
+[[nodiscard]] void* bind_argument(A& argument, [[maybe_unused]] Region*& next) noexcept {
+    if constexpr (GpuMemory<A>) {
+        *next = region_of(argument);
+        return &next++->address;
+    } else {
+        return const_cast<std::remove_const_t<A>*>(&argument);
+    }
+}
+
+} // namespace ferrocu::detail
+
+export namespace ferrocu {
+
+/// A `__global__` function, from `Module::kernel`. Copies share it, any thread may use it, and it
+/// keeps its module loaded. It runs on a stream of any context.
+class Kernel {
+public:
+    /// A kernel of a library that other code loaded, and will unload.
+    ///
+    /// Safety: the library must stay loaded until the work that uses this has finished.
+    [[nodiscard]] static Result<Kernel> borrow(const Context& context, CUkernel handle);
+
+    Kernel(const Kernel&) = default;
+    Kernel& operator=(const Kernel&) = default;
+    ~Kernel() = default;
+
+    [[nodiscard]] CUkernel native() const noexcept { return state_->handle; }
+    [[nodiscard]] const std::string& name() const noexcept { return state_->name; }
+
+    /// On the GPU that its module was loaded for.
+    [[nodiscard]] const KernelAttributes& attributes() const noexcept { return state_->attributes; }
+
+    /// Queues it. Buffers and spans pass as pointers, and count as used by the stream; all else
+    /// passes by value, unconverted. An empty grid succeeds and runs nothing.
+    ///
+    /// Errors: `invalid_argument` if the shape is too large or, from CUDA 12.4, if the count or a
+    /// size of the arguments is not the kernel's; `expired`.
+    ///
+    ///     FERROCU_TRY(scale.launch(stream, Grid::covering(data.size()), data, data.size(), 2.0F));
+    template <KernelArgument... A>
+    [[nodiscard]] Result<> launch(const Stream& stream, const Grid& grid, A&&... arguments) const {
+        static constexpr std::array<std::size_t, sizeof...(A)> sizes{
+            (GpuMemory<A> ? sizeof(CUdeviceptr) : sizeof(A))...}; // NOLINT(*-sizeof-expression)
+        // The one to spare is for the kernel's own code.
+        std::array<detail::Region, (1 + ... + int{GpuMemory<A>})> regions{};
+        [[maybe_unused]] detail::Region* next = regions.data();
+        std::array<void*, sizeof...(A)> pointers{detail::bind_argument(arguments, next)...};
+        return launch_bytes(stream, grid, pointers.data(), sizes, regions);
+    }
+
+    /// The shape that keeps the most threads running on the context's SMs, all blocks at once: the
+    /// one for a kernel with a grid-stride loop. Errors: `invalid_argument` if no block fits.
+    [[nodiscard]] Result<Grid> occupying(const Context& context,
+                                         OccupancyOptions options = {}) const;
+
+    /// How many of the grid's blocks an SM runs at once.
+    [[nodiscard]] Result<unsigned> blocks_per_sm(const Context& context, const Grid& grid) const;
+
+private:
+    friend struct detail::KernelAccess;
+
+    explicit Kernel(std::shared_ptr<const detail::KernelState> state) noexcept
+        : state_(std::move(state)) {}
+    [[nodiscard]] Result<> launch_bytes(const Stream& stream, const Grid& grid, void** arguments,
+                                        std::span<const std::size_t> sizes,
+                                        std::span<detail::Region> regions) const;
+
+    std::shared_ptr<const detail::KernelState> state_;
+};
+
+} // namespace ferrocu
+
+export namespace ferrocu::detail {
+
+struct KernelAccess {
+    /// Loads the kernel into its context, and fills in what the driver knows of it.
+    [[nodiscard]] static Result<Kernel> open(KernelState state);
+};
+
+} // namespace ferrocu::detail
