@@ -3,4 +3,5 @@ export module ferrocu.array;
 
 export import :vector;
 export import :host;
+export import :generate;
 export import :text;

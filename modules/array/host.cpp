@@ -45,11 +45,11 @@ Result<HostBytes> HostBytes::allocate(std::size_t bytes, std::size_t alignment) 
     return memory;
 }
 
-Result<> check_download(const Stream& stream, const Region& from) {
-    FERROCU_TRY(check_alive({&from, 1}));
-    if (from.bytes != 0 && FERROCU_TRY(stream.is_capturing())) {
-        return fail(ErrorKind::capture, concat("download ", format_size(from.bytes)),
-                    "the stream is being captured; copy to a pinned buffer");
+Result<> check_host_access(const Stream& stream, const Region& region, const char* action) {
+    FERROCU_TRY(check_alive({&region, 1}));
+    if (region.bytes != 0 && FERROCU_TRY(stream.is_capturing())) {
+        return fail(ErrorKind::capture, concat(action, " ", format_size(region.bytes)),
+                    "it needs the host, and the stream is being captured");
     }
     return {};
 }

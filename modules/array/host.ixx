@@ -29,8 +29,9 @@ private:
     HostPages large_;
 };
 
-/// Fails if a download could not start, before any memory is taken for it.
-[[nodiscard]] Result<> check_download(const Stream& stream, const Region& from);
+/// Fails if the region cannot pass through the host now, before any memory is taken for that.
+[[nodiscard]] Result<> check_host_access(const Stream& stream, const Region& region,
+                                         const char* action);
 
 /// Runs `work`, and turns what it throws into the failure of `operation`.
 [[nodiscard]] Result<> contain(std::string_view operation, const std::function<Result<>()>& work);
@@ -109,7 +110,7 @@ upload(const Stream& stream, From&& from,
 /// Errors: `out_of_memory` on the host, and those of `copy`.
 template <GpuMemory From>
 [[nodiscard]] Result<HostArray<detail::ValueOf<From>>> download(const Stream& stream, From&& from) {
-    FERROCU_TRY(detail::check_download(stream, detail::region_of(from)));
+    FERROCU_TRY(detail::check_host_access(stream, detail::region_of(from), "download"));
     auto array = FERROCU_TRY(HostArray<detail::ValueOf<From>>::allocate(from.span().size()));
     FERROCU_TRY(ferrocu::copy(stream, from, array));
     return array;
@@ -121,7 +122,7 @@ template <GpuMemory From, HostRange Container>
     requires Copyable<From, Container> && requires(Container& to) { to.resize(to.size()); }
 [[nodiscard]] Result<> download(const Stream& stream, From&& from, Container& to) {
     const auto source = from.span();
-    FERROCU_TRY(detail::check_download(stream, detail::region_of(source)));
+    FERROCU_TRY(detail::check_host_access(stream, detail::region_of(source), "download"));
     return detail::contain(
         detail::concat("download ", detail::format_size(source.size_bytes())), [&] {
             const std::size_t before = to.size();

@@ -6,6 +6,7 @@ module ferrocu.array;
 
 import ferrocu.std;
 import ferrocu.error;
+import ferrocu.trace;
 import ferrocu.device;
 import ferrocu.context;
 import ferrocu.memory;
@@ -71,6 +72,7 @@ Result<> Mapped::extend(Block& block, std::size_t bytes) {
 
 Result<> Mapped::grow(Block& block, std::size_t needed, std::size_t wanted,
                       const std::source_location& site) {
+    const TraceRange range("ferrocu: grow vector");
     drain(Drain::if_due);
     // Headroom is not worth emptying caches or waiting for.
     if (wanted == needed || !extend(block, std::min(wanted, reach()))) {

@@ -1,5 +1,5 @@
 module = {
-  'partitions': ['vector', 'host', 'text'],
+  'partitions': ['vector', 'host', 'generate', 'text'],
   'inner': ['mapped', 'output'],
-  'sources': ['host', 'mapped', 'output', 'text', 'vector'],
+  'sources': ['generate', 'host', 'mapped', 'output', 'text', 'vector'],
 }

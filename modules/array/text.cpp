@@ -6,6 +6,7 @@ module ferrocu.array;
 
 import ferrocu.std;
 import ferrocu.error;
+import ferrocu.trace;
 import ferrocu.stream;
 import ferrocu.memory;
 import ferrocu.transfer;
@@ -97,7 +98,7 @@ Result<> run_as(const std::string& operation, std::size_t columns,
 } // namespace
 
 void write_number(std::string& text, float number) {
-    // The one float whose shortest text gives its neighbour to a reader that goes through double.
+    // A reader that goes through double would round this one's shortest text to its neighbour.
     if (number == 7.038531e-26F || number == -7.038531e-26F) {
         write_chars(text, number, std::chars_format::scientific, 8);
     } else {
@@ -132,6 +133,7 @@ Result<std::string> format_array(const Stream* stream, const Printable& array,
 Result<> save_array(const Stream* stream, const Printable& array, const std::string& path,
                     std::size_t columns) {
     return run_as(concat("save \"", path, "\""), columns, [&]() -> Result<> {
+        const TraceRange range("ferrocu: save text");
         Output file = FERROCU_TRY(Output::open(path));
         std::string text;
         FERROCU_TRY(for_each_text(stream, array, [&](std::size_t index, const std::string& cell) {

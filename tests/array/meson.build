@@ -1,2 +1,3 @@
 suites += executable('array_tests', 'vector_test.cpp', 'mapped_test.cpp', 'host_test.cpp',
-  'text_test.cpp', dependencies: test_dep, override_options: cpp20)
+  'generate_test.cpp', 'graph_test.cpp', 'text_test.cpp',
+  dependencies: test_dep, override_options: cpp20)
