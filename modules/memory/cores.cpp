@@ -47,8 +47,9 @@ std::uint64_t cores_in(const std::string& text) {
     std::uint64_t count = 0;
     for (std::string range; std::getline(ranges, range, ',');) {
         const std::size_t dash = range.find('-');
-        count += parse_number(range.substr(dash + 1)).value_or(0) -
-                 parse_number(range.substr(0, dash)).value_or(0) + 1;
+        const auto first = parse_number(range.substr(0, dash));
+        const auto last = parse_number(range.substr(dash + 1));
+        count += first && last && *first <= *last ? *last - *first + 1 : 0;
     }
     return count != 0 ? count : UINT32_MAX;
 }

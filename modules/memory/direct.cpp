@@ -106,6 +106,7 @@ public:
 
     ~DriverPool() override {
         release({.core = core, .outlives_context = true, .run = [pool = pool_] {
+                     withdraw_pool(pool);
                      return api().mem_pool_destroy(pool);
                  }});
     }
@@ -113,6 +114,16 @@ public:
     Result<> trim() override {
         const Relaxed relaxed;
         return api().mem_pool_trim_to(pool_, 0);
+    }
+
+    void wait_for_dropped() override {
+        std::unique_lock lock(mutex_);
+        const std::vector<Fence> frees = frees_;
+        lock.unlock();
+        for (const Fence& free : frees) {
+            // What a capture hides cannot be waited for, and stays cached.
+            [[maybe_unused]] const auto waited = free.timeline->wait(free.point);
+        }
     }
 
     std::size_t reserved_bytes() override {
@@ -148,11 +159,22 @@ private:
         Timeline& home = *block.owner->home;
         const auto entered = core->enter();
         const Relaxed relaxed;
-        return entered && home.try_on_stream(
-                              [&] { return api().mem_free_async(block.address, home.stream()); });
+        if (!entered || !home.try_on_stream(
+                            [&] { return api().mem_free_async(block.address, home.stream()); })) {
+            return false;
+        }
+        const std::scoped_lock lock(mutex_);
+        std::erase_if(frees_, [&](const Fence& free) {
+            return free.timeline.get() == &home || free.timeline->has_passed(free.point);
+        });
+        frees_.push_back({block.owner->home, home.now()});
+        return true;
     }
 
     CUmemoryPool pool_;
+    std::mutex mutex_;
+    /// The latest free queued on each stream. The driver cannot trim that memory any earlier.
+    std::vector<Fence> frees_;
 };
 
 } // namespace
@@ -175,6 +197,7 @@ Result<std::shared_ptr<Source>> make_driver_pool(const std::shared_ptr<Core>& co
     // By default any synchronise would empty it.
     cuuint64_t keep_all = UINT64_MAX;
     FERROCU_TRY(api().mem_pool_set_attribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &keep_all));
+    FERROCU_TRY(enrol_pool(*core, pool));
     return source;
 }
 

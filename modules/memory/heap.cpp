@@ -181,7 +181,7 @@ void Heap::put(Node* node) noexcept {
     link(node);
 }
 
-void Heap::add(Range range) {
+void Heap::add(Range range, Point inherited) {
     const auto gap = std::prev(foreign_.upper_bound(range.address));
     Node* node = gap->second;
     if (node->address < range.address) {
@@ -194,7 +194,7 @@ void Heap::add(Range range) {
         rest->state = Node::State::foreign;
         foreign_[rest->address] = rest;
     }
-    node->inherited = 0;
+    node->inherited = inherited;
     put(node);
 }
 

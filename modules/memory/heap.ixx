@@ -56,8 +56,8 @@ public:
     Heap& operator=(const Heap&) = delete;
     ~Heap();
 
-    /// Gives it a range, free for use.
-    void add(Range range);
+    /// Gives it a range, free for use after a point.
+    void add(Range range, Point inherited = 0);
 
     /// A node of at least `size` bytes and at most `most`, or null.
     [[nodiscard]] Node* take(std::size_t size, std::size_t most);

@@ -194,36 +194,53 @@ private:
         return *member.shard;
     }
 
+    /// How much a shard takes when it needs `size`. Blocks do not merge across shards, so the fewer
+    /// the boundaries, the better.
+    static std::size_t extent_for(Shard& shard, std::size_t size) {
+        const auto tally = shard.tally();
+        return round_up(std::max({size, least_extent, (tally.in_use + tally.cached) / 8}),
+                        block_alignment);
+    }
+
     /// Moves a range that holds `size` from the shared heap to the shard.
     bool pass_on(Shard& shard, std::size_t size) {
-        const auto tally = shard.tally();
-        const std::size_t extent =
-            std::max({size, least_extent, (tally.in_use + tally.cached) / 64});
-        Node* node = shared_.take(size, round_up(extent, block_alignment));
+        Node* node = shared_.take(size, extent_for(shard, size));
         if (node != nullptr) {
             shard.add(shared_.remove(node));
         }
         return node != nullptr;
     }
 
-    /// Takes free memory from the shards, fullest first, until a range holds `size`.
-    bool reclaim(Shard& shard, std::size_t size, bool is_last_resort) {
+    /// Merges all the shards' free memory, and passes on a range that holds `size`.
+    bool regroup(Shard& shard, std::size_t size) {
+        for (const Member& member : members_) {
+            collect(*member.shard);
+        }
+        return pass_on(shard, size);
+    }
+
+    /// Finds `size` for the shard in the others' free memory, if they have enough to spare.
+    bool reclaim(Shard& shard, std::size_t size) {
         std::vector<std::pair<std::size_t, Shard*>> by_cache;
         std::size_t cached = shared_.free_bytes();
         for (const Member& member : members_) {
             cached += by_cache.emplace_back(member.shard->tally().cached, member.shard.get()).first;
         }
-        const std::size_t slack = std::max(least_slack, ledger->reserved / 16);
-        if (!is_last_resort && (members_.size() == 1 || cached < slack)) {
+        if (members_.size() == 1 || cached < std::max(least_slack, ledger->reserved / 16)) {
             return false;
         }
         std::sort(by_cache.begin(), by_cache.end(), std::greater());
-        return std::any_of(by_cache.begin(), by_cache.end(), [&](const auto& other) {
-            if (other.first != 0) {
-                collect(*other.second);
+        for (const auto& [spare, other] : by_cache) {
+            if (other == &shard || spare < size) {
+                continue;
             }
-            return pass_on(shard, size);
-        });
+            if (const auto range = other->offer(size, extent_for(shard, size))) {
+                shard.add(*range);
+                return true;
+            }
+        }
+        // This deals every hole out afresh, which would mingle the shards of a busy pool.
+        return cached > ledger->reserved / 2 && regroup(shard, size);
     }
 
     Result<> grow(Shard& shard, std::size_t size) {
@@ -235,7 +252,7 @@ private:
             return shared + shard.free_below(address - shared);
         };
         // Growing by a fraction keeps the count of slow driver calls logarithmic.
-        auto range = backing_->grow(size, std::min(ledger->reserved / 32, 256 * mib), free_below);
+        auto range = backing_->grow(size, std::min(ledger->reserved / 64, 256 * mib), free_below);
         if (!range && range.error().kind() == ErrorKind::out_of_memory) {
             range = backing_->grow(size, 0, free_below);
         }
@@ -272,8 +289,8 @@ private:
             if (block == nullptr && !pass_on(shard, size)) {
                 shard.flush();
                 block = shard.take(home, size);
-                if (block == nullptr && !reclaim(shard, size, false)) {
-                    if (auto grown = grow(shard, size); !grown && !reclaim(shard, size, true)) {
+                if (block == nullptr && !reclaim(shard, size)) {
+                    if (auto grown = grow(shard, size); !grown && !regroup(shard, size)) {
                         return fail(std::move(grown.error()));
                     }
                 }

@@ -17,6 +17,20 @@ constexpr std::int64_t reporting_step = 256 * kib;
 /// keeps them to a few percent of the pool.
 constexpr std::size_t least_bin_bytes = 128 * kib;
 
+/// What the heap of small blocks takes at a time, and the free range that it gives back.
+constexpr std::size_t least_small_extent = 256 * kib;
+constexpr std::size_t least_returned = mib;
+
+/// Moves one free range of `size` to `most` bytes, if there is one.
+bool move_range(Heap& from, Heap& to, std::size_t size, std::size_t most) {
+    Node* node = from.take(size, most);
+    if (node != nullptr) {
+        const Point inherited = node->inherited;
+        to.add(from.remove(node), inherited);
+    }
+    return node != nullptr;
+}
+
 bool is_unused(const Block& block) {
     return std::all_of(block.uses.begin(), block.uses.end(),
                        [](const Fence& use) { return use.timeline->has_passed(use.point); });
@@ -53,6 +67,13 @@ void Shard::count(std::int64_t bytes) noexcept {
     }
 }
 
+Block* Shard::take_from_new_extent(std::size_t size) {
+    const std::size_t extent = round_up(std::max(least_small_extent, live_ / 256), block_alignment);
+    const bool is_moved = move_range(large_, small_, least_small_extent, extent) ||
+                          move_range(large_, small_, size, extent);
+    return is_moved ? small_.take(size, size) : nullptr;
+}
+
 Block* Shard::take(const Timeline* timeline, std::size_t size) {
     const std::scoped_lock lock(lock_);
     if (home.get() != timeline) [[unlikely]] {
@@ -63,8 +84,11 @@ Block* Shard::take(const Timeline* timeline, std::size_t size) {
         bin != nullptr && bin->top != nullptr) {
         block = std::exchange(bin->top, bin->top->next);
         bin->bytes -= size;
-    } else if (block = heap_.take(size, size); block == nullptr) {
-        return nullptr;
+    } else if (block = heap_for(size).take(size, size); block == nullptr) [[unlikely]] {
+        block = size < least_large ? take_from_new_extent(size) : nullptr;
+        if (block == nullptr) {
+            return nullptr;
+        }
     }
     block->owner = this;
     count(static_cast<std::int64_t>(size));
@@ -81,7 +105,7 @@ void Shard::store(Block& block) noexcept {
             return;
         }
     }
-    heap_.put(static_cast<Node*>(&block));
+    heap_for(block.size).put(static_cast<Node*>(&block));
 }
 
 void Shard::release(Block& block) noexcept {
@@ -108,7 +132,7 @@ void Shard::release(Block& block) noexcept {
 
 void Shard::add(Range range) {
     const std::scoped_lock lock(lock_);
-    heap_.add(range);
+    large_.add(range);
     owned_ += range.size;
 }
 
@@ -162,10 +186,32 @@ void Shard::flush() {
     const std::scoped_lock lock(lock_);
     for (Bin& bin : bins_) {
         while (bin.top != nullptr) {
-            heap_.put(static_cast<Node*>(std::exchange(bin.top, bin.top->next)));
+            auto* node = static_cast<Node*>(std::exchange(bin.top, bin.top->next));
+            heap_for(node->size).put(node);
         }
         bin.bytes = 0;
     }
+    while (move_range(small_, large_, least_returned, largest_size)) {
+    }
+}
+
+std::optional<Range> Shard::offer(std::size_t size, std::size_t most) {
+    settle();
+    flush();
+    std::unique_lock lock(lock_);
+    Node* node = large_.take(size, most);
+    if (node == nullptr) {
+        return std::nullopt;
+    }
+    lock.unlock();
+    const bool is_idle = !home || home->poll(node->inherited);
+    lock.lock();
+    if (!is_idle) {
+        large_.put(node);
+        return std::nullopt;
+    }
+    owned_ -= node->size;
+    return large_.remove(node);
 }
 
 std::vector<Range> Shard::surrender() {
@@ -178,7 +224,9 @@ std::vector<Range> Shard::surrender() {
         [[maybe_unused]] const bool passed = dropped.timeline->poll(dropped.point);
     }
     lock.lock();
-    std::vector<Range> ranges = heap_.remove_free(home.get());
+    std::vector<Range> ranges = large_.remove_free(home.get());
+    const std::vector<Range> small = small_.remove_free(home.get());
+    ranges.insert(ranges.end(), small.begin(), small.end());
     for (const Range& range : ranges) {
         owned_ -= range.size;
     }
@@ -201,7 +249,7 @@ Shard::Tally Shard::tally() {
 
 std::size_t Shard::free_below(std::uint64_t address) {
     const std::scoped_lock lock(lock_);
-    return heap_.free_below(address);
+    return large_.free_below(address);
 }
 
 } // namespace ferrocu::detail

@@ -34,7 +34,10 @@ public:
     /// Merges the blocks that are kept whole for reuse.
     void flush();
 
-    /// Gives up the free memory that no stream is using.
+    /// Gives up one free range of `size` to `most` bytes, if no stream is using it.
+    [[nodiscard]] std::optional<Range> offer(std::size_t size, std::size_t most);
+
+    /// Gives up all the free memory that no stream is using.
     [[nodiscard]] std::vector<Range> surrender();
 
     /// What must be passed before all its dropped blocks are unused.
@@ -55,12 +58,20 @@ private:
     /// Blocks above this go straight back to the heap.
     static constexpr std::size_t largest_binned = 4 * mib;
 
+    /// Smaller blocks are most of the blocks but few of the bytes. Scattered among the large ones,
+    /// they would keep those from merging, so they have a heap of their own.
+    static constexpr std::size_t least_large = 128 * kib;
+
     /// Blocks of one size class, kept whole: reusing one touches no neighbour.
     struct Bin {
         Block* top = nullptr;
         std::size_t bytes = 0;
     };
 
+    [[nodiscard]] Heap& heap_for(std::size_t size) noexcept {
+        return size < least_large ? small_ : large_;
+    }
+    [[nodiscard]] Block* take_from_new_extent(std::size_t size);
     void count(std::int64_t bytes) noexcept;
     void store(Block& block) noexcept;
     [[nodiscard]] std::vector<Fence> pending_fences();
@@ -76,7 +87,9 @@ private:
     /// Dropped blocks that other streams may still be using.
     Block* pending_ = nullptr;
     std::array<Bin, size_class(largest_binned) + 1> bins_{};
-    Heap heap_;
+    /// It gets its memory from `large_`, which alone deals with the pool.
+    Heap small_;
+    Heap large_;
 };
 
 } // namespace ferrocu::detail

@@ -44,7 +44,8 @@ std::vector<std::shared_ptr<Source>> rivals_of(Source& source, const CudaError& 
 }
 
 bool could_ever_fit(const Source& source, std::size_t bytes) {
-    return bytes <= source.ledger->limit &&
+    // A pool rounds its limit up.
+    return bytes - std::min(bytes, huge_page) < source.ledger->limit &&
            (source.kind != MemoryKind::device ||
             bytes <= source.core->identity().device.properties().total_memory);
 }
