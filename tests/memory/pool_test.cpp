@@ -1,0 +1,148 @@
+#include <cmath>
+#include <random>
+
+#include "supplies.hpp"
+
+using namespace test;
+
+namespace {
+
+/// Keeps 1,000 blocks of 256 B to 4 MiB, log-uniform, and replaces them at random.
+class MixedTrace {
+public:
+    explicit MixedTrace(std::uint64_t seed = 1) : random_(seed) {}
+
+    void run(const cu::Allocator& pool, std::span<const cu::Stream> streams, std::size_t steps) {
+        for (std::size_t step = 0; step < steps; ++step) {
+            const std::size_t slot = step < live_.size() ? step : random_() % live_.size();
+            live_[slot] = {};
+            const auto size = static_cast<std::size_t>(std::exp2(exponent_(random_)));
+            live_[slot] = must(Bytes::allocate(streams[slot % streams.size()], pool, size));
+        }
+    }
+
+private:
+    std::mt19937_64 random_;
+    std::uniform_real_distribution<double> exponent_{8, 22};
+    std::array<Bytes, 1000> live_;
+};
+
+} // namespace
+
+TEST_CASE("on one stream a warm pool makes no driver call, and its operations record no event") {
+    SIMULATOR_ONLY();
+    const auto stream = new_stream();
+    const auto pool = must(cu::Allocator::pool(context()));
+    must(Bytes::allocate(stream, pool, gib));
+    must(Bytes::allocate(stream, 4 * kib));
+    must(PinnedBytes::allocate(context(), 64 * kib));
+    const Gate gate(stream);
+    CHECK(calls_in(nullptr, [&] {
+              MixedTrace().run(pool, {&stream, 1}, 5000);
+              for (int round = 0; round < 1000; ++round) {
+                  must(Bytes::allocate(stream, 4 * kib));
+                  must(PinnedBytes::allocate(context(), 64 * kib));
+              }
+          }) == 0);
+    CHECK(calls_in("cuEventRecord", [&] {
+              for (int round = 0; round < 100; ++round) {
+                  must(cu::fill(stream, must(Bytes::allocate(stream, pool, kib)), 1));
+              }
+          }) == 0);
+}
+
+TEST_CASE("a stream reuses its own memory at once, with work still queued on it") {
+    const auto stream = new_stream();
+    const auto pool = must(cu::Allocator::pool(context()));
+    const CUdeviceptr first = must(Bytes::allocate(stream, pool, mib)).native();
+    const Gate gate(stream);
+    for (int round = 0; round < 10; ++round) {
+        auto buffer = must(Bytes::allocate(stream, pool, mib));
+        CHECK(buffer.native() == first);
+        must(cu::fill(stream, buffer, 1));
+    }
+}
+
+TEST_CASE("large blocks split and merge, and growth extends the free end") {
+    const auto stream = new_stream();
+    const auto pool = must(cu::Allocator::pool(context()));
+    const CUdeviceptr start = must(Bytes::allocate(stream, pool, 96 * mib)).native();
+    {
+        std::array<Bytes, 12> parts;
+        std::ranges::generate(parts, [&] { return must(Bytes::allocate(stream, pool, 8 * mib)); });
+        CHECK(pool.usage().reserved == 96 * mib);
+    }
+    for (std::size_t size = 96 * mib; size <= 256 * mib; size += 32 * mib) {
+        CHECK(must(Bytes::allocate(stream, pool, size)).native() == start);
+        CHECK(pool.usage().reserved == size);
+    }
+    auto across = must(Bytes::allocate(stream, pool, 100 * mib));
+    const auto seam = must(across.slice(96 * mib - 8, 16));
+    must(cu::fill(stream, seam, 5));
+    CHECK(is_all(seam, 5));
+}
+
+TEST_CASE("the mixed trace reserves at most 1.25 times its peak, also on two streams in turn") {
+    const std::array streams{new_stream(), new_stream()};
+    const auto pool = must(cu::Allocator::pool(context()));
+    std::uint64_t seed = 0;
+    for (const std::size_t count : {2U, 1U}) {
+        CAPTURE(count);
+        must(pool.trim());
+        pool.reset_peak();
+        MixedTrace(++seed).run(pool, std::span(streams).first(count), 400'000);
+        const auto usage = pool.usage();
+        CHECK(usage.peak > 400 * mib);
+        CHECK(static_cast<double>(usage.reserved) / static_cast<double>(usage.peak) <= 1.25);
+    }
+}
+
+TEST_CASE("what one stream or thread has freed serves the next") {
+    const auto pool = must(cu::Allocator::pool(context()));
+    const auto shared = new_stream();
+    std::vector<cu::Stream> kept;
+    for (int round = 0; round < 20; ++round) {
+        must(Bytes::allocate(kept.emplace_back(new_stream()), pool, 64 * mib));
+        must(Bytes::allocate(new_stream(), pool, 64 * mib));
+        std::thread([&] { must(Bytes::allocate(shared, pool, 64 * mib)); }).join();
+    }
+    CHECK(pool.usage().reserved == 64 * mib);
+}
+
+TEST_CASE("a producer whose buffers another thread drops does not grow the pool") {
+    const auto stream = new_stream();
+    const auto pool = must(cu::Allocator::pool(context()));
+    for (int round = 0; round < 50; ++round) {
+        std::thread([](Bytes /*dropped*/) {}, must(Bytes::allocate(stream, pool, 2 * mib))).join();
+    }
+    CHECK(pool.usage().reserved == 2 * mib);
+}
+
+TEST_CASE("buffers that cross streams come back without anyone waiting") {
+    const auto first = new_stream();
+    const auto second = new_stream();
+    const auto pool = must(cu::Allocator::pool(context()));
+    auto target = must(Bytes::allocate(context(), 64 * kib));
+    for (int round = 0; round < 1000; ++round) {
+        auto buffer = must(Bytes::allocate(first, pool, target.size()));
+        must(cu::fill(first, buffer, static_cast<std::uint8_t>(round)));
+        must(second.wait_for(first));
+        must(cu::copy(second, buffer, target));
+    }
+    CHECK(pool.usage().reserved < 32 * mib);
+    CHECK(is_all(target, 999));
+}
+
+TEST_CASE("short-lived streams leave no events or memory behind in a pool") {
+    SIMULATOR_ONLY();
+    const auto pool = must(cu::Allocator::pool(context()));
+    const std::uint64_t before = ferrocu_sim()->usage().events;
+    for (int round = 0; round < 200; ++round) {
+        const auto stream = new_stream();
+        must(cu::fill(stream, must(Bytes::allocate(stream, pool, kib)), 1));
+        must(new_stream().wait_for(stream));
+        must(context().synchronize());
+    }
+    CHECK(ferrocu_sim()->usage().events < before + 5);
+    CHECK(pool.usage().reserved <= 4 * mib);
+}
