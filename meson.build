@@ -4,7 +4,7 @@ project('ferrocu', 'cpp',
   version: '0.1.0',
   license: 'MIT',
   meson_version: '>=1.0.0',
-  default_options: ['buildtype=release', 'optimization=2', 'warning_level=3'],
+  default_options: ['buildtype=release', 'optimization=2', 'warning_level=3', 'pkgconfig.relocatable=true'],
 )
 
 cxx = meson.get_compiler('cpp')

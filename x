@@ -10,13 +10,14 @@ Usage: ./x VERB
   test [PATTERN]          Build and run the tests, on the simulator and on the GPU if there is one
   lint [FILE...]          Check the format and run the linters
   bundle                  Put the binaries in ./bundle, to take to a machine with a GPU
+  consumers [GROUP]       Build outside projects against a subproject and an installed copy
 
 On Debian and Ubuntu each verb installs the packages that it lacks. CXX chooses the compiler.
 END
 }
 
 case ${1:-} in
-run | test | lint | bundle) exec "$(dirname "$(realpath "$0")")/tools/scripts/$1" "${@:2}" ;;
+run | test | lint | bundle | consumers) exec "$(dirname "$(realpath "$0")")/tools/scripts/$1" "${@:2}" ;;
 help | -h | --help) usage ;;
 *)
     usage >&2

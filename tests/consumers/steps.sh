@@ -1,0 +1,187 @@
+# shellcheck shell=bash disable=SC2154 # tools/scripts/consumers sets root and scratch
+# The checks of `./x consumers`. Each runs in a shell of its own, and stops at its first failure.
+
+# The working tree as a git repository, so that edits are tested before they are committed.
+make_origin() {
+    mkdir origin
+    git -C "$root" ls-files -z --cached --others --exclude-standard |
+        tar -C "$root" --null --ignore-failed-read -T - -cf - | tar -C origin -xf -
+    git -C origin init -q -b main
+    git -C origin add -A
+    git -C origin -c user.name=test -c user.email=test@example.invalid -c commit.gpgsign=false \
+        commit -qm "Take a snapshot"
+}
+
+# Enters a fresh copy of one of the projects.
+enter() {
+    cd "$(mktemp -d -p "$scratch")" || return
+    cp "$root"/tests/consumers/round_trip.* ${1:+"$root/tests/consumers/$1"/*} .
+    mkdir subprojects
+}
+
+# fails_with TEXT COMMAND...
+fails_with() {
+    local status=0
+    "${@:2}" >refusal.log 2>&1 || status=$?
+    cat refusal.log
+    ((status != 0)) && tr -s '\n ' ' ' <refusal.log | grep -F -- "$1" >/dev/null
+}
+
+verifies() {
+    FERROCU_DRIVER=$(pkg-config --variable=simulator ferrocu) FERROCU_SIM_LEAKS=fail "$@" >run.log
+    grep -x 'verified 8388608 bytes' run.log
+}
+
+# Gives each wrap an archive of the system's headers, laid out as upstream's, to need no network.
+stand_in_for_downloads() {
+    local wraps=$1/subprojects name headers place wrap folder archive
+    mkdir "$wraps/packagecache"
+    while read -r name headers place; do
+        wrap=$wraps/$name.wrap
+        folder=$(sed -n 's/^directory = //p' "$wrap")
+        archive=$wraps/packagecache/$(sed -n 's/^source_filename = //p' "$wrap")
+        if grep -q '^lead_directory_missing' "$wrap"; then folder=.; fi
+        (
+            cd "$(mktemp -d -p "$scratch")" || exit
+            mkdir -p "$folder/$place"
+            cp -r "/usr/include/$headers" "$folder/$place"
+            if [[ $archive == *.zip ]]; then python3 -m zipfile -c "$archive" ./*; else tar -czf "$archive" ./*; fi
+        )
+        sed -i "s/^source_hash = .*/source_hash = $(sha256sum <"$archive" | cut -d' ' -f1)/" "$wrap"
+    done <<'END'
+microsoft-gsl gsl include
+tl-expected tl include
+doctest doctest .
+cli11 CLI include
+nlohmann_json nlohmann include
+END
+}
+
+add_wrap() {
+    cat >subprojects/ferrocu.wrap <<END
+[wrap-git]
+url = file://$scratch/origin
+revision = main
+
+[provide]
+dependency_names = ferrocu, ferrocu-c, ferrocu-sim
+END
+}
+
+# Builds and tests a parent, which must get no warning and no program of ours.
+build_parent() {
+    "$1" setup build --fatal-meson-warnings
+    ninja -C build -j "$(nproc)" | tee build.log
+    if grep -i warning build.log; then return 1; fi
+    FERROCU_SIM_LEAKS=fail "$1" test -C build --print-errorlogs
+    grep -x 'verified 8388608 bytes' build/meson-logs/testlog.txt
+    [[ $("$1" test -C build --list --no-rebuild | wc -l) == 1 ]]
+    [[ -z $(find build/subprojects -type f -executable ! -name '*.so*') ]]
+}
+
+unsupported_compiler() {
+    enter c-subproject
+    add_wrap
+    # Whatever the system's g++ is, Meson takes this one for version 12.
+    CXX='g++ -U__GNUC__ -D__GNUC__=12' fails_with 'needs clang 19 or g++ 14 or later, not gcc 12' meson setup build
+    grep 'set CXX=clang++-19' refusal.log
+}
+
+c_subproject() {
+    enter c-subproject
+    add_wrap
+    build_parent "$1"
+}
+
+modules_subproject() {
+    enter modules-subproject
+    git -C "$scratch/origin" archive --prefix=ferrocu/ HEAD | tar -C subprojects -xf -
+    stand_in_for_downloads "$PWD/subprojects/ferrocu"
+    local interface=subprojects/ferrocu/modules/workspace/workspace.ixx
+    echo 'export namespace ferrocu { inline constexpr int edition = 1; }' >>"$interface"
+    echo 'static_assert(ferrocu::edition == 1, "the edit arrived");' >>round_trip.cpp
+    build_parent "$1"
+    ninja -C build -n | grep 'no work to do'
+    sed -i 's/edition = 1/edition = 2/' "$interface"
+    fails_with 'the edit arrived' ninja -C build -j "$(nproc)" round_trip
+}
+
+# install_from_archive MESON NAME OPTION...: leaves $scratch/NAME, and nothing that it came from.
+install_from_archive() {
+    local work=$scratch/work-$2
+    git clone -q "$scratch/origin" "$work/clone"
+    cd "$work" || return
+    stand_in_for_downloads "$work/clone"
+    "$1" setup clone/build clone "${@:3}"
+    # The archive holds what is committed, and so the true hashes.
+    "$1" dist -C clone/build --no-tests --allow-dirty
+    tar -xf clone/build/meson-dist/ferrocu-*.tar.xz
+    mv ferrocu-* source
+    stand_in_for_downloads "$work/source"
+    "$1" setup build source --prefix "$work/prefix" --libdir lib -Dtests=false -Dwerror=true "${@:3}"
+    ninja -C build -j "$(nproc)"
+    "$1" install -C build --quiet
+    mv prefix "$scratch/$2"
+    rm -rf "$work"
+}
+
+installed_command() {
+    enter
+    "$1/bin/ferrocu" sim --leaks fail -- "$1/bin/ferrocu" check --size 8MiB >run.log
+    grep -x 'verified 8388608 bytes' run.log
+}
+
+# shellcheck disable=SC2046 # pkg-config prints several words
+pkg_config_shared() {
+    enter
+    gcc -std=c99 -Wall -Wextra -Werror round_trip.c -o round_trip $(pkg-config --cflags --libs ferrocu)
+    LD_LIBRARY_PATH=$(pkg-config --variable=libdir ferrocu) verifies ./round_trip
+    readelf -d round_trip "$(pkg-config --variable=libdir ferrocu)/libferrocu.so" >needed.log
+    grep 'NEEDED.*\[libferrocu\.so\.0\]' needed.log
+    ! grep libcuda needed.log
+}
+
+# shellcheck disable=SC2046
+pkg_config_static() {
+    enter
+    gcc round_trip.c -o round_trip -l:libferrocu.a -Wl,--as-needed $(pkg-config --static --cflags --libs ferrocu)
+    verifies ./round_trip
+    ! readelf -d round_trip | grep libferrocu
+}
+
+cmake_c() {
+    enter cmake-c
+    cmake -B build -G Ninja
+    cmake --build build
+    verifies build/round_trip
+    verifies build/round_trip_static
+}
+
+cmake_modules() {
+    enter cmake-modules
+    "$FERROCU_NEW_TOOLS/cmake" -B build -G Ninja
+    ninja -C build -j "$(nproc)"
+    verifies build/round_trip
+}
+
+link_modules() {
+    enter meson-installed
+    ln -s "$(pkg-config --variable=moduledir ferrocu)" subprojects/ferrocu-modules
+}
+
+meson_installed() {
+    link_modules
+    "$1" setup build --fatal-meson-warnings
+    ninja -C build -j "$(nproc)"
+    verifies build/round_trip
+}
+
+installed_wrong_compiler() {
+    if [[ $CXX == *clang* ]]; then CXX=g++; else CXX=$(llvm clang++); fi
+    link_modules
+    fails_with 'these modules were built with' meson setup build
+    if [[ -n ${FERROCU_NEW_TOOLS:-} ]]; then
+        enter cmake-modules
+        fails_with 'or later: set CXX' "$FERROCU_NEW_TOOLS/cmake" -B build -G Ninja
+    fi
+}
