@@ -55,7 +55,7 @@ CudaError explain(CUresult code, const Device& device, const char* ptx) {
 CUresult load_now(CUlibrary library) {
     static const driver::Entry<PFN_cuLibraryGetModule_v12000> get("cuLibraryGetModule", 12000);
     CUmodule loaded = nullptr;
-    return get.is_available() ? get.raw(&loaded, library) : CUDA_SUCCESS;
+    return get.raw(&loaded, library);
 }
 
 } // namespace

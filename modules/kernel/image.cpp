@@ -3,11 +3,11 @@ module;
 #include <ferrocu/try.hpp>
 
 #include <elf.h>
-#include <errno.h>
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <new>
 
 module ferrocu.kernel;

@@ -1,0 +1,1 @@
+module = {'sources': ['workspace']}
