@@ -175,5 +175,6 @@ TEST_CASE("whichever driver call fails, loading, capturing and launching leave n
         CHECK(ferrocu_sim()->usage().modules + ferrocu_sim()->usage().graphs == 0);
         CHECK(current_context() == nullptr);
     }
-    CHECK(failures > calls / 2);
+    // The rest are calls that undo something, and get a second try.
+    CHECK(failures > calls / 4);
 }

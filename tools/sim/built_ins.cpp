@@ -80,3 +80,8 @@ StandIns built_in_stand_ins() {
 }
 
 } // namespace ferrocu::sim
+
+// NVRTC asks the driver for a private table to reach its cache, and crashes if it cannot even ask.
+CUresult cuGetExportTable(const void** /*table*/, const CUuuid* /*id*/) {
+    return CUDA_ERROR_NOT_SUPPORTED;
+}
