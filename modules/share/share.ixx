@@ -1,2 +1,7 @@
-/// Peer access, RDMA buffers, dma-buf and IPC.
+/// Sharing with the runtime API, other GPUs, network cards and other processes.
 export module ferrocu.share;
+
+export import :active;
+export import :peer;
+export import :rdma;
+export import :ipc;

@@ -1,0 +1,113 @@
+module;
+
+#include <ferrocu/try.hpp>
+
+#include <cuda.h>
+
+module ferrocu.share;
+
+import ferrocu.std;
+import ferrocu.error;
+import ferrocu.driver;
+import ferrocu.device;
+import ferrocu.context;
+
+namespace ferrocu {
+
+using detail::api;
+
+namespace {
+
+struct Primaries {
+    std::mutex mutex;
+    std::map<int, Context> by_ordinal;
+};
+
+Primaries& primaries() {
+    // Emptied at exit but never destroyed, since other threads may still be running.
+    static auto& all = *new Primaries;
+    [[maybe_unused]] static const int registered = std::atexit([] {
+        if (!detail::is_forked_child()) {
+            const std::scoped_lock lock(all.mutex);
+            all.by_ordinal.clear();
+        }
+    });
+    return all;
+}
+
+Result<CUcontext> current_handle() {
+    FERROCU_TRY(driver::load());
+    CUcontext handle = nullptr;
+    FERROCU_TRY(api().ctx_get_current(&handle));
+    return handle;
+}
+
+Result<Context> activating(const Device& device) {
+    return detail::lasting_primary(device).map_error([&](const CudaError& error) {
+        return error.during(detail::concat("activate GPU ", device.ordinal()));
+    });
+}
+
+} // namespace
+
+Result<Context> detail::lasting_primary(const Device& device) {
+    FERROCU_TRY(driver::load());
+    const std::scoped_lock lock(primaries().mutex);
+    auto& known = primaries().by_ordinal;
+    const auto found = known.find(device.ordinal());
+    if (found != known.end() && core_of(found->second)->identity().is_alive()) {
+        return found->second;
+    }
+    return known.insert_or_assign(device.ordinal(), FERROCU_TRY(Context::primary(device)))
+        .first->second;
+}
+
+Result<detail::Identity*> detail::active_context() {
+    CUcontext handle = FERROCU_TRY(current_handle());
+    Result<Identity*> current = nullptr;
+    if (handle != nullptr && (current = identify(handle))) {
+        return current;
+    }
+    // After a reset the primary context is still current, and the runtime API opens it again.
+    const auto primary = FERROCU_TRY(lasting_primary(FERROCU_TRY(active_device())));
+    return handle == nullptr || handle == primary.native() ? &core_of(primary)->identity()
+                                                           : current;
+}
+
+Result<Device> active_device() {
+    CUcontext handle = FERROCU_TRY(current_handle());
+    if (handle == nullptr) {
+        return Device::at(0);
+    }
+    CUdevice native = 0;
+    const CUresult code = api().ctx_get_device.raw(&native);
+    if (code == CUDA_SUCCESS) {
+        return Device::borrow(native);
+    }
+    // A primary context that was reset cannot answer, but keeps its handle.
+    const std::scoped_lock lock(primaries().mutex);
+    for (const auto& [ordinal, context] : primaries().by_ordinal) {
+        if (context.native() == handle) {
+            return context.device();
+        }
+    }
+    return fail(code, "find the active GPU");
+}
+
+Result<> set_active_device(const Device& device) {
+    return api().ctx_set_current(FERROCU_TRY(activating(device)).native());
+}
+
+Result<DeviceGuard> DeviceGuard::activate(const Device& device) {
+    // Pushed even if it is current already, so that setting the device cannot reach the one below.
+    FERROCU_TRY(api().ctx_push_current(FERROCU_TRY(activating(device)).native()));
+    return DeviceGuard();
+}
+
+DeviceGuard::~DeviceGuard() {
+    if (pushed_ && !detail::is_forked_child()) {
+        detail::insist(api().ctx_pop_current, nullptr);
+    }
+}
+
+} // namespace ferrocu

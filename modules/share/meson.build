@@ -1,0 +1,4 @@
+module = {
+  'partitions': ['active', 'peer', 'rdma', 'ipc'],
+  'sources': ['active', 'ipc', 'peer', 'rdma'],
+}

@@ -1,0 +1,184 @@
+module;
+
+#include <ferrocu/try.hpp>
+
+#include <cuda.h>
+
+module ferrocu.share;
+
+import ferrocu.std;
+import ferrocu.error;
+import ferrocu.driver;
+import ferrocu.device;
+import ferrocu.context;
+import ferrocu.memory;
+
+namespace ferrocu {
+
+using detail::api;
+using detail::Identity;
+
+namespace {
+
+/// One direction between two root contexts.
+struct Link {
+    Identity* from;
+    Identity* to;
+
+    Link(const Context& accessor, const Context& owner)
+        : from(detail::core_of(accessor)->identity().root),
+          to(detail::core_of(owner)->identity().root) {}
+
+    /// Mapped memory belongs to a GPU, so another context of the same one has it already.
+    [[nodiscard]] bool needs_grant() const { return from->device != to->device; }
+
+    [[nodiscard]] std::pair<unsigned long long, unsigned long long> key() const {
+        return {from->id, to->id};
+    }
+
+    [[nodiscard]] auto describe() const {
+        return [this](const CudaError& error) {
+            return error.during(detail::concat("give GPU ", from->device.ordinal(),
+                                               " access to GPU ", to->device.ordinal()));
+        };
+    }
+};
+
+struct Guards {
+    unsigned count = 0;
+    /// What the last one has to undo.
+    bool enabled = false;
+    bool granted = false;
+};
+
+struct Links {
+    std::mutex mutex;
+    std::map<std::pair<unsigned long long, unsigned long long>, Guards> guards;
+};
+
+Links& links() {
+    static auto& all = *new Links;
+    return all;
+}
+
+/// In the accessing context. False if it was on already.
+Result<bool> turn_on(const Link& link) {
+    // After a reset the handle would name a context that this link knows nothing of.
+    const CUresult code = link.to->is_alive() ? api().ctx_enable_peer_access.raw(link.to->handle, 0)
+                                              : CUDA_ERROR_CONTEXT_IS_DESTROYED;
+    if (code != CUDA_SUCCESS && code != CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED) {
+        return fail(code, "enable peer access");
+    }
+    return code == CUDA_SUCCESS;
+}
+
+/// Gives up one guard's share. After a failure it can be called again for the rest.
+Result<> leave(const Link& link) {
+    const std::scoped_lock lock(links().mutex);
+    Guards& guards = links().guards[link.key()];
+    if (guards.count > 1) {
+        --guards.count;
+        return {};
+    }
+    if (std::exchange(guards.granted, false)) {
+        FERROCU_TRY(detail::revoke_peer(*link.to, link.from->device.ordinal()));
+    }
+    if (guards.enabled && link.from->is_alive() && link.to->is_alive()) {
+        const CUresult code = api().ctx_disable_peer_access.raw(link.to->handle);
+        if (code != CUDA_SUCCESS && code != CUDA_ERROR_PEER_ACCESS_NOT_ENABLED) {
+            return fail(code, "disable peer access");
+        }
+    }
+    links().guards.erase(link.key());
+    return {};
+}
+
+/// Takes one guard's share, or changes nothing.
+Result<> join(const Link& link) {
+    const auto entered = FERROCU_TRY(detail::Entered::enter(*link.from));
+    const detail::Relaxed relaxed;
+    const std::scoped_lock lock(links().mutex);
+    const auto found = links().guards.find(link.key());
+    const Guards guards = found != links().guards.end() ? found->second : Guards{};
+    // Each time, because other code may have turned it off.
+    const bool enabled = FERROCU_TRY(turn_on(link));
+    if (!guards.granted && link.needs_grant()) {
+        if (auto granted = detail::grant_peer(*link.to, link.from->device.ordinal()); !granted) {
+            if (enabled) {
+                detail::insist(api().ctx_disable_peer_access, link.to->handle);
+            }
+            return granted;
+        }
+    }
+    links().guards[link.key()] = {guards.count + 1, guards.enabled || enabled, link.needs_grant()};
+    return {};
+}
+
+/// Gives up a share that was taken, when it is dropped and queued kernels can no longer need it.
+std::shared_ptr<void> hold(const Context& from, const Context& to) {
+    const auto root_of = [](const Context& context) {
+        return detail::ContextAccess::state(context).root().core;
+    };
+    return {nullptr, [link = Link(from, to), accessor = root_of(from), owner = root_of(to)](void*) {
+                detail::release({.core = accessor,
+                                 .stalls = detail::Stalls::on_context,
+                                 .outlives_context = true,
+                                 .run = [link, owner] { return leave(link); }});
+            }};
+}
+
+} // namespace
+
+Result<bool> can_access_peer(const Device& from, const Device& to) {
+    FERROCU_TRY(driver::load());
+    int possible = 1;
+    if (from != to) {
+        FERROCU_TRY(api().device_can_access_peer(&possible, from.native(), to.native()));
+    }
+    return possible != 0;
+}
+
+Result<bool> is_peer_access_enabled(const Context& from, const Context& to) {
+    const Link link(from, to);
+    const auto entered = FERROCU_TRY(detail::Entered::enter(*link.from));
+    if (link.from == link.to) {
+        return true;
+    }
+    // A dropped guard may be waiting to turn it off.
+    detail::drain(detail::Drain::now);
+    const detail::Relaxed relaxed;
+    const std::scoped_lock lock(links().mutex);
+    const auto was_off = turn_on(link);
+    if (!was_off) {
+        return was_off.error().kind() == ErrorKind::unsupported ? false : was_off;
+    }
+    if (*was_off) {
+        detail::insist(api().ctx_disable_peer_access, link.to->handle);
+    }
+    return !*was_off;
+}
+
+Result<PeerAccess> PeerAccess::enable(const Context& from, const Context& to) {
+    PeerAccess access;
+    if (const Link link(from, to); link.from != link.to) {
+        FERROCU_TRY(join(link).map_error(link.describe()));
+        access.holds_ = {hold(from, to)};
+    }
+    return access;
+}
+
+Result<PeerAccess> PeerAccess::enable_both(const Context& one, const Context& other) {
+    PeerAccess access;
+    if (const Link out(one, other), back(other, one); out.from != out.to) {
+        FERROCU_TRY(join(out).map_error(out.describe()));
+        if (auto joined = join(back).map_error(back.describe()); !joined) {
+            // At once, since nothing can have come to rely on it.
+            detail::release({.core = detail::core_of(one), .run = [out] { return leave(out); }});
+            return fail(std::move(joined.error()));
+        }
+        access.holds_ = {hold(one, other), hold(other, one)};
+    }
+    return access;
+}
+
+} // namespace ferrocu

@@ -1,0 +1,206 @@
+module;
+
+#include <ferrocu/try.hpp>
+
+#include <cuda.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+module ferrocu.share;
+
+import ferrocu.std;
+import ferrocu.error;
+import ferrocu.driver;
+import ferrocu.device;
+import ferrocu.context;
+import ferrocu.memory;
+
+namespace ferrocu {
+
+using detail::api;
+using detail::concat;
+
+namespace {
+
+Result<bool> exports_pinned_memory([[maybe_unused]] const Device& device) {
+#if CUDA_VERSION >= 13000
+    if (FERROCU_TRY(driver::version()) >= 13000) {
+        // Not knowing the attribute is a way of saying no.
+        const auto has = device.attribute(CU_DEVICE_ATTRIBUTE_HOST_ALLOC_DMA_BUF_SUPPORTED);
+        return has || has.error().code() == CUDA_ERROR_INVALID_VALUE
+                   ? Result<bool>(has.value_or(0) != 0)
+                   : fail(has.error());
+    }
+#endif
+    return false;
+}
+
+} // namespace
+
+Result<RdmaCapabilities> rdma_capabilities(const Device& device) {
+    const auto get = [&](CUdevice_attribute which) { return device.attribute(which); };
+    const int ordering = FERROCU_TRY(get(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING));
+    RdmaCapabilities has;
+    has.gpu_direct = FERROCU_TRY(get(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED)) != 0;
+    has.mapped_memory =
+        FERROCU_TRY(get(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED)) != 0;
+    has.dma_buf = FERROCU_TRY(get(CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED)) != 0;
+    has.pinned_dma_buf = FERROCU_TRY(exports_pinned_memory(device));
+    has.flush = (FERROCU_TRY(get(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS)) &
+                 CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST) != 0;
+    has.ordering = ordering >= CU_GPU_DIRECT_RDMA_WRITES_ORDERING_ALL_DEVICES
+                       ? RdmaScope::all_devices
+                   : ordering >= CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER ? RdmaScope::owner
+                                                                          : RdmaScope::none;
+    return has;
+}
+
+Result<> flush_rdma_writes(const Context& context, RdmaScope scope) {
+    const auto entered = FERROCU_TRY(detail::core_of(context)->enter());
+    const auto has = FERROCU_TRY(rdma_capabilities(context.device()));
+    if (scope <= has.ordering) {
+        return {};
+    }
+    const detail::Relaxed relaxed;
+    const CUresult code =
+        !has.flush
+            ? CUDA_ERROR_NOT_SUPPORTED
+            : api().flush_rdma_writes.raw(CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX,
+                                          scope == RdmaScope::owner
+                                              ? CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER
+                                              : CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_ALL_DEVICES);
+    if (code != CUDA_SUCCESS) {
+        return fail(code, concat("flush RDMA writes to GPU ", context.device().ordinal()));
+    }
+    return {};
+}
+
+Result<std::span<std::byte>> detail::allocate_host_pages(std::size_t bytes) {
+    const std::size_t size = round_up(FERROCU_TRY(size_in_bytes(bytes, 1)), host_page_size());
+    void* pages = nullptr;
+    if (posix_memalign(&pages, host_page_size(), size) != 0) {
+        return fail(ErrorKind::out_of_memory,
+                    concat("allocate ", format_size(size), " of host memory"), "out of memory");
+    }
+    return std::span(static_cast<std::byte*>(pages), size);
+}
+
+Result<> detail::prepare_for_rdma(const Context& context, std::uint64_t address) {
+    const auto entered = FERROCU_TRY(core_of(context)->enter());
+    const Relaxed relaxed;
+    const unsigned on = 1;
+    return api().pointer_set_attribute(&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, address);
+}
+
+Result<DeviceBuffer<std::byte>> detail::allocate_for_rdma(const Context& context,
+                                                          std::size_t bytes) {
+    if (FERROCU_TRY(size_in_bytes(bytes, 1)) == 0) {
+        return {};
+    }
+    if (const auto has = FERROCU_TRY(rdma_capabilities(context.device()));
+        !has.gpu_direct && !has.dma_buf) {
+        return fail(ErrorKind::unsupported,
+                    concat("allocate for RDMA on GPU ", context.device().ordinal()),
+                    "it has neither GPUDirect RDMA nor dma-buf; use host memory");
+    }
+    auto buffer =
+        FERROCU_TRY(DeviceBuffer<std::byte>::allocate(context, round_up(bytes, rdma_page)));
+    FERROCU_TRY(prepare_for_rdma(context, buffer.native()));
+    return buffer;
+}
+
+Result<RdmaBuffer> RdmaBuffer::on_host(std::size_t bytes) {
+    RdmaBuffer buffer;
+    if (bytes != 0) {
+        const auto pages = FERROCU_TRY(detail::allocate_host_pages(bytes));
+        buffer.host_ = {pages.data(), Free{pages.size()}};
+    }
+    return buffer;
+}
+
+Result<RdmaBuffer> RdmaBuffer::on_device(const Context& context, std::size_t bytes) {
+    RdmaBuffer buffer;
+    buffer.device_ = FERROCU_TRY(detail::allocate_for_rdma(context, bytes));
+    return buffer;
+}
+
+void* RdmaBuffer::data() noexcept {
+    return is_on_device() ? device_.as_ptr() : host_.get();
+}
+
+std::size_t RdmaBuffer::size() const noexcept {
+    return host_ ? host_.get_deleter().size : device_.size();
+}
+
+std::span<std::byte> RdmaBuffer::host_span() noexcept {
+    return {host_.get(), host_ ? size() : 0};
+}
+
+void RdmaBuffer::Free::operator()(std::byte* pages) const noexcept {
+    free(pages);
+}
+
+Result<DmaBuf> DmaBuf::of_region(const detail::Region& region) {
+    const auto operation = [&] {
+        return concat("export ", detail::format_size(region.bytes), " as a dma-buf");
+    };
+    FERROCU_TRY(detail::check_alive({&region, 1}));
+    if (region.bytes == 0) {
+        return fail(ErrorKind::invalid_argument, operation(), "it cannot be empty");
+    }
+    const auto core = FERROCU_TRY(detail::core_of(region));
+    const auto entered = FERROCU_TRY(core->enter());
+    const Device& device = core->identity().device;
+    if (FERROCU_TRY(device.attribute(CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED)) == 0) {
+        return fail(ErrorKind::unsupported, operation(),
+                    concat("GPU ", device.ordinal(),
+                           " or its kernel module lacks dma-buf; use ibv_reg_mr, or host memory"));
+    }
+    DmaBuf result;
+    result.offset_ = region.address % detail::host_page_size();
+    result.size_ = detail::round_up(result.offset_ + region.bytes, detail::host_page_size());
+    const detail::Relaxed relaxed;
+    int descriptor = -1;
+    const CUresult code = api().mem_get_handle_for_address_range.raw(
+        &descriptor, region.address - result.offset_, result.size_,
+        CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0);
+    if (code == CUDA_ERROR_INVALID_VALUE || code == CUDA_ERROR_NOT_SUPPORTED) {
+        return fail(ErrorKind::unsupported, operation(),
+                    "the driver cannot export these pages; use RdmaBuffer::on_device, or "
+                    "ferrocu_alloc_rdma in C",
+                    code);
+    }
+    if (code != CUDA_SUCCESS) {
+        return fail(code, operation());
+    }
+    fcntl(descriptor, F_SETFD, FD_CLOEXEC);
+    result.descriptor_ = descriptor;
+    if (region.block != nullptr) {
+        ++region.block->holders;
+        result.held_ = region.block;
+    }
+    return result;
+}
+
+DmaBuf& DmaBuf::operator=(DmaBuf&& other) noexcept {
+    if (this != &other) {
+        DmaBuf old;
+        old.descriptor_ = std::exchange(descriptor_, std::exchange(other.descriptor_, -1));
+        old.held_ = std::exchange(held_, std::exchange(other.held_, nullptr));
+        offset_ = other.offset_;
+        size_ = other.size_;
+    }
+    return *this;
+}
+
+DmaBuf::~DmaBuf() {
+    if (descriptor_ >= 0) {
+        close(descriptor_);
+    }
+    if (held_ != nullptr && !detail::is_forked_child()) {
+        detail::let_go(*held_);
+    }
+}
+
+} // namespace ferrocu

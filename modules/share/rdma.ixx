@@ -1,0 +1,134 @@
+/// Memory for network cards: GPUDirect RDMA and dma-buf. The verbs calls are yours to make.
+export module ferrocu.share:rdma;
+
+import ferrocu.std;
+import ferrocu.error;
+import ferrocu.device;
+import ferrocu.context;
+import ferrocu.memory;
+
+export namespace ferrocu {
+
+/// Which GPUs see a network card's finished writes.
+enum class RdmaScope { none, owner, all_devices };
+
+struct RdmaCapabilities {
+    /// Plain device memory can go to `ibv_reg_mr`, given the nvidia-peermem kernel module.
+    bool gpu_direct = false;
+    /// So can memory that `cuMemCreate` was asked to make fit for it.
+    bool mapped_memory = false;
+    /// Device memory can be exported as a dma-buf.
+    bool dma_buf = false;
+    /// So can memory from `cuMemHostAlloc`.
+    bool pinned_dma_buf = false;
+    /// The host can flush the card's writes.
+    bool flush = false;
+    /// Who sees them with no flush.
+    RdmaScope ordering = RdmaScope::none;
+};
+
+[[nodiscard]] Result<RdmaCapabilities> rdma_capabilities(const Device& device);
+
+/// Makes the card's finished writes to the context's memory visible to kernels, also running ones.
+/// It does nothing if the GPU orders them that far by itself.
+///
+/// Errors: `unsupported` if the GPU can do neither.
+[[nodiscard]] Result<> flush_rdma_writes(const Context& context,
+                                         RdmaScope scope = RdmaScope::owner);
+
+/// Bytes on the host or on a GPU, for `ibv_reg_mr(domain, buffer.data(), buffer.size(), access)`.
+///
+/// Safety: the card's use is not tracked. Deregister the memory before this is dropped.
+class RdmaBuffer {
+public:
+    RdmaBuffer() = default;
+
+    /// Whole pages of ordinary memory. It needs no driver.
+    [[nodiscard]] static Result<RdmaBuffer> on_host(std::size_t bytes);
+
+    /// Plain device memory in whole pages of 64 KiB, on which the driver's blocking copies and
+    /// fills have really finished when they return.
+    ///
+    /// Errors: `unsupported` if the GPU has neither GPUDirect RDMA nor dma-buf; `out_of_memory`.
+    [[nodiscard]] static Result<RdmaBuffer> on_device(const Context& context, std::size_t bytes);
+
+    [[nodiscard]] void* data() noexcept;
+
+    /// What was asked for, rounded up.
+    [[nodiscard]] std::size_t size() const noexcept;
+
+    [[nodiscard]] bool is_on_device() const noexcept { return !device_.empty(); }
+
+    /// The bytes. The span of the side that they are not on is empty.
+    [[nodiscard]] DeviceSpan<std::byte> device_span() noexcept { return device_.span(); }
+    [[nodiscard]] std::span<std::byte> host_span() noexcept;
+
+private:
+    struct Free {
+        std::size_t size;
+        void operator()(std::byte* pages) const noexcept;
+    };
+
+    DeviceBuffer<std::byte> device_;
+    std::unique_ptr<std::byte, Free> host_;
+};
+
+/// An owned dma-buf descriptor for the whole pages under some device memory, which is not reused
+/// while this lives.
+///
+///     ibv_reg_dmabuf_mr(domain, exported.offset(), span.size_bytes(), span.native(),
+///                       exported.native(), access);
+class DmaBuf {
+public:
+    /// Errors: `unsupported` if the GPU or that memory cannot be exported, naming what can;
+    /// `invalid_argument` if it is empty; `expired`.
+    template <GpuMemory M>
+        requires(decltype(std::declval<M&>().span())::kind == MemoryKind::device)
+    [[nodiscard]] static Result<DmaBuf> of(M&& memory) {
+        return of_region(detail::region_of(memory));
+    }
+
+    DmaBuf(DmaBuf&& other) noexcept { *this = std::move(other); }
+    DmaBuf& operator=(DmaBuf&& other) noexcept;
+    ~DmaBuf();
+
+    /// The descriptor, which is closed on exec.
+    [[nodiscard]] int native() const noexcept { return descriptor_; }
+
+    /// Where the memory's first byte is in it.
+    [[nodiscard]] std::size_t offset() const noexcept { return offset_; }
+
+    /// Its own length, a multiple of the host's page size.
+    [[nodiscard]] std::size_t size() const noexcept { return size_; }
+
+    /// Leaves the descriptor for you to close. Safety: keep the buffer for as long as it is used.
+    [[nodiscard]] int into_raw() && noexcept { return std::exchange(descriptor_, -1); }
+
+private:
+    DmaBuf() = default;
+    [[nodiscard]] static Result<DmaBuf> of_region(const detail::Region& region);
+
+    int descriptor_ = -1;
+    std::size_t offset_ = 0;
+    std::size_t size_ = 0;
+    detail::Block* held_ = nullptr;
+};
+
+} // namespace ferrocu
+
+export namespace ferrocu::detail {
+
+/// What nvidia-peermem pins GPU memory in.
+inline constexpr std::size_t rdma_page = 64 * kib;
+
+/// Whole pages that can be given to `free`. `bytes` is not 0.
+[[nodiscard]] Result<std::span<std::byte>> allocate_host_pages(std::size_t bytes);
+
+/// Sets SYNC_MEMOPS on a plain allocation.
+[[nodiscard]] Result<> prepare_for_rdma(const Context& context, std::uint64_t address);
+
+/// A plain buffer as `RdmaBuffer::on_device` makes it.
+[[nodiscard]] Result<DeviceBuffer<std::byte>> allocate_for_rdma(const Context& context,
+                                                                std::size_t bytes);
+
+} // namespace ferrocu::detail

@@ -1,0 +1,95 @@
+#include <optional>
+#include <thread>
+#include <type_traits>
+
+#include "gpu.hpp"
+
+using namespace test;
+using cu::DeviceGuard;
+
+namespace {
+
+CUcontext current() {
+    CUcontext handle = nullptr;
+    must(api().ctx_get_current(&handle));
+    return handle;
+}
+
+cu::Device gpu(int ordinal) {
+    return must(cu::Device::at(ordinal));
+}
+
+int active() {
+    return must(cu::active_device()).ordinal();
+}
+
+} // namespace
+
+static_assert(!std::is_copy_constructible_v<DeviceGuard>);
+
+TEST_CASE("a guard makes the primary context current, and then puts back none") {
+    CHECK(active() == 0);
+    {
+        const auto guard = must(DeviceGuard::activate(gpu(0)));
+        CHECK(current() == context().native());
+    }
+    CHECK(current() == nullptr);
+}
+
+TEST_CASE("the active device is GPU 0 until it is set, on each thread") {
+    ON_MACHINE("FERROCU_SIM_GPUS=t4,h100,a100", "FERROCU_SIM_LEAKS=fail");
+    CHECK(active() == 0);
+    CHECK(ferrocu_sim()->usage().primary_retains == 0);
+    must(cu::set_active_device(gpu(1)));
+    must(cu::set_active_device(gpu(2)));
+    must(cu::set_active_device(gpu(2)));
+    CHECK(active() == 2);
+    CHECK(ferrocu_sim()->usage().primary_retains == 2);
+    std::thread([] { CHECK(active() == 0); }).join();
+
+    // Setting replaces: it does not pile contexts up.
+    must(api().ctx_pop_current(nullptr));
+    CHECK(current() == nullptr);
+    const auto own = must(cu::Context::create(gpu(1)));
+    const auto entered = must(own.enter());
+    CHECK(active() == 1);
+}
+
+TEST_CASE("guards nest, move, and undo a setting inside them") {
+    ON_MACHINE("FERROCU_SIM_GPUS=t4,h100,a100");
+    must(cu::set_active_device(gpu(1)));
+    CUdeviceptr made_inside = 0;
+    {
+        const auto outer = must(DeviceGuard::activate(gpu(1)));
+        must(cu::set_active_device(gpu(0)));
+        {
+            auto inner = must(DeviceGuard::activate(gpu(2)));
+            const auto moved = std::move(inner);
+            CHECK(active() == 2);
+            must(api().mem_alloc(&made_inside, 64));
+        }
+        CHECK(active() == 0);
+    }
+    CHECK(active() == 1);
+    CHECK(must(cu::inspect(reinterpret_cast<void*>(made_inside))).device == gpu(2));
+}
+
+TEST_CASE("a failure to activate is reported, and changes nothing") {
+    ON_MACHINE("FERROCU_SIM_GPUS=h100,h100");
+    must(cu::set_active_device(gpu(0)));
+    ferrocu_sim()->fail("cuDevicePrimaryCtxRetain:1+");
+    CHECK(fails(DeviceGuard::activate(gpu(1)), cu::ErrorKind::out_of_memory, "activate GPU 1"));
+    CHECK(fails(cu::set_active_device(gpu(1)), cu::ErrorKind::out_of_memory, "activate GPU 1"));
+    CHECK(active() == 0);
+}
+
+TEST_CASE("a GPU stays active through a reset, and can be opened again") {
+    IN_NEW_PROCESS("FERROCU_SIM_GPUS=h100,h100");
+    const auto device = gpu(must(cu::Device::count()) - 1);
+    must(cu::set_active_device(device));
+    must(cu::driver::Entry<PFN_cuDevicePrimaryCtxReset_v11000>("cuDevicePrimaryCtxReset",
+                                                               11000)(device.native()));
+    CHECK(active() == device.ordinal());
+    must(cu::set_active_device(device));
+    must(api().ctx_synchronize());
+}
