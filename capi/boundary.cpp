@@ -83,38 +83,12 @@ Result<> require(const void* pointer, const char* name) {
     return {};
 }
 
-Result<Place> enter(CUcontext context, CUstream stream) {
-    detail::Identity* identity = FERROCU_TRY(detail::identify(context));
-    // A green context may be current on another thread, and only its default stream needs it.
-    return Place{identity->root, FERROCU_TRY(detail::Entered::enter(
-                                     detail::is_special(stream) ? *identity : *identity->root))};
-}
-
-Result<> transfer(CUcontext context, const CUstream* stream, const void* from, MemoryKind from_kind,
-                  void* to, MemoryKind to_kind, std::uint64_t bytes) {
-    if (bytes == 0) {
-        return {};
+Result<std::size_t> bytes_in(int length, std::size_t element_size) {
+    if (length < 0) {
+        return fail(ErrorKind::invalid_argument, detail::concat("size ", length, " elements"),
+                    "a length cannot be negative");
     }
-    FERROCU_TRY(require(from, "the source"));
-    FERROCU_TRY(require(to, "the destination"));
-    FERROCU_TRY(detail::size_in_bytes(bytes, 1));
-    const auto region = [&](const void* pointer, MemoryKind kind) {
-        return detail::Region{reinterpret_cast<std::uintptr_t>(pointer), bytes, nullptr, 0, kind};
-    };
-    CUstream handle = stream != nullptr ? *stream : CU_STREAM_LEGACY;
-    const Place place = FERROCU_TRY(enter(context, handle));
-    if (stream == nullptr) {
-        FERROCU_TRY(detail::refuse_capture(handle, "use the default stream",
-                                           "it would join a capture; pass a stream"));
-    }
-    auto result = detail::route({*place.root, handle, stream == nullptr}, region(from, from_kind),
-                                region(to, to_kind), detail::HostRule::driver);
-    if (stream == nullptr) {
-        result = detail::finish(handle, std::move(result));
-    }
-    return std::move(result).map_error([&](const CudaError& error) {
-        return detail::describe_copy(error, region(from, from_kind), region(to, to_kind));
-    });
+    return detail::size_in_bytes(static_cast<std::size_t>(length), element_size);
 }
 
 } // namespace ferrocu::capi

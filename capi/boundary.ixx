@@ -50,17 +50,61 @@ int legacy(const char* function, const Body& body) noexcept {
 /// Fails if an argument is null.
 [[nodiscard]] Result<> require(const void* pointer, const char* name);
 
-/// A context that a C caller named, entered for work on one of its streams.
+/// Runs `body`, which returns a `Result<T>`, and stores its value on success.
+template <class T, class Body>
+ferrocu_status give(const char* function, T* output, const char* name, const Body& body) noexcept {
+    return guarded(function, [&]() -> Result<> {
+        FERROCU_TRY(require(output, name));
+        *output = FERROCU_TRY(body());
+        return {};
+    });
+}
+
+[[nodiscard]] inline std::uint64_t address_of(const void* pointer) noexcept {
+    return reinterpret_cast<std::uintptr_t>(pointer);
+}
+
+/// The size of an array whose length is an `int`, which must not be negative.
+[[nodiscard]] Result<std::size_t> bytes_in(int length, std::size_t element_size);
+
+/// Where a C caller wants work done.
+struct Queue {
+    /// With none, the stream's own, or for a default stream the active context.
+    std::optional<CUcontext> context{};
+    /// With none, the work comes after the default stream's and is waited for.
+    const CUstream* stream = nullptr;
+};
+
+/// Its context, entered for work on its stream.
 struct Place {
-    detail::Identity* root;
+    detail::Identity* context;
+    CUstream stream;
     detail::Entered entered;
 };
 
-[[nodiscard]] Result<Place> enter(CUcontext context, CUstream stream);
+[[nodiscard]] Result<Place> enter(const Queue& queue);
 
-/// Copies as the driver's own call would, only faster. With no stream, it blocks.
-[[nodiscard]] Result<> transfer(CUcontext context, const CUstream* stream, const void* from,
-                                MemoryKind from_kind, void* to, MemoryKind to_kind,
-                                std::uint64_t bytes);
+[[nodiscard]] Result<> run(const Queue& queue,
+                           const std::function<Result<>(const detail::Lane&)>& work);
+
+/// Copies as the driver's own call would, only faster.
+[[nodiscard]] Result<> transfer(const Queue& queue, const void* from, MemoryKind from_kind,
+                                void* to, MemoryKind to_kind, std::uint64_t bytes);
+
+/// The bytes from a box's first to its last. Errors: `invalid_argument` if it does not fit.
+[[nodiscard]] Result<std::size_t> reach_of(const ferrocu_layout& layout,
+                                           const ferrocu_extent& extent);
+
+/// Queues a box that is not empty, by the driver's rule for host memory.
+[[nodiscard]] Result<> route_box(const detail::Lane& lane, const detail::Region& from,
+                                 const ferrocu_layout& from_layout, const detail::Region& to,
+                                 const ferrocu_layout& to_layout, const ferrocu_extent& extent);
+
+/// Memory that the caller may give straight to `cuMemFree` or `cuMemFreeHost`. `bytes` is not 0.
+[[nodiscard]] Result<void*> allocate_plain(const Context& context, MemoryKind kind,
+                                           std::size_t bytes);
+
+/// Frees such memory in its own context, whoever allocated it. Accepts null.
+[[nodiscard]] Result<> free_plain(void* pointer, MemoryKind kind);
 
 } // namespace ferrocu::capi

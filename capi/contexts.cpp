@@ -108,10 +108,6 @@ Result<> destroy_context(CUcontext handle) {
                         "ferrocu did not make it");
         }
     }
-    if (identity->green == nullptr) {
-        // This waits, and takes the context off the thread.
-        return api().ctx_destroy(handle);
-    }
     CUcontext current = nullptr;
     FERROCU_TRY(api().ctx_get_current(&current));
     {
@@ -119,6 +115,12 @@ Result<> destroy_context(CUcontext handle) {
         if (auto waited = api().ctx_synchronize(); !waited && !waited.error().is_sticky()) {
             return waited;
         }
+    }
+    drop_kept(*identity);
+    detail::drain(detail::Drain::now);
+    if (identity->green == nullptr) {
+        // This takes the context off the thread.
+        return api().ctx_destroy(handle);
     }
     // First, so that it does not matter whether the driver would pop it too.
     if (current == handle) {

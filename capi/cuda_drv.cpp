@@ -71,7 +71,7 @@ int initialize_stream(CUcontext ctx, CUstream* stream, int prio) {
 
 int stream_sync(CUcontext ctx, CUstream stream) {
     return legacy(__func__, [&]() -> Result<> {
-        const auto place = FERROCU_TRY(capi::enter(ctx, stream));
+        const auto place = FERROCU_TRY(capi::enter({ctx, &stream}));
         FERROCU_TRY(detail::refuse_capture(stream, "wait for a stream"));
         return detail::finish(stream, {});
     });
@@ -84,12 +84,8 @@ void* alloc_dev_mem(CUcontext ctx, uint64_t size_bytes) {
             return {};
         }
         const auto context = FERROCU_TRY(Context::borrow(ctx));
-        auto& source = detail::source_in(context, detail::Slot::plain_memory);
-        return detail::with_room(source, size_bytes, [&]() -> Result<> {
-            pointer = reinterpret_cast<void*>(
-                FERROCU_TRY(detail::allocate_raw(source.core, source.kind, size_bytes)).address);
-            return {};
-        });
+        pointer = FERROCU_TRY(capi::allocate_plain(context, MemoryKind::device, size_bytes));
+        return {};
     });
     return pointer;
 }
@@ -102,14 +98,14 @@ int free_dev_mem(CUcontext ctx, void* dev_ptr) {
         const auto entered =
             FERROCU_TRY(detail::Entered::enter(*FERROCU_TRY(detail::identify(ctx))->root));
         const detail::Relaxed relaxed;
-        return api().mem_free(reinterpret_cast<std::uintptr_t>(dev_ptr));
+        return api().mem_free(capi::address_of(dev_ptr));
     });
 }
 
 int transfer_host_to_device(CUcontext ctx, void* dev_dest, void* host_src, uint64_t size_bytes,
                             CUstream* stream_ref) {
     return legacy(__func__, [&] {
-        return capi::transfer(ctx, stream_ref, host_src, MemoryKind::pageable, dev_dest,
+        return capi::transfer({ctx, stream_ref}, host_src, MemoryKind::pageable, dev_dest,
                               MemoryKind::device, size_bytes);
     });
 }
@@ -117,7 +113,7 @@ int transfer_host_to_device(CUcontext ctx, void* dev_dest, void* host_src, uint6
 int transfer_device_to_host(CUcontext ctx, void* host_dest, void* dev_src, uint64_t size_bytes,
                             CUstream* stream_ref) {
     return legacy(__func__, [&] {
-        return capi::transfer(ctx, stream_ref, dev_src, MemoryKind::device, host_dest,
+        return capi::transfer({ctx, stream_ref}, dev_src, MemoryKind::device, host_dest,
                               MemoryKind::pageable, size_bytes);
     });
 }
@@ -125,7 +121,7 @@ int transfer_device_to_host(CUcontext ctx, void* host_dest, void* dev_src, uint6
 int transfer_device_to_device(CUcontext ctx, void* dev_dest, void* dev_src, uint64_t size_bytes,
                               CUstream* stream_ref) {
     return legacy(__func__, [&] {
-        return capi::transfer(ctx, stream_ref, dev_src, MemoryKind::device, dev_dest,
+        return capi::transfer({ctx, stream_ref}, dev_src, MemoryKind::device, dev_dest,
                               MemoryKind::device, size_bytes);
     });
 }

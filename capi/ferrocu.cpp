@@ -1,3 +1,4 @@
+// ferrocu.h: errors, GPUs, contexts and streams.
 #include <ferrocu.h>
 #include <ferrocu/try.hpp>
 
@@ -10,9 +11,37 @@ import ferrocu.driver;
 import ferrocu.capi;
 
 using namespace ferrocu;
+using capi::give;
 using capi::guarded;
 using capi::require;
 using detail::api;
+
+const char* ferrocu_version() {
+    return FERROCU_VERSION;
+}
+
+const char* ferrocu_status_name(int status) {
+    static constexpr std::array names{"FERROCU_OK",
+                                      "FERROCU_NO_DRIVER",
+                                      "FERROCU_STUB_DRIVER",
+                                      "FERROCU_DRIVER_MISMATCH",
+                                      "FERROCU_NO_DEVICE",
+                                      "FERROCU_UNSUPPORTED",
+                                      "FERROCU_INVALID_ARGUMENT",
+                                      "FERROCU_INVALID_SETTING",
+                                      "FERROCU_OUT_OF_MEMORY",
+                                      "FERROCU_EXPIRED",
+                                      "FERROCU_ALREADY_REGISTERED",
+                                      "FERROCU_CAPTURE",
+                                      "FERROCU_NOT_PERMITTED",
+                                      "FERROCU_DEVICE_FAULT",
+                                      "FERROCU_COMPILATION",
+                                      "FERROCU_IO",
+                                      "FERROCU_OTHER"};
+    static_assert(names.size() == FERROCU_OTHER + 1);
+    const auto index = static_cast<std::size_t>(status);
+    return index < names.size() ? names[index] : "unknown";
+}
 
 const char* ferrocu_last_error() {
     return capi::last_message();
@@ -38,8 +67,92 @@ void ferrocu_print_error_and_exit(const char* function, ferrocu_status status, c
     std::exit(EXIT_FAILURE);
 }
 
+ferrocu_status ferrocu_device_count(int* count) {
+    return give(__func__, count, "count", [] { return Device::count(); });
+}
+
+ferrocu_status ferrocu_device_find(const char* name, int* device) {
+    return give(__func__, device, "device", [&]() -> Result<int> {
+        FERROCU_TRY(require(name, "name"));
+        return FERROCU_TRY(Device::find(name)).ordinal();
+    });
+}
+
+ferrocu_status ferrocu_device_describe(int device, ferrocu_device_properties* properties) {
+    return give(__func__, properties, "properties", [&]() -> Result<ferrocu_device_properties> {
+        const auto gpu = FERROCU_TRY(Device::at(device));
+        const auto rdma = FERROCU_TRY(rdma_capabilities(gpu));
+        const DeviceProperties& is = gpu.properties();
+        ferrocu_device_properties plain{};
+        is.name.copy(plain.name, sizeof plain.name - 1);
+        is.uuid.to_string().copy(plain.uuid, sizeof plain.uuid - 1);
+        is.pci_address.to_string().copy(plain.pci_address, sizeof plain.pci_address - 1);
+        plain.total_memory = is.total_memory;
+        plain.compute_major = is.compute_capability.major;
+        plain.compute_minor = is.compute_capability.minor;
+        plain.sm_count = gsl::narrow_cast<int>(is.sm_count);
+        plain.numa_node = is.numa_node.value_or(-1);
+        plain.has_gpu_direct_rdma = rdma.gpu_direct ? 1 : 0;
+        plain.has_dma_buf = rdma.dma_buf ? 1 : 0;
+        return plain;
+    });
+}
+
+ferrocu_status ferrocu_context_primary(int device, CUcontext* context) {
+    return give(__func__, context, "context", [&]() -> Result<CUcontext> {
+        return FERROCU_TRY(detail::lasting_primary(FERROCU_TRY(Device::at(device)))).native();
+    });
+}
+
+ferrocu_status ferrocu_context_create(int device, CUcontext* context) {
+    return give(__func__, context, "context", [&]() -> Result<CUcontext> {
+        return capi::hand_over(FERROCU_TRY(Context::create(FERROCU_TRY(Device::at(device)))));
+    });
+}
+
+ferrocu_status ferrocu_context_partition(int device, unsigned* sm_counts, size_t count,
+                                         CUcontext* contexts) {
+    return guarded(__func__, [&]() -> Result<> {
+        FERROCU_TRY(require(sm_counts, "sm_counts"));
+        FERROCU_TRY(require(contexts, "contexts"));
+        const auto parts = FERROCU_TRY(
+            Context::partition(FERROCU_TRY(Device::at(device)), std::span(sm_counts, count)));
+        for (std::size_t i = 0; i < count; ++i) {
+            contexts[i] = capi::hand_over(parts[i]);
+            sm_counts[i] = parts[i].sm_count();
+        }
+        return {};
+    });
+}
+
+ferrocu_status ferrocu_context_synchronize(CUcontext context) {
+    return guarded(__func__, [&]() -> Result<> {
+        return FERROCU_TRY(Context::borrow(context)).synchronize();
+    });
+}
+
 ferrocu_status ferrocu_context_destroy(CUcontext context) {
     return guarded(__func__, [&] { return capi::destroy_context(context); });
+}
+
+ferrocu_status ferrocu_stream_create(CUcontext context, int priority, CUstream* stream) {
+    return give(__func__, stream, "stream", [&]() -> Result<CUstream> {
+        return capi::keep(
+            FERROCU_TRY(Stream::create(FERROCU_TRY(capi::context_for(context)), {priority})));
+    });
+}
+
+ferrocu_status ferrocu_stream_synchronize(CUstream stream) {
+    return guarded(__func__, [&]() -> Result<> {
+        return FERROCU_TRY(capi::stream_for(stream)).synchronize();
+    });
+}
+
+ferrocu_status ferrocu_stream_wait(CUstream stream, CUstream other) {
+    return guarded(__func__, [&]() -> Result<> {
+        const auto waiter = FERROCU_TRY(capi::stream_for(stream));
+        return waiter.wait_for(FERROCU_TRY(capi::stream_for(other)));
+    });
 }
 
 ferrocu_status ferrocu_stream_destroy(CUstream stream) {
@@ -48,25 +161,11 @@ ferrocu_status ferrocu_stream_destroy(CUstream stream) {
             return fail(ErrorKind::invalid_argument, "destroy a stream",
                         "it is NULL or a default stream");
         }
-        const auto entered =
-            FERROCU_TRY(detail::Entered::enter(*FERROCU_TRY(detail::identify(stream))->root));
-        return api().stream_destroy(stream);
-    });
-}
-
-ferrocu_status ferrocu_unpin(void* host_pointer) {
-    return guarded(__func__, [&]() -> Result<> {
-        FERROCU_TRY(require(host_pointer, "host_pointer"));
         FERROCU_TRY(driver::load());
-        const auto address = reinterpret_cast<std::uintptr_t>(host_pointer);
-        const auto found = FERROCU_TRY(detail::locate(address));
-        if (found.kind != MemoryKind::pinned) {
-            return fail(CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED,
-                        "unpin " + detail::format_address(address));
+        if (capi::drop_stream(stream)) {
+            return {};
         }
-        const auto entered = FERROCU_TRY(
-            detail::Entered::enter(*FERROCU_TRY(detail::identify(found.context))->root));
-        const detail::Relaxed relaxed;
-        return api().mem_host_unregister(host_pointer);
+        const auto place = FERROCU_TRY(capi::enter({.stream = &stream}));
+        return api().stream_destroy(stream);
     });
 }

@@ -1,7 +1,12 @@
 c_exports = meson.current_source_dir() / 'exports.map'
 
 # The static library also holds the modules' code, for those who import them.
-libraries = both_libraries('ferrocu', 'cuda_drv.cpp', 'ferrocu.cpp',
+libraries = both_libraries('ferrocu',
+  'plain.cpp', 'kept.cpp',
+  'ferrocu.cpp', 'ferrocu_memory.cpp', 'ferrocu_copies.cpp',
+  'cuda_drv.cpp', 'gpu_mem_util.cpp',
+  'cuda_utils_arrays.cpp', 'cuda_utils_copies.cpp', 'cuda_utils_gpu.cpp',
+  cpp_args: '-DFERROCU_VERSION="@0@"'.format(meson.project_version()),
   objects: module_objects,
   dependencies: imports_dep,
   override_options: cpp20,
@@ -23,5 +28,6 @@ meson.override_dependency('ferrocu-c', ferrocu_c_dep)
 if is_top
   # The legacy names are too common for the shared include folder.
   install_headers('include/ferrocu.h')
-  install_headers('include/cuda_drv.h', subdir: 'ferrocu/legacy')
+  install_headers('include/cuda_drv.h', 'include/cuda_utils.h', 'include/gpu_mem_util.h',
+    subdir: 'ferrocu/legacy')
 endif

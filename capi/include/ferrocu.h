@@ -1,10 +1,15 @@
 /* ferrocu for C, for .cu files and for other languages. C99 and C++.
  *
- * Contexts, streams and pointers are the driver's own, so they work with any CUDA library. */
+ * Contexts, streams and pointers are the driver's own, so they work with any CUDA library, and
+ * ones that other code made work here. A CUstream is a cudaStream_t; NULL is the default stream of
+ * the current context, or else of GPU 0. Any other NULL argument is an error unless a comment
+ * allows it. A failed call leaves its outputs, and the thread's current context, as they were. */
 #ifndef FERROCU_H
 #define FERROCU_H
 
 #include <cuda.h>
+#include <stddef.h>
+#include <stdint.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -31,7 +36,13 @@ typedef enum ferrocu_status {
     FERROCU_OTHER = 16
 } ferrocu_status;
 
+/* The library's version, such as "0.1.0". */
+const char* ferrocu_version(void);
+
 /* ---- Errors ---- */
+
+/* "FERROCU_OUT_OF_MEMORY" and so on; "unknown" for a number that is no status. */
+const char* ferrocu_status_name(int status);
 
 /* This thread's latest failure, or "" if it has had none. A success does not clear it. The text
  * lasts until the thread's next failure. */
@@ -56,17 +67,146 @@ void ferrocu_print_error(const char* function, ferrocu_status status, const char
 void ferrocu_print_error_and_exit(const char* function, ferrocu_status status, const char* message,
                                   void* user_data);
 
-/* ---- Giving back ---- */
+/* ---- GPUs, by their ordinals ---- */
+
+typedef struct ferrocu_device_properties {
+    char name[256];
+    char uuid[48];        /* "GPU-8f6c1d2e-..." */
+    char pci_address[24]; /* "0000:3e:00.0" */
+    size_t total_memory;
+    int compute_major;
+    int compute_minor;
+    int sm_count;
+    int numa_node; /* -1 if the machine does not say */
+    int has_gpu_direct_rdma;
+    int has_dma_buf;
+} ferrocu_device_properties;
+
+/* A driver with no GPU gives 0. */
+ferrocu_status ferrocu_device_count(int* count);
+
+/* By "1", "cuda:1", a PCI address, a UUID or its start, "best", or "rank" for the GPU that this
+ * process's rank on its node is dealt, as MPI, Slurm or torchrun gives it. */
+ferrocu_status ferrocu_device_find(const char* name, int* device);
+
+ferrocu_status ferrocu_device_describe(int device, ferrocu_device_properties* properties);
+
+/* ---- Contexts. None is made current, and none needs to be. ---- */
+
+/* The context that the runtime API also uses. It stays open until the process ends. */
+ferrocu_status ferrocu_context_primary(int device, CUcontext* context);
+
+/* A new context with memory of its own. */
+ferrocu_status ferrocu_context_create(int device, CUcontext* context);
+
+/* `count` disjoint sets of SMs (green contexts), which share the primary context's memory. Each of
+ * sm_counts is rounded down to the architecture's step and up to its minimum, and replaced by what
+ * was granted. Parts from different calls may overlap. */
+ferrocu_status ferrocu_context_partition(int device, unsigned* sm_counts, size_t count,
+                                         CUcontext* contexts);
+
+/* Waits for all its work, and finishes the frees that were waiting for that. */
+ferrocu_status ferrocu_context_synchronize(CUcontext context);
 
 /* Waits for a context that ferrocu made, takes it off this thread if it is current, and destroys
- * it. Destroy a partition's streams first. Its SMs become free for later partitions. */
+ * it with the streams and memory that this header made there. Destroy a partition's other streams
+ * first. A partition's memory is the primary context's, and stays. */
 ferrocu_status ferrocu_context_destroy(CUcontext context);
 
-/* Destroys a stream without waiting; its queued work still runs. */
+/* ---- Streams ---- */
+
+/* A non-blocking stream; a smaller priority is more urgent. Memory is tracked on it for less than
+ * on any other, so it must be destroyed by ferrocu_stream_destroy, or with its context. */
+ferrocu_status ferrocu_stream_create(CUcontext context, int priority, CUstream* stream);
+
+ferrocu_status ferrocu_stream_synchronize(CUstream stream);
+
+/* Makes later work on `stream` wait for all that is now queued on `other`. The host does not. */
+ferrocu_status ferrocu_stream_wait(CUstream stream, CUstream other);
+
+/* Destroys any stream without waiting; its queued work still runs. */
 ferrocu_status ferrocu_stream_destroy(CUstream stream);
+
+/* ---- Memory. It is uninitialised, aligned to 256, and given back only by ferrocu_free. ---- */
+
+typedef struct ferrocu_pool_usage {
+    size_t live;     /* bytes that are allocated */
+    size_t peak;     /* the most that ever were */
+    size_t reserved; /* taken from the driver, with what is kept for reuse */
+} ferrocu_pool_usage;
+
+/* Device memory from the context's pool, for the stream's later work. Another stream must wait for
+ * this one before it uses it. In all three, 0 bytes gives NULL. */
+ferrocu_status ferrocu_alloc(CUstream stream, size_t bytes, void** pointer);
+
+/* Pinned host memory from the context's cache, which every context can use. */
+ferrocu_status ferrocu_alloc_pinned(CUcontext context, size_t bytes, void** pointer);
+
+/* Plain device memory for ibv_reg_mr or a dma-buf: whole pages of 64 KiB, with SYNC_MEMOPS. */
+ferrocu_status ferrocu_alloc_rdma(CUcontext context, size_t bytes, void** pointer);
+
+/* Notes that work which you have just queued on the stream uses the allocation that `pointer` is
+ * in. This header's own copies and fills do so themselves. */
+ferrocu_status ferrocu_note_use(CUstream stream, const void* pointer);
+
+/* Frees without waiting. The memory is reused after the work now queued on the stream, and after
+ * every use that was noted on another. It accepts NULL; memory that is not ours is an error. */
+ferrocu_status ferrocu_free(CUstream stream, void* pointer);
+
+/* The accounts of the context's pool of device memory. */
+ferrocu_status ferrocu_pool_query(CUcontext context, ferrocu_pool_usage* usage);
+
+/* Gives the driver the cached device and pinned memory that the GPU has finished with. */
+ferrocu_status ferrocu_pool_trim(CUcontext context);
+
+/* Pins your own memory for every context, until it is unpinned or this context ends. */
+ferrocu_status ferrocu_pin(CUcontext context, void* host_pointer, size_t bytes);
 
 /* Ends the pinning that began at `host_pointer`. It waits for the GPU. */
 ferrocu_status ferrocu_unpin(void* host_pointer);
+
+/* A dma-buf of the whole pages under some device memory, and the offset of its first byte there,
+ * for ibv_reg_dmabuf_mr. Close the descriptor before you free the memory. */
+ferrocu_status ferrocu_export_dma_buf(void* pointer, size_t bytes, int* descriptor,
+                                      uint64_t* offset);
+
+/* ---- Copies and fills ----
+ *
+ * In stream order, on any memory, whoever allocated it. As with the driver, pageable memory is
+ * finished with on return, and pinned memory is used when the stream gets there. A source must not
+ * overlap a destination. With nothing to move they succeed, whatever the pointers. */
+
+ferrocu_status ferrocu_copy(CUstream stream, const void* from, void* to, size_t bytes);
+
+/* A volume: rows that are `pitch` bytes apart, and `height` of them in a slice. */
+typedef struct ferrocu_layout {
+    size_t pitch;
+    size_t height;
+} ferrocu_layout;
+
+/* A box: `width` bytes, by `height` rows, by `depth` slices. */
+typedef struct ferrocu_extent {
+    size_t width;
+    size_t height;
+    size_t depth;
+} ferrocu_extent;
+
+/* Copies a box from one volume to another. Each pointer is the box's first byte. */
+ferrocu_status ferrocu_copy_box(CUstream stream, const void* from, ferrocu_layout from_layout,
+                                void* to, ferrocu_layout to_layout, ferrocu_extent extent);
+
+typedef struct ferrocu_piece {
+    const void* from;
+    void* to;
+    size_t bytes;
+} ferrocu_piece;
+
+/* Many copies at once, in no order among themselves. The array is finished with on return. */
+ferrocu_status ferrocu_copy_batch(CUstream stream, const ferrocu_piece* pieces, size_t count);
+
+/* Writes `count` copies of the value to device, pinned or managed memory. */
+ferrocu_status ferrocu_fill(CUstream stream, void* to, size_t count, const void* value,
+                            size_t value_size);
 
 #ifdef __cplusplus
 }

@@ -90,6 +90,10 @@ bool is_child() {
     return test::is_child();
 }
 
+const char* built_path(const char* path) {
+    return texts.emplace_back(test::built(path)).c_str();
+}
+
 const char* scratch_path(const char* name) {
     if (!scratch) {
         scratch.emplace();

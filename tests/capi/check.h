@@ -52,6 +52,9 @@ void skip_case(const char* reason);
 int run_case_again(const char** output);
 bool is_child(void);
 
+/* The full path of something in the build folder. */
+const char* built_path(const char* path);
+
 /* A path in a folder that lasts as long as the case. */
 const char* scratch_path(const char* name);
 

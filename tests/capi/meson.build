@@ -1,12 +1,35 @@
 # The cases call the driver too. They link the simulator but keep no path to it, so that on a
 # machine with a GPU the loader finds the real one.
 driver_link_args = ['-L' + fs.parent(sim_lib.full_path()), '-l:libcuda.so.1']
+c_check = static_library('c_check', 'check.cpp', include_directories: '../support',
+  dependencies: [doctest_dep, sim_dep, c_headers_dep], override_options: cpp20)
+c_test_dep = [declare_dependency(link_with: c_check), support_dep, ferrocu_c_dep]
 
 suites += executable('capi_tests',
-  'check.cpp', 'support.c', 'errors_test.c', 'drv_context_test.c', 'drv_memory_test.c',
-  c_args: '-D_POSIX_C_SOURCE=200809L',
-  dependencies: [support_dep, ferrocu_c_dep],
+  'support.c', 'errors_test.c', 'library_test.cpp',
+  'api_context_test.c', 'api_memory_test.c', 'shapes_test.c',
+  'drv_context_test.c', 'drv_memory_test.c', 'work_buffer_test.c',
+  'utils_arrays_test.c', 'utils_copies_test.c', 'utils_gpu_test.c', 'templates_test.cpp',
+  c_args: ['-D_POSIX_C_SOURCE=200809L', '-DFERROCU_VERSION="@0@"'.format(meson.project_version())],
+  dependencies: c_test_dep,
   link_args: driver_link_args,
-  link_depends: sim_lib,
+  link_depends: [sim_lib, trace_recorder],
   override_options: cpp20 + ['c_std=c99'],
 )
+
+static_cudart = cxx.find_library('cudart_static', dirs: [toolkit / 'lib64', toolkit / 'lib'],
+  required: false)
+if static_cudart.found()
+  runtime_test = custom_target('runtime_test.o', input: 'runtime_test.cu', output: 'runtime_test.o',
+    depfile: 'runtime_test.o.d',
+    command: [nvcc, '-c', '@INPUT@', '-o', '@OUTPUT@', '-MD', '-MF', '@DEPFILE@', '-std=c++17',
+              '-arch=' + oldest_gpu, '-Xcompiler=-fPIC', '-allow-unsupported-compiler',
+              '-Wno-deprecated-gpu-targets', '-I' + meson.project_source_root() / 'capi/include',
+              '-I' + meson.project_source_root() / 'tools/sim/include'])
+  suites += executable('runtime_tests', runtime_test,
+    dependencies: [c_test_dep, static_cudart, cxx.find_library('rt', required: false)],
+    link_args: driver_link_args,
+    link_depends: sim_lib,
+    link_language: 'cpp',
+  )
+endif

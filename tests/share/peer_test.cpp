@@ -10,6 +10,7 @@ using cu::Context;
 using cu::ErrorKind;
 using cu::PeerAccess;
 using Bytes = cu::DeviceBuffer<std::uint8_t>;
+using View = cu::DeviceSpan<const std::uint8_t>;
 
 namespace {
 
@@ -25,7 +26,7 @@ bool is_on(const Context& from, const Context& to) {
 }
 
 /// Queues a kernel that reads all of the memory.
-void read_on(const cu::Stream& stream, const Bytes& memory) {
+void read_on(const cu::Stream& stream, View memory) {
     const std::array sizes{sizeof(CUdeviceptr), sizeof(std::size_t)};
     ferrocu_sim()->define_kernel(
         "read_all",
@@ -34,25 +35,15 @@ void read_on(const cu::Stream& stream, const Bytes& memory) {
                                         *static_cast<std::size_t*>(arguments[1]));
         },
         sizes.data(), sizes.size());
-    static CUkernel kernel = [] {
-        CUlibrary library = nullptr;
-        CUkernel found = nullptr;
-        must(api().library_load_data(&library,
-                                     ".version 7.0\n.target sm_70\n.address_size 64\n"
-                                     ".visible .entry read_all(.param .u64 a, .param .u64 n) {}",
-                                     nullptr, nullptr, 0, nullptr, nullptr, 0));
-        must(api().library_get_kernel(&found, library, "read_all"));
-        return found;
-    }();
-    CUdeviceptr address = memory.native();
-    std::size_t size = memory.size();
-    std::array<void*, 2> arguments{&address, &size};
-    const auto entered = must(stream.context().enter());
-    must(api().launch_kernel(reinterpret_cast<CUfunction>(kernel), 1, 1, 1, 1, 1, 1, 0,
-                             stream.native(), arguments.data(), nullptr));
+    static const auto kernel =
+        must(must(cu::Module::load(context(),
+                                   ".version 7.0\n.target sm_70\n.address_size 64\n"
+                                   ".visible .entry read_all(.param .u64 a, .param .u64 n) {}"))
+                 .kernel("read_all"));
+    must(kernel.launch(stream, {}, memory, memory.size()));
 }
 
-bool can_read(const Context& from, const Bytes& memory) {
+bool can_read(const Context& from, View memory) {
     const auto stream = must(cu::Stream::create(from));
     read_on(stream, memory);
     const auto entered = must(from.enter());
@@ -78,7 +69,7 @@ std::vector<bool> readable(const Context& from, const std::vector<Bytes>& buffer
     std::vector<bool> answers;
     answers.reserve(buffers.size());
     for (const Bytes& buffer : buffers) {
-        answers.push_back(can_read(from, buffer));
+        answers.push_back(can_read(from, buffer.span()));
     }
     return answers;
 }
@@ -182,6 +173,21 @@ TEST_CASE("peers reach every kind of memory, allocated before or after, until th
     CHECK(readable(b, after) == all);
 }
 
+TEST_CASE("peers reach a vector as it grows") {
+    ON_MACHINE(two_gpus, no_leaks);
+    const auto a = open_gpu(0);
+    const auto stream = must(cu::Stream::create(open_gpu(1)));
+    auto vector = must(cu::DeviceVector<std::uint8_t>::create(stream, 32 * mib));
+    {
+        const auto access = must(PeerAccess::enable(a, stream.context()));
+        must(vector.resize(300 * mib));
+        must(stream.synchronize());
+        CHECK(can_read(a, vector.span()));
+    }
+    CHECK_FALSE(can_read(a, must(vector.slice(0, 1))));
+    CHECK_FALSE(can_read(a, must(vector.slice(299 * mib))));
+}
+
 TEST_CASE("whichever driver call fails, enabling is all or nothing") {
     ON_MACHINE(two_gpus, no_leaks);
     const auto a = open_gpu(0);
@@ -210,10 +216,10 @@ TEST_CASE("dropping the guard leaves access on for the work that is queued") {
     const auto stream = must(cu::Stream::create(a));
     {
         const auto access = must(PeerAccess::enable(a, b));
-        read_on(stream, buffers[0]);
+        read_on(stream, buffers[0].span());
         ferrocu_sim()->hold(stream.native());
-        read_on(stream, buffers[0]);
-        read_on(stream, buffers[1]);
+        read_on(stream, buffers[0].span());
+        read_on(stream, buffers[1].span());
     }
     CHECK(is_on(a, b));
     ferrocu_sim()->release(stream.native());

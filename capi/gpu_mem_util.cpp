@@ -1,0 +1,54 @@
+#include <ferrocu/try.hpp>
+#include <gpu_mem_util.h>
+
+#include <stdlib.h>
+
+import ferrocu.std;
+import ferrocu;
+import ferrocu.capi;
+
+using namespace ferrocu;
+
+namespace {
+
+Result<void*> allocate_on_gpu(std::size_t length, const char* bdf) {
+    FERROCU_TRY(capi::require(bdf, "bdf"));
+    const auto address = FERROCU_TRY(PciAddress::parse(bdf));
+    const auto context = FERROCU_TRY(detail::lasting_primary(FERROCU_TRY(Device::at(address))));
+    void* buffer = FERROCU_TRY(capi::allocate_plain(context, MemoryKind::device,
+                                                    detail::round_up(length, detail::rdma_page)));
+    auto ready = detail::prepare_for_rdma(context, capi::address_of(buffer)).and_then([&] {
+        return set_active_device(context.device());
+    });
+    if (!ready) {
+        [[maybe_unused]] const auto undone = capi::free_plain(buffer, MemoryKind::device);
+        return fail(std::move(ready.error()));
+    }
+    return buffer;
+}
+
+} // namespace
+
+void* work_buffer_alloc(size_t length, int use_cuda, const char* bdf) {
+    void* buffer = nullptr;
+    capi::legacy(__func__, [&]() -> Result<> {
+        if (FERROCU_TRY(detail::size_in_bytes(length, 1)) == 0) {
+            return {};
+        }
+        if (use_cuda != 0) {
+            buffer = FERROCU_TRY(allocate_on_gpu(length, bdf));
+        } else {
+            buffer = FERROCU_TRY(detail::allocate_host_pages(length)).data();
+        }
+        return {};
+    });
+    return buffer;
+}
+
+void work_buffer_free(void* buff, int use_cuda) {
+    if (use_cuda != 0) {
+        capi::legacy(__func__, [&] { return capi::free_plain(buff, MemoryKind::device); });
+    } else {
+        free(buff);
+    }
+}

@@ -1,0 +1,196 @@
+/* Arrays and GPU selection, with their legacy names. C99 and C++.
+ *
+ * A failure returns -1, changes nothing, and goes to ferrocu_last_error and the error handler of
+ * ferrocu.h. If your code checks nothing, begin with
+ *
+ *     ferrocu_set_error_handler(ferrocu_print_error_and_exit, NULL);
+ *
+ * As the runtime API does, these work in the thread's current context, or else the primary context
+ * of GPU 0. Counts are elements, and the source comes first. A CUstream is a cudaStream_t. */
+#ifndef FERROCU_CUDA_UTILS_H
+#define FERROCU_CUDA_UTILS_H
+
+#include <cuda.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <vector_types.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Device, pinned (_host) and managed (_unified) arrays ---- */
+
+/* They can also be given to cudaFree, or for _host cudaFreeHost. A len of 0 gives NULL. */
+int allocate_T(void** pp, int len, size_t sizeofT);
+int allocate_host_T(void** pp, int len, size_t sizeofT);
+int allocate_unified_T(void** pp, int len, size_t sizeofT);
+
+/* Accept NULL in *pp, and set it. */
+int deallocate_T(void** pp);
+int deallocate_host_T(void** pp);
+int deallocate_unified_T(void** pp);
+
+/* If *pp is NULL or *curlen is below newlen, replace the array with one of newlen elements, or
+ * (int)(newlen * fac) when fac > 1, and set *curlen. The contents are dropped. */
+int reallocate_T(void** pp, int* curlen, int newlen, float fac, size_t sizeofT);
+int reallocate_host_T(void** pp, int* curlen, int newlen, float fac, size_t sizeofT);
+int reallocate_unified_T(void** pp, int* curlen, int newlen, float fac, size_t sizeofT);
+
+/* The same, but the first cur_size elements are kept, as they are after the default stream's work.
+ */
+int resize_T(void** pp, int* curlen, int cur_size, int new_size, float fac, size_t sizeofT);
+int resize_host_T(void** pp, int* curlen, int cur_size, int new_size, float fac, size_t sizeofT);
+int resize_unified_T(void** pp, int* curlen, int cur_size, int new_size, float fac, size_t sizeofT);
+
+/* ---- Copies and fills ----
+ *
+ * With no stream, they come after the default stream's work and have landed on return. With one,
+ * pageable memory is finished with on return, and pinned memory is used in stream order. */
+
+int copy_HtoD_T(const void* src, void* dst, int len, size_t sizeofT);
+int copy_DtoH_T(const void* src, void* dst, int len, size_t sizeofT);
+int copy_DtoD_T(const void* src, void* dst, int len, size_t sizeofT);
+int copy_HtoD_async_T(const void* src, void* dst, int len, CUstream stream, size_t sizeofT);
+int copy_DtoH_async_T(const void* src, void* dst, int len, CUstream stream, size_t sizeofT);
+int copy_DtoD_async_T(const void* src, void* dst, int len, CUstream stream, size_t sizeofT);
+
+int clear_gpu_array_T(void* data, int n, size_t sizeofT);
+int clear_gpu_array_async_T(void* data, int n, CUstream stream, size_t sizeofT);
+
+/* Set every byte to the low byte of value. */
+int set_gpu_array_T(void* data, int n, int value, size_t sizeofT);
+int set_gpu_array_async_T(void* data, int n, int value, CUstream stream, size_t sizeofT);
+
+/* A box of width x height x depth elements, between volumes whose rows have xsize elements and
+ * whose slices have ysize rows. */
+int copy3D_HtoD_T(void* src, void* dst, int src_x0, int src_y0, int src_z0, size_t src_xsize,
+                  size_t src_ysize, int dst_x0, int dst_y0, int dst_z0, size_t width, size_t height,
+                  size_t depth, size_t dst_xsize, size_t dst_ysize, size_t sizeofT);
+int copy3D_DtoH_T(void* src, void* dst, int src_x0, int src_y0, int src_z0, size_t src_xsize,
+                  size_t src_ysize, int dst_x0, int dst_y0, int dst_z0, size_t width, size_t height,
+                  size_t depth, size_t dst_xsize, size_t dst_ysize, size_t sizeofT);
+
+/* A device array as text, "x y z" a line, that reads back exactly. The file appears whole or not
+ * at all. */
+int save_float3(int n, const float3* buf, const char* filename);
+
+/* ---- The GPU ---- */
+
+/* Makes a GPU active for rank mynode of numnode. If the list has numnode ordinals, it is the rank's
+ * entry; otherwise ranks are dealt over the GPUs in turn, strongest first. */
+int start_gpu(int numnode, int mynode, const int* devices, int ndevices);
+
+/* Waits for that GPU's work. Its memory and its context stay as they are. */
+int stop_gpu(void);
+
+/* The ordinal that start_gpu chose; -1 before it, and after stop_gpu. */
+int get_gpu_ind(void);
+
+/* Of the active GPU. On failure the int3 holds -1, and the bool is false. */
+int3 get_max_nblock(void);
+int get_max_nthread(void);
+int get_max_shmem_size(void);
+int get_major(void);
+bool has_stream_priorities(void);
+
+/* The least and the most urgent. -1 can be a priority: the error handler tells a failure. */
+int low_stream_priority(void);
+int high_stream_priority(void);
+
+/* Both give the active GPU's architecture: 900 for 9.0. */
+int get_cuda_arch(void);
+int read_CUDA_ARCH(void);
+
+/* Nested ranges for a profiler: red, green, blue and magenta in turn. They need no driver. */
+int gpu_range_start(const char* name);
+int gpu_range_stop(void);
+
+#ifdef __cplusplus
+}
+
+/* So that the header can also be included inside extern "C". */
+extern "C++" {
+
+#include <vector>
+
+inline int start_gpu(int numnode, int mynode, const std::vector<int>& devices) {
+    return start_gpu(numnode, mynode, devices.data(), static_cast<int>(devices.size()));
+}
+
+/* allocate, deallocate, reallocate and resize, each also with _host and _unified. */
+#define FERROCU_TYPED_ARRAYS(kind)                                                                 \
+    template <class T>                                                                             \
+    int allocate##kind(T** pp, int len) {                                                          \
+        return allocate##kind##_T(reinterpret_cast<void**>(pp), len, sizeof(T));                   \
+    }                                                                                              \
+    template <class T>                                                                             \
+    int deallocate##kind(T** pp) {                                                                 \
+        return deallocate##kind##_T(reinterpret_cast<void**>(pp));                                 \
+    }                                                                                              \
+    template <class T>                                                                             \
+    int reallocate##kind(T** pp, int* curlen, int newlen, float fac = 1.0F) {                      \
+        return reallocate##kind##_T(reinterpret_cast<void**>(pp), curlen, newlen, fac, sizeof(T)); \
+    }                                                                                              \
+    template <class T>                                                                             \
+    int resize##kind(T** pp, int* curlen, int cur_size, int new_size, float fac = 1.0F) {          \
+        return resize##kind##_T(reinterpret_cast<void**>(pp), curlen, cur_size, new_size, fac,     \
+                                sizeof(T));                                                        \
+    }
+FERROCU_TYPED_ARRAYS()
+FERROCU_TYPED_ARRAYS(_host)
+FERROCU_TYPED_ARRAYS(_unified)
+#undef FERROCU_TYPED_ARRAYS
+
+/* copy_HtoD, copy_DtoH and copy_DtoD on a stream, and each with _sync. */
+#define FERROCU_TYPED_COPIES(way)                                                                  \
+    template <class T>                                                                             \
+    int copy_##way(const T* src, T* dst, int len, CUstream stream = nullptr) {                     \
+        return copy_##way##_async_T(src, dst, len, stream, sizeof(T));                             \
+    }                                                                                              \
+    template <class T>                                                                             \
+    int copy_##way##_sync(const T* src, T* dst, int len) {                                         \
+        return copy_##way##_T(src, dst, len, sizeof(T));                                           \
+    }
+FERROCU_TYPED_COPIES(HtoD)
+FERROCU_TYPED_COPIES(DtoH)
+FERROCU_TYPED_COPIES(DtoD)
+#undef FERROCU_TYPED_COPIES
+
+/* copy3D_HtoD and copy3D_DtoH. */
+#define FERROCU_TYPED_BOX(way)                                                                     \
+    template <class T>                                                                             \
+    int copy3D_##way(const T* src, T* dst, int src_x0, int src_y0, int src_z0, size_t src_xsize,   \
+                     size_t src_ysize, int dst_x0, int dst_y0, int dst_z0, size_t width,           \
+                     size_t height, size_t depth, size_t dst_xsize, size_t dst_ysize) {            \
+        return copy3D_##way##_T(const_cast<T*>(src), dst, src_x0, src_y0, src_z0, src_xsize,       \
+                                src_ysize, dst_x0, dst_y0, dst_z0, width, height, depth,           \
+                                dst_xsize, dst_ysize, sizeof(T));                                  \
+    }
+FERROCU_TYPED_BOX(HtoD)
+FERROCU_TYPED_BOX(DtoH)
+#undef FERROCU_TYPED_BOX
+
+template <class T>
+int clear_gpu_array(T* data, int n, CUstream stream = nullptr) {
+    return clear_gpu_array_async_T(data, n, stream, sizeof(T));
+}
+
+template <class T>
+int clear_gpu_array_sync(T* data, int n) {
+    return clear_gpu_array_T(data, n, sizeof(T));
+}
+
+template <class T>
+int set_gpu_array(T* data, int n, int value, CUstream stream = nullptr) {
+    return set_gpu_array_async_T(data, n, value, stream, sizeof(T));
+}
+
+template <class T>
+int set_gpu_array_sync(T* data, int n, int value) {
+    return set_gpu_array_T(data, n, value, sizeof(T));
+}
+}
+#endif
+
+#endif

@@ -1,0 +1,29 @@
+/* Work buffers for GPUDirect RDMA, with their legacy names. C99 and C++.
+ *
+ * A failure goes to ferrocu_last_error and the error handler of ferrocu.h. */
+#ifndef FERROCU_GPU_MEM_UTIL_H
+#define FERROCU_GPU_MEM_UTIL_H
+
+#include <stddef.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Memory for ibv_reg_mr, or NULL on failure. A length of 0 gives NULL, and is no error.
+ *
+ * Without use_cuda it is whole host pages, which can also be given to free; bdf is ignored and no
+ * driver is needed.
+ *
+ * With use_cuda it is on the GPU at the PCI address bdf, such as "3e:02.0" or "0000:3e:02.0",
+ * rounded up to 64 KiB and with SYNC_MEMOPS set. That GPU is left active, as by cudaSetDevice. */
+void* work_buffer_alloc(size_t length, int use_cuda, const char* bdf);
+
+/* use_cuda is what the buffer was made with. Accepts NULL. */
+void work_buffer_free(void* buff, int use_cuda);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,125 @@
+// Work and memory on the driver's own terms, for callers that also use it directly.
+module;
+
+#include <ferrocu.h>
+#include <ferrocu/try.hpp>
+
+#include <cuda.h>
+
+module ferrocu.capi;
+
+import ferrocu.std;
+import ferrocu;
+import ferrocu.driver;
+
+namespace ferrocu::capi {
+
+using detail::api;
+
+Result<Place> enter(const Queue& queue) {
+    CUstream stream = queue.stream != nullptr ? *queue.stream : CU_STREAM_LEGACY;
+    const bool is_default = detail::is_special(stream);
+    detail::Identity* context = FERROCU_TRY(queue.context ? detail::identify(*queue.context)
+                                            : is_default  ? detail::active_context()
+                                                          : detail::identify(stream));
+    // A green context may be current on another thread, and only its default stream needs it.
+    return Place{context, stream,
+                 FERROCU_TRY(detail::Entered::enter(is_default ? *context : *context->root))};
+}
+
+Result<> run(const Queue& queue, const std::function<Result<>(const detail::Lane&)>& work) {
+    const Place place = FERROCU_TRY(enter(queue));
+    if (queue.stream != nullptr) {
+        return work({*place.context->root, place.stream});
+    }
+    FERROCU_TRY(detail::refuse_capture(place.stream, "use the default stream",
+                                       "it would join a capture; pass a stream"));
+    return detail::finish(place.stream, work({*place.context->root, place.stream, true}));
+}
+
+Result<> transfer(const Queue& queue, const void* from, MemoryKind from_kind, void* to,
+                  MemoryKind to_kind, std::uint64_t bytes) {
+    if (bytes == 0) {
+        return {};
+    }
+    FERROCU_TRY(require(from, "the source"));
+    FERROCU_TRY(require(to, "the destination"));
+    FERROCU_TRY(detail::size_in_bytes(bytes, 1));
+    const detail::Region source{address_of(from), bytes, nullptr, 0, from_kind};
+    const detail::Region target{address_of(to), bytes, nullptr, 0, to_kind};
+    return run(queue, [&](const detail::Lane& lane) {
+        return detail::route(lane, source, target, detail::HostRule::driver)
+            .map_error([&](const CudaError& error) {
+                return detail::describe_copy(error, source, target);
+            });
+    });
+}
+
+Result<std::size_t> reach_of(const ferrocu_layout& layout, const ferrocu_extent& extent) {
+    if (extent.width > layout.pitch || extent.height > layout.height) {
+        return fail(
+            ErrorKind::invalid_argument,
+            detail::concat("copy a box of ", extent.width, " B by ", extent.height, " rows"),
+            detail::concat("a slice of its volume has ", layout.pitch, " B by ", layout.height));
+    }
+    const std::size_t slice = FERROCU_TRY(detail::size_in_bytes(layout.height, layout.pitch));
+    return FERROCU_TRY(detail::size_in_bytes(extent.depth - 1, slice)) +
+           (extent.height - 1) * layout.pitch + extent.width;
+}
+
+Result<> route_box(const detail::Lane& lane, const detail::Region& from,
+                   const ferrocu_layout& from_layout, const detail::Region& to,
+                   const ferrocu_layout& to_layout, const ferrocu_extent& extent) {
+    CUDA_MEMCPY3D copy{};
+    copy.srcMemoryType = CU_MEMORYTYPE_UNIFIED;
+    copy.srcDevice = from.address;
+    copy.srcPitch = from_layout.pitch;
+    copy.srcHeight = from_layout.height;
+    copy.dstMemoryType = CU_MEMORYTYPE_UNIFIED;
+    copy.dstDevice = to.address;
+    copy.dstPitch = to_layout.pitch;
+    copy.dstHeight = to_layout.height;
+    copy.WidthInBytes = extent.width;
+    copy.Height = extent.height;
+    copy.Depth = extent.depth;
+    return api().memcpy_3d_async(&copy, lane.stream);
+}
+
+Result<void*> allocate_plain(const Context& context, MemoryKind kind, std::size_t bytes) {
+    auto& source =
+        detail::source_in(context, kind == MemoryKind::device ? detail::Slot::plain_memory
+                                                              : detail::standard_slot(kind));
+    void* pointer = nullptr;
+    FERROCU_TRY(detail::with_room(source, bytes, [&]() -> Result<> {
+        if (kind != MemoryKind::pinned) {
+            pointer = reinterpret_cast<void*>(
+                FERROCU_TRY(detail::allocate_raw(source.core, kind, bytes)).address);
+            return {};
+        }
+        // The library's quicker way registers pages of its own, which cuMemFreeHost would refuse.
+        const auto entered = FERROCU_TRY(source.core->enter());
+        const detail::Relaxed relaxed;
+        return api().mem_host_alloc(&pointer, bytes,
+                                    CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP);
+    }));
+    return pointer;
+}
+
+Result<> free_plain(void* pointer, MemoryKind kind) {
+    // A global's destructor may come after the driver has gone, and taken the memory with it.
+    if (pointer == nullptr || (detail::should_leak() && !detail::is_forked_child())) {
+        return {};
+    }
+    const auto core = FERROCU_TRY(detail::core_of({.address = address_of(pointer), .kind = kind}));
+    const auto entered = FERROCU_TRY(core->enter());
+    const detail::Relaxed relaxed;
+    const CUresult code = kind == MemoryKind::pinned ? api().mem_free_host.raw(pointer)
+                                                     : api().mem_free.raw(address_of(pointer));
+    if (code != CUDA_SUCCESS) {
+        return fail(code, detail::concat("free ", detail::name_of(kind), " memory at ",
+                                         detail::format_address(address_of(pointer))));
+    }
+    return {};
+}
+
+} // namespace ferrocu::capi

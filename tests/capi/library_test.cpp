@@ -1,0 +1,76 @@
+// What the shared library promises to the loader.
+#include "harness.hpp"
+
+#include <set>
+#include <sstream>
+
+namespace {
+
+const std::string library = "capi/libferrocu.so.0";
+
+std::set<std::string> words_of(const std::string& text) {
+    std::istringstream words(text);
+    std::set<std::string> found;
+    for (std::string word; words >> word;) {
+        found.insert(word);
+    }
+    return found;
+}
+
+// A name is added here when it is meant to be kept for ever.
+constexpr const char* exported = R"(
+    ferrocu_alloc ferrocu_alloc_pinned ferrocu_alloc_rdma ferrocu_context_create
+    ferrocu_context_destroy ferrocu_context_partition ferrocu_context_primary
+    ferrocu_context_synchronize ferrocu_copy ferrocu_copy_batch ferrocu_copy_box
+    ferrocu_device_count ferrocu_device_describe ferrocu_device_find ferrocu_export_dma_buf
+    ferrocu_fill ferrocu_free ferrocu_last_error ferrocu_last_status ferrocu_note_use
+    ferrocu_pin ferrocu_pool_query ferrocu_pool_trim ferrocu_print_error
+    ferrocu_print_error_and_exit ferrocu_set_error_handler ferrocu_status_name
+    ferrocu_stream_create ferrocu_stream_destroy ferrocu_stream_synchronize ferrocu_stream_wait
+    ferrocu_unpin ferrocu_version
+
+    alloc_dev_mem free_dev_mem get_dev_attribute initialize_ctx initialize_drv initialize_stream
+    pin_host_mem_with_cuda stream_sync transfer_device_to_device transfer_device_to_host
+    transfer_host_to_device
+
+    allocate_T allocate_host_T allocate_unified_T clear_gpu_array_T clear_gpu_array_async_T
+    copy3D_DtoH_T copy3D_HtoD_T copy_DtoD_T copy_DtoD_async_T copy_DtoH_T copy_DtoH_async_T
+    copy_HtoD_T copy_HtoD_async_T deallocate_T deallocate_host_T deallocate_unified_T
+    get_cuda_arch get_gpu_ind get_major get_max_nblock get_max_nthread get_max_shmem_size
+    gpu_range_start gpu_range_stop has_stream_priorities high_stream_priority
+    low_stream_priority read_CUDA_ARCH reallocate_T reallocate_host_T reallocate_unified_T
+    resize_T resize_host_T resize_unified_T save_float3 set_gpu_array_T set_gpu_array_async_T
+    start_gpu stop_gpu
+
+    work_buffer_alloc work_buffer_free
+)";
+
+} // namespace
+
+TEST_CASE("the shared library exports the C API and nothing else") {
+    const auto listed =
+        test::run({"nm", "--dynamic", "--defined-only", "--portability", test::built(library)});
+    if (listed.status == 127) {
+        SKIP("needs nm");
+    }
+    REQUIRE_MESSAGE(listed.status == 0, listed.output);
+    auto missing = words_of(exported);
+    std::istringstream lines(listed.output);
+    for (std::string line; std::getline(lines, line);) {
+        CHECK_MESSAGE(missing.erase(line.substr(0, line.find(' '))) == 1, "also exported: ", line);
+    }
+    for (const std::string& name : missing) {
+        FAIL_CHECK("not exported: ", name);
+    }
+}
+
+TEST_CASE("the shared library has its soname, and needs no CUDA library to load") {
+    const auto listed = test::run({"readelf", "--dynamic", test::built(library)}, {"LC_ALL=C"});
+    if (listed.status == 127) {
+        SKIP("needs readelf");
+    }
+    CHECK(listed.says("Library soname: [libferrocu.so.0]"));
+    CHECK(listed.says("Shared library: [libc.so"));
+    CHECK_FALSE(listed.says("[libcuda"));
+    CHECK_FALSE(listed.says("[libnv"));
+}
