@@ -11,13 +11,15 @@ Usage: ./x VERB
   lint [FILE...]          Check the format and run the linters
   bundle                  Put the binaries in ./bundle, to take to a machine with a GPU
   consumers [GROUP]       Build outside projects against a subproject and an installed copy
+  sanitize [KIND]         Run the tests under the address or the thread sanitizer, or both
+  coverage                Measure the library's line coverage, which must reach 90%
 
 On Debian and Ubuntu each verb installs the packages that it lacks. CXX chooses the compiler.
 END
 }
 
 case ${1:-} in
-run | test | lint | bundle | consumers) exec "$(dirname "$(realpath "$0")")/tools/scripts/$1" "${@:2}" ;;
+run | test | lint | bundle | consumers | sanitize | coverage) exec "$(dirname "$(realpath "$0")")/tools/scripts/$1" "${@:2}" ;;
 help | -h | --help) usage ;;
 *)
     usage >&2

@@ -76,6 +76,23 @@ check() {
     rm "$log"
 }
 
+# step COMMAND...: runs one that ends with its own count, and adds that to the sum.
+step() {
+    local start=$SECONDS status=0 good=0 bad=0 log
+    log=$(mktemp)
+    echo "==== $*"
+    "$@" 2>&1 | tee "$log" || status=$?
+    if [[ $(tail -n 1 "$log") =~ ^([0-9]+)\ passed,\ ([0-9]+)\ failed ]]; then
+        good=${BASH_REMATCH[1]} bad=${BASH_REMATCH[2]}
+    fi
+    rm "$log"
+    if ((bad == 0 && (status != 0 || good == 0))); then
+        bad=1
+    fi
+    passed=$((passed + good)) failed=$((failed + bad))
+    echo "==== $* took $((SECONDS - start)) s, with $bad failures"
+}
+
 finish() {
     echo "$passed passed, $failed failed"
     ((failed == 0))

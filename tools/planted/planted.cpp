@@ -1,0 +1,36 @@
+// Commits the fault that its argument names, to show that a sanitizer's build catches it.
+#include <climits>
+#include <string_view>
+#include <thread>
+
+namespace {
+
+// Volatile, so that the optimiser keeps each fault.
+volatile int number = INT_MAX;
+int* volatile pointer = nullptr;
+
+void leak() {
+    pointer = new int;
+    pointer = nullptr;
+}
+
+} // namespace
+
+int main(int count, char** arguments) {
+    const std::string_view fault = count == 2 ? arguments[1] : "";
+    if (fault == "use-after-free") {
+        pointer = new int;
+        delete pointer;
+        number = *pointer;
+    } else if (fault == "leak") {
+        // On a thread that ends, so that no stack still holds the address.
+        std::thread(leak).join();
+    } else if (fault == "overflow") {
+        number = number + 1;
+    } else if (fault == "race") {
+        const std::jthread other([] { number = 1; });
+        number = 2;
+    } else {
+        return 2;
+    }
+}
