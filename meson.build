@@ -37,6 +37,9 @@ cuda_dep = declare_dependency(
   # Naming /usr/include would put it ahead of the standard library's own headers.
   include_directories: toolkit == '/usr' ? [] : include_directories(toolkit / 'include', is_system: true),
 )
+if cxx.get_define('CUDA_VERSION', prefix: '#include <cuda.h>', args: '-I' + toolkit / 'include').to_int() < 12080
+  error('ferrocu needs the headers of CUDA 12.8 or later, and @0@ is older: name another toolkit in CUDA_PATH or -Dtoolkit='.format(toolkit))
+endif
 
 # A header on the default path comes first: the packages' CMake files add -I/usr/include, which
 # breaks a compiler that has its own sysroot.
@@ -59,4 +62,5 @@ if is_top and get_option('tools') and get_option('tests')
   doctest_dep = cxx.has_header('doctest/doctest.h') ? declare_dependency() : dependency('doctest', include_type: 'system')
   subdir('examples')
   subdir('tests')
+  subdir('tools/planted')
 endif
