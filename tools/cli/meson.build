@@ -1,6 +1,3 @@
-cli11_dep = cxx.has_header('CLI/CLI.hpp') ? declare_dependency() : dependency('CLI11', include_type: 'system')
-json_dep = cxx.has_header('nlohmann/json.hpp') ? declare_dependency() : dependency('nlohmann_json', include_type: 'system')
-
 # Relative, so that an installed prefix can be moved.
 bin_to_lib = run_command('realpath', '-ms', '--relative-to', get_option('prefix') / get_option('bindir'),
   get_option('prefix') / get_option('libdir'), check: true).stdout().strip()
