@@ -21,6 +21,8 @@ namespace {
 /// The driver sends uploads up to this size inside its commands, which nothing beats.
 constexpr std::size_t largest_inline_upload = 64 * kib;
 
+constexpr std::size_t least_staged_upload = 512 * kib;
+constexpr std::size_t lone_staged_upload = 2 * mib;
 constexpr const char* captured_range =
     "a graph would use a plain host range after the call returns; use a pinned buffer";
 
@@ -68,7 +70,8 @@ Result<bool> is_worth_staging(const Lane& lane, const Stretch& stretch, HostRule
         return false;
     }
     // The driver copies as fast as one of our threads, and each further one takes time to wake.
-    if (!is_upload || stretch.bytes >= std::max(512 * kib, 2 * mib / threads)) {
+    if (!is_upload ||
+        stretch.bytes >= std::max(least_staged_upload, lone_staged_upload / threads)) {
         return true;
     }
     const Relaxed relaxed;
@@ -100,17 +103,51 @@ Result<bool> move_pageable(const Lane& lane, const Stretch& stretch, const Regio
     return !is_upload || lane.root.reads_pageable_memory;
 }
 
+CudaError device_as_host() {
+    return {ErrorKind::invalid_argument, "copy",
+            "the host range is device memory; use DeviceSpan::untracked"};
+}
+
+/// Queues the copy first, and asks what the host's memory is while the GPU works. False means that
+/// the driver will not take the range whole.
+Result<bool> upload_inline(const Lane& lane, const Region& host, const Region& device,
+                           HostRule rule) {
+    FERROCU_TRY(staging_threads());
+    // A refusal would ruin a capture.
+    if (rule == HostRule::driver && FERROCU_TRY(is_capturing(lane.stream))) {
+        return false;
+    }
+    const Relaxed relaxed;
+    const auto* data = reinterpret_cast<const void*>(host.address);
+    const CUresult code = lane.is_blocking ? api().memcpy_htod.raw(device.address, data, host.bytes)
+                                           : api().memcpy_htod_async.raw(device.address, data,
+                                                                         host.bytes, lane.stream);
+    if (code != CUDA_SUCCESS) {
+        return code == CUDA_ERROR_INVALID_VALUE ? Result<bool>(false) : fail(code, "copy");
+    }
+    if (rule == HostRule::finished) {
+        const auto found = locate(host.address);
+        if (!found || found->kind != MemoryKind::pageable || lane.root.reads_pageable_memory) {
+            const bool is_misuse = found && found->kind == MemoryKind::device;
+            FERROCU_TRY(finish(lane.stream, is_misuse ? fail(device_as_host()) : Result<>()));
+        }
+    }
+    return true;
+}
+
 Result<> move_plain(const Lane& lane, Direction direction, const Region& host, const Region& device,
                     HostRule rule) {
+    if (direction == Direction::up && host.bytes <= largest_inline_upload &&
+        FERROCU_TRY(upload_inline(lane, host, device, rule))) {
+        return {};
+    }
     bool is_in_use = false;
     Result<> result;
     // The driver judges a range by its first byte, and refuses one that leaves a registration.
     for (std::size_t done = 0; result && done < host.bytes;) {
         const auto found = locate(host.address + done);
         if (!found || (found->kind == MemoryKind::device && rule == HostRule::finished)) {
-            result = found ? fail(ErrorKind::invalid_argument, "copy",
-                                  "the host range is device memory; use DeviceSpan::untracked")
-                           : fail(found.error());
+            result = fail(found ? device_as_host() : found.error());
             break;
         }
         const std::size_t rest = host.bytes - done;
@@ -129,6 +166,19 @@ Result<> move_plain(const Lane& lane, Direction direction, const Region& host, c
     return is_in_use && rule == HostRule::finished && !lane.is_blocking
                ? finish(lane.stream, std::move(result))
                : result;
+}
+
+Result<> copy_on_devices(const Lane& lane, const Region& from, const Region& to) {
+    if (from.block != nullptr && to.block != nullptr) {
+        const Identity& source = *from.block->owner->core->identity().root;
+        const Identity& target = *to.block->owner->core->identity().root;
+        // Pool memory belongs to no context, so the plain call cannot tell how to reach a peer's.
+        if (source.device != target.device && !FERROCU_TRY(is_capturing(lane.stream))) {
+            return api().memcpy_peer_async(to.address, target.handle, from.address, source.handle,
+                                           to.bytes, lane.stream);
+        }
+    }
+    return api().memcpy_dtod_async(to.address, from.address, to.bytes, lane.stream);
 }
 
 Result<> check_pair(const Region& from, const Region& to, std::size_t element_size) {
@@ -151,7 +201,7 @@ Result<> route(const Lane& lane, const Region& from, const Region& to, HostRule 
     };
     if (from.kind != MemoryKind::pageable && to.kind != MemoryKind::pageable) {
         if (from.kind == MemoryKind::device && to.kind == MemoryKind::device) {
-            return api().memcpy_dtod_async(to.address, from.address, to.bytes, lane.stream);
+            return copy_on_devices(lane, from, to);
         }
         return api().memcpy_async(to.address, from.address, to.bytes, lane.stream);
     }
@@ -188,11 +238,8 @@ CudaError describe_copy(const CudaError& error, const Region& from, const Region
     const auto name = [](const Region& region) {
         return region.kind == MemoryKind::pageable ? "host" : name_of(region.kind);
     };
-    // That error's own operation names the setting.
-    return error.kind() == ErrorKind::invalid_setting
-               ? error
-               : error.during(concat("copy ", format_size(from.bytes), " from ", name(from), " to ",
-                                     name(to), " memory"));
+    return error.during(concat("copy ", format_size(from.bytes), " from ", name(from), " to ",
+                               name(to), " memory"));
 }
 
 } // namespace ferrocu::detail

@@ -22,6 +22,9 @@ public:
     using Position = std::uint32_t;
     static constexpr std::size_t unit = 4 * kib;
 
+    /// In place of a stream's id, for a transfer that leaves nothing queued.
+    static constexpr unsigned long long no_stream = ~0ULL;
+
     struct Return {
         void operator()(Ring* ring) const noexcept;
     };

@@ -16,23 +16,8 @@ import :ring;
 import :staging;
 
 namespace ferrocu::detail {
-#ifdef FERROCU_TUNE
-extern "C" {
-long ferrocu_knobs[16] = {64, 512, 8192, 8192, 512, 15, 8, 128};
-}
-#define KNOB(i, x) (static_cast<std::size_t>(ferrocu_knobs[i]) * x)
-#define piece_effort KNOB(0, kib)
-#define shortest_run KNOB(1, kib)
-#define longest_run KNOB(2, kib)
-#define comfortable_lead KNOB(3, kib)
-#define least_shared_effort KNOB(4, kib)
-#define most_upload_helpers KNOB(5, 1)
-#define most_download_helpers KNOB(6, 1)
-#define least_streamed KNOB(7, kib)
-#endif
 namespace {
 
-#ifndef FERROCU_TUNE
 /// A piece takes a core about 10 us: long beside claiming it, short beside a run.
 constexpr std::size_t piece_effort = 64 * kib;
 
@@ -52,7 +37,8 @@ constexpr std::size_t most_download_helpers = 8;
 
 /// Less than this is likely to be read next, and is better left in the cache.
 constexpr std::size_t least_streamed = 128 * kib;
-#endif
+constexpr std::size_t longest_unpipelined = 512 * kib;
+constexpr std::size_t wake_mode = 0;
 
 /// The pieces of one transfer. Those below the limit may be claimed, in order, by any thread.
 class Pieces final : public Job {
@@ -163,6 +149,9 @@ public:
         const bool is_upload = cargo_.direction == Direction::up;
         Pieces& pieces = *pieces_;
         Backoff backoff;
+        if (wake_mode == 1) {
+            shift_.staff();
+        }
         while ((is_upload ? shipped_ : pieces.handled()) < pieces.count) {
             // Earlier transfers on this stream may still have part of the ring.
             const std::size_t in_flight =
@@ -176,7 +165,9 @@ public:
                 FERROCU_TRY(ship(length));
             }
             // Workers are woken for a download's first run while it is on its way.
-            if (pieces.has_ready() || (!is_upload && length != 0 && shipped_ == length)) {
+            if (pieces.has_ready() ||
+                (!is_upload && length != 0 &&
+                 (wake_mode == 2 ? shipped_ == pieces.count : shipped_ == length))) {
                 shift_.staff();
             }
             if (length != 0 || pieces.step() == Job::Step::worked) {
@@ -240,11 +231,15 @@ private:
 };
 
 /// A short download has nothing to overlap, and the driver's own wait is the quickest.
-Result<> download_at_once(CUstream stream, const Cargo& cargo, const Ring& ring) {
-    const Window window{ring.data(), ring.device_address(), cargo.bytes};
-    FERROCU_TRY(finish(stream, cargo.ship(0, window)));
+Result<bool> download_at_once(const Lane& lane, const Cargo& cargo) {
+    const Ring::Lease ring = Ring::lease(lane.root, Ring::no_stream, cargo.bytes);
+    if (!ring) {
+        return false;
+    }
+    const Window window{ring->data(), ring->device_address(), cargo.bytes};
+    FERROCU_TRY(finish(lane.stream, cargo.ship(0, window)));
     cargo.handle(0, window, cargo.bytes < least_streamed ? Stores::cached : Stores::streaming);
-    return {};
+    return true;
 }
 
 unsigned helpers_for(const Cargo& cargo, unsigned threads) noexcept {
@@ -270,6 +265,9 @@ Result<bool> stage(const Lane& lane, const Cargo& cargo) {
     if (wanted != 0 && helpers == 0) {
         return false;
     }
+    if (cargo.direction == Direction::down && helpers == 0 && cargo.bytes <= longest_unpipelined) {
+        return download_at_once(lane, cargo);
+    }
     // C callers may pass a stream of another context than the one they name.
     Identity* root = &lane.root;
     std::optional<Entered> entered;
@@ -283,12 +281,8 @@ Result<bool> stage(const Lane& lane, const Cargo& cargo) {
     if (!ring) {
         return false;
     }
-    if (cargo.direction == Direction::down && helpers == 0 && cargo.bytes <= shortest_run) {
-        FERROCU_TRY(download_at_once(lane.stream, cargo, *ring));
-    } else {
-        const Relaxed relaxed;
-        FERROCU_TRY(Conveyor(lane.stream, cargo, *ring, helpers, threads).run());
-    }
+    const Relaxed relaxed;
+    FERROCU_TRY(Conveyor(lane.stream, cargo, *ring, helpers, threads).run());
     return true;
 }
 

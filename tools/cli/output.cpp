@@ -35,6 +35,15 @@ void print_json(const Record& record, const std::string& list_name,
     std::puts(object.dump(2, ' ', false, Json::error_handler_t::replace).c_str());
 }
 
+void print_line(const Line& line, const std::vector<std::size_t>& widths) {
+    std::string text;
+    for (std::size_t i = 0; i < line.size(); ++i) {
+        text.append(line[i]).append(std::max(widths[i], line[i].size()) - line[i].size() + 2, ' ');
+    }
+    text.erase(text.find_last_not_of(' ') + 1);
+    std::puts(text.c_str());
+}
+
 void print_table(const std::vector<Line>& lines) {
     std::vector<std::size_t> widths(lines.front().size());
     for (const Line& line : lines) {
@@ -43,12 +52,7 @@ void print_table(const std::vector<Line>& lines) {
         }
     }
     for (const Line& line : lines) {
-        std::string text;
-        for (std::size_t i = 0; i < line.size(); ++i) {
-            text.append(line[i]).append(widths[i] - line[i].size() + 2, ' ');
-        }
-        text.erase(text.find_last_not_of(' ') + 1);
-        std::puts(text.c_str());
+        print_line(line, widths);
     }
 }
 

@@ -16,6 +16,8 @@ using Line = std::vector<std::string>;
 void print_json(const Record& record, const std::string& list_name = "",
                 const std::vector<Record>& items = {});
 
+void print_line(const Line& line, const std::vector<std::size_t>& widths);
+
 /// Prints aligned columns. The first line is their heads.
 void print_table(const std::vector<Line>& lines);
 

@@ -98,19 +98,13 @@ cu::Result<> report(const Bench& bench) {
     const auto gpu = FERROCU_TRY(cu::Device::find(bench.options.device)).description();
     const auto driver = cu::detail::format_version(FERROCU_TRY(cu::driver::version()));
     const unsigned cores = cu::detail::usable_cores();
-    std::vector<Record> records;
-    std::vector<Line> lines{
-        {"Work", "ferrocu", "Spread", "CPU", "Baseline", "Ratio", "Limit", "Of limit"}};
-    for (const Row& row : bench.rows) {
-        records.push_back(record_of(row));
-        lines.push_back(line_of(row));
-    }
+    std::vector<Record> records(bench.rows.size());
+    std::ranges::transform(bench.rows, records.begin(), record_of);
     if (bench.options.json) {
         print_json({{"gpu", gpu}, {"driver", driver}, {"cores", static_cast<long long>(cores)}},
                    "rows", records);
     } else {
         std::printf("%s; CUDA %s; %u cores\n", gpu.c_str(), driver.c_str(), cores);
-        print_table(lines);
     }
     return {};
 }
@@ -139,6 +133,21 @@ cu::Result<> measure(Bench& bench) {
 }
 
 } // namespace
+
+void Bench::add(const Row& row) {
+    rows.push_back(row);
+    if (!options.json) {
+        const std::vector<std::size_t> widths{46, 10, 6, 8, 26, 7, 20, 8};
+        Progress::show("");
+        if (rows.size() == 1) {
+            print_line(
+                {"Work", "ferrocu", "Spread", "CPU", "Baseline", "Ratio", "Limit", "Of limit"},
+                widths);
+        }
+        print_line(line_of(row), widths);
+        std::fflush(stdout);
+    }
+}
 
 std::vector<std::string> bench_topics() {
     std::vector<std::string> names(topics.size());

@@ -208,13 +208,13 @@ struct Field {
         FERROCU_TRY(api().mem_pool_get_attribute(driver.pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT,
                                                  &reserved));
         const cu::MemoryUsage usage = pool.usage();
-        bench.rows.push_back({bench.topic,
-                              work,
-                              0,
-                              true,
-                              Figure{"ferrocu", static_cast<double>(usage.reserved)},
-                              {Figure{driver.name, static_cast<double>(reserved)}},
-                              Figure{"peak live", static_cast<double>(usage.peak)}});
+        bench.add({bench.topic,
+                   work,
+                   0,
+                   true,
+                   Figure{"ferrocu", static_cast<double>(usage.reserved)},
+                   {Figure{driver.name, static_cast<double>(reserved)}},
+                   Figure{"peak live", static_cast<double>(usage.peak)}});
         return {};
     }
 

@@ -7,12 +7,6 @@ namespace {
 using Ours = cu::PinnedBuffer<std::byte>;
 using Theirs = std::shared_ptr<void>;
 
-cu::Result<Theirs> host_alloc(std::size_t bytes) {
-    void* pointer = nullptr;
-    FERROCU_TRY(api().mem_host_alloc(&pointer, bytes, 0));
-    return Theirs(pointer, [](void* held) { api().mem_free_host.raw(held); });
-}
-
 cu::Result<> race_small(Bench& bench, const cu::Context& context) {
     const auto repeated = [](const char* name, std::size_t rounds, auto make) {
         const auto all = [rounds, make]() -> cu::Result<> {

@@ -1,6 +1,8 @@
 #include "../output.hpp"
 
 #include <ctime>
+#include <numeric>
+#include <random>
 #include <thread>
 
 #include "race.hpp"
@@ -67,10 +69,13 @@ cu::Result<> Bench::run(const Race& race) {
         field.push_back(*race.limit);
     }
     std::vector<std::vector<Sample>> samples(field.size());
+    std::vector<std::size_t> order(field.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::minstd_rand random;
     for (int repeat = 0; repeat <= race.repeats; ++repeat) {
-        for (std::size_t turn = 0; turn < field.size(); ++turn) {
-            // Each takes its turn at going first.
-            const std::size_t i = (turn + static_cast<std::size_t>(repeat)) % field.size();
+        // What ran last leaves its mark on the caches, so none may always follow the same one.
+        std::ranges::shuffle(order, random);
+        for (const std::size_t i : order) {
             if (race.pauses) {
                 std::this_thread::sleep_for(pause);
             }
@@ -82,7 +87,7 @@ cu::Result<> Bench::run(const Race& race) {
             race.verify().map_error([&](const auto& error) { return error.during(race.work); }));
     }
 
-    Row& row = rows.emplace_back(Row{topic, race.work, race.bytes});
+    Row row{topic, race.work, race.bytes};
     std::size_t i = 0;
     for (; i < race.baselines.size(); ++i) {
         row.baselines.push_back(summarise(field[i].name, samples[i]));
@@ -92,6 +97,7 @@ cu::Result<> Bench::run(const Race& race) {
     if (race.limit) {
         row.limit = summarise(field.back().name, samples.back());
     }
+    add(row);
     return {};
 }
 
@@ -102,6 +108,12 @@ cu::Result<cu::Stream> Bench::stream() {
         guard_.emplace(FERROCU_TRY(context.enter()));
     }
     return cu::Stream::create(context);
+}
+
+cu::Result<std::shared_ptr<void>> host_alloc(std::size_t bytes) {
+    void* pointer = nullptr;
+    FERROCU_TRY(api().mem_host_alloc(&pointer, bytes, 0));
+    return std::shared_ptr<void>(pointer, [](void* held) { api().mem_free_host.raw(held); });
 }
 
 cu::Result<> expect_same(std::span<const std::byte> wanted, std::span<const std::byte> got) {

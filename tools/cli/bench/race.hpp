@@ -94,6 +94,9 @@ public:
     /// Runs the contenders in turn, again and again, and adds a row, if that is wanted.
     [[nodiscard]] cu::Result<> run(const Race& race);
 
+    /// Keeps a row, and prints it unless JSON was asked for.
+    void add(const Row& row);
+
     /// A new stream in the primary context of the chosen GPU, which is current from then on.
     [[nodiscard]] cu::Result<cu::Stream> stream();
 
@@ -104,6 +107,9 @@ public:
 private:
     std::optional<cu::ContextGuard> guard_;
 };
+
+/// Pinned memory from `cuMemHostAlloc`.
+[[nodiscard]] cu::Result<std::shared_ptr<void>> host_alloc(std::size_t bytes);
 
 /// Fails unless the two hold the same bytes.
 [[nodiscard]] cu::Result<> expect_same(std::span<const std::byte> wanted,

@@ -36,16 +36,15 @@ enum class Call { in_order, blocking, from_c };
 struct Course {
     cu::Stream stream;
     cu::DeviceBuffer<std::byte> device;
-    cu::PinnedBuffer<std::byte> pinned;
+    std::shared_ptr<void> pinned;
     std::vector<std::byte> pageable;
-    Rotation pinned_turns{{pinned.data(), pinned.size()}};
+    Rotation pinned_turns{{static_cast<std::byte*>(pinned.get()), largest}};
     Rotation pageable_turns{pageable};
 
     static cu::Result<Course> lay(Bench& bench) {
         const auto stream = FERROCU_TRY(bench.stream());
         Course course{stream, FERROCU_TRY(cu::DeviceBuffer<std::byte>::allocate(stream, largest)),
-                      FERROCU_TRY(cu::PinnedBuffer<std::byte>::allocate(stream.context(), largest)),
-                      std::vector<std::byte>(2 * largest)};
+                      FERROCU_TRY(host_alloc(largest)), std::vector<std::byte>(2 * largest)};
         generate(course.pageable);
         generate(course.pinned_turns.all);
         return course;
@@ -142,8 +141,10 @@ cu::Result<> race_pageable(Bench& bench, Course& course, Way way, std::size_t si
 
 cu::Result<> race_pinned(Bench& bench, Course& course, Way way, std::size_t size) {
     const auto there = FERROCU_TRY(course.device.slice(0, size));
+    const auto all =
+        FERROCU_TRY(cu::PinnedSpan<std::byte>::untracked(course.pinned_turns.all.data(), largest));
     const auto ours = [&]() -> cu::Result<> {
-        const auto host = FERROCU_TRY(course.pinned.slice(course.pinned_turns.next(size), size));
+        const auto host = FERROCU_TRY(all.slice(course.pinned_turns.next(size), size));
         return way == Way::up ? cu::copy(course.stream, host, there)
                               : cu::copy(course.stream, there, host);
     };
