@@ -21,11 +21,6 @@ namespace {
 /// The driver sends uploads up to this size inside its commands, which nothing beats.
 constexpr std::size_t largest_inline_upload = 64 * kib;
 
-constexpr std::size_t least_staged_upload = 512 * kib;
-constexpr std::size_t lone_staged_upload = 2 * mib;
-constexpr const char* captured_range =
-    "a graph would use a plain host range after the call returns; use a pinned buffer";
-
 /// Contiguous bytes on the host, and on the GPU.
 class Stretch final : public Cargo {
 public:
@@ -35,17 +30,19 @@ public:
           stream_(stream) {}
 
     void handle(std::size_t offset, const Window& window, Stores stores) const noexcept override {
-        if (direction == Direction::up) {
-            copy_host(host_ + offset, window.host, window.bytes, stores);
-        } else {
-            copy_host(window.host, host_ + offset, window.bytes, stores);
-        }
+        copy_across(host_ + offset, window.host, window.bytes, stores);
     }
 
     Result<> ship(std::size_t offset, const Window& window) const override {
-        return direction == Direction::up
-                   ? api().memcpy_htod_async(device_ + offset, window.host, window.bytes, stream_)
-                   : api().memcpy_dtoh_async(window.host, device_ + offset, window.bytes, stream_);
+        return ship_across(stream_, window, device_ + offset);
+    }
+
+    void warm() const noexcept override {
+        // Every line of as much as can be fetched while the GPU answers, and then only each page.
+        const std::size_t step = bytes < least_streamed ? 64 : 4 * kib;
+        for (std::size_t at = 0; at < bytes; at += step) {
+            __builtin_prefetch(host_ + at, 1);
+        }
     }
 
     /// The plain driver call.
@@ -60,22 +57,11 @@ private:
 };
 
 /// While the driver waits for a stream with pageable data in hand, it holds up pageable copies on
-/// every other stream. So whatever might wait is staged, as well as whatever gains by it.
+/// every other stream. So whatever might wait is staged, even where one thread is no faster.
 Result<bool> is_worth_staging(const Lane& lane, const Stretch& stretch, HostRule rule) {
-    const unsigned threads = FERROCU_TRY(staging_threads());
-    const bool is_upload = stretch.direction == Direction::up;
-    if (threads == 0 || lane.root.reads_pageable_memory ||
-        (is_upload && stretch.bytes <= largest_inline_upload) ||
-        (rule == HostRule::driver && !lane.is_blocking && FERROCU_TRY(is_capturing(lane.stream)))) {
-        return false;
-    }
-    // The driver copies as fast as one of our threads, and each further one takes time to wake.
-    if (!is_upload ||
-        stretch.bytes >= std::max(least_staged_upload, lone_staged_upload / threads)) {
-        return true;
-    }
-    const Relaxed relaxed;
-    return !FERROCU_TRY(is_done(api().stream_query.raw(lane.stream)));
+    return FERROCU_TRY(staging_threads()) != 0 && !lane.root.reads_pageable_memory &&
+           (stretch.direction == Direction::down || stretch.bytes > largest_inline_upload) &&
+           (rule == HostRule::finished || !FERROCU_TRY(check_host_rule(lane, rule)));
 }
 
 /// Says whether the host's bytes may still be in use.
@@ -103,21 +89,15 @@ Result<bool> move_pageable(const Lane& lane, const Stretch& stretch, const Regio
     return !is_upload || lane.root.reads_pageable_memory;
 }
 
-CudaError device_as_host() {
-    return {ErrorKind::invalid_argument, "copy",
-            "the host range is device memory; use DeviceSpan::untracked"};
-}
-
 /// Queues the copy first, and asks what the host's memory is while the GPU works. False means that
 /// the driver will not take the range whole.
 Result<bool> upload_inline(const Lane& lane, const Region& host, const Region& device,
                            HostRule rule) {
     FERROCU_TRY(staging_threads());
-    // A refusal would ruin a capture.
-    if (rule == HostRule::driver && FERROCU_TRY(is_capturing(lane.stream))) {
-        return false;
+    std::optional<Relaxed> relaxed;
+    if (rule == HostRule::finished || lane.is_blocking) {
+        relaxed.emplace();
     }
-    const Relaxed relaxed;
     const auto* data = reinterpret_cast<const void*>(host.address);
     const CUresult code = lane.is_blocking ? api().memcpy_htod.raw(device.address, data, host.bytes)
                                            : api().memcpy_htod_async.raw(device.address, data,
@@ -168,20 +148,24 @@ Result<> move_plain(const Lane& lane, Direction direction, const Region& host, c
                : result;
 }
 
+const Identity& root_of(const Region& tracked) noexcept {
+    return *tracked.block->owner->core->identity().root;
+}
+
 Result<> copy_on_devices(const Lane& lane, const Region& from, const Region& to) {
-    if (from.block != nullptr && to.block != nullptr) {
-        const Identity& source = *from.block->owner->core->identity().root;
-        const Identity& target = *to.block->owner->core->identity().root;
-        // Pool memory belongs to no context, so the plain call cannot tell how to reach a peer's.
-        if (source.device != target.device && !FERROCU_TRY(is_capturing(lane.stream))) {
-            return api().memcpy_peer_async(to.address, target.handle, from.address, source.handle,
-                                           to.bytes, lane.stream);
-        }
+    // Pool memory belongs to no context, so the plain call cannot tell how to reach a peer's.
+    if (is_between_gpus(from, to) && !FERROCU_TRY(is_capturing(lane.stream))) {
+        return api().memcpy_peer_async(to.address, root_of(to).handle, from.address,
+                                       root_of(from).handle, to.bytes, lane.stream);
     }
     return api().memcpy_dtod_async(to.address, from.address, to.bytes, lane.stream);
 }
 
+} // namespace
+
 Result<> check_pair(const Region& from, const Region& to, std::size_t element_size) {
+    // First, because a span that has expired may well overlap the buffer that took its place.
+    FERROCU_TRY(check_alive(std::array{from, to}));
     if (from.bytes != to.bytes) {
         return fail(ErrorKind::invalid_argument, "copy",
                     concat("the source has ", from.bytes / element_size,
@@ -193,7 +177,26 @@ Result<> check_pair(const Region& from, const Region& to, std::size_t element_si
     return {};
 }
 
-} // namespace
+Result<bool> check_host_rule(const Lane& lane, HostRule rule) {
+    const bool is_captured = !lane.is_blocking && FERROCU_TRY(is_capturing(lane.stream));
+    if (is_captured && rule == HostRule::finished) [[unlikely]] {
+        return fail(
+            ErrorKind::capture, "copy",
+            "a graph would use a plain host range after the call returns; use a pinned buffer");
+    }
+    return is_captured;
+}
+
+bool is_between_gpus(const Region& from, const Region& to) noexcept {
+    return from.kind == MemoryKind::device && to.kind == MemoryKind::device &&
+           from.block != nullptr && to.block != nullptr &&
+           root_of(from).device != root_of(to).device;
+}
+
+CudaError device_as_host() {
+    return {ErrorKind::invalid_argument, "copy",
+            "the host range is device memory; use DeviceSpan::untracked"};
+}
 
 Result<> route(const Lane& lane, const Region& from, const Region& to, HostRule rule) {
     const auto pointer = [](const Region& region) {
@@ -205,8 +208,8 @@ Result<> route(const Lane& lane, const Region& from, const Region& to, HostRule 
         }
         return api().memcpy_async(to.address, from.address, to.bytes, lane.stream);
     }
-    if (rule == HostRule::finished && !lane.is_blocking) {
-        FERROCU_TRY(refuse_capture(lane.stream, "copy", captured_range));
+    if (rule == HostRule::finished) {
+        FERROCU_TRY(check_host_rule(lane, rule));
     }
     if (from.kind == MemoryKind::pinned || to.kind == MemoryKind::pinned) {
         FERROCU_TRY(finish(lane.stream, {}));
@@ -220,9 +223,7 @@ Result<> route(const Lane& lane, const Region& from, const Region& to, HostRule 
 Result<> copy_bytes(const Stream* stream, const Region& from, const Region& to,
                     std::size_t element_size) {
     const std::array regions{from, to};
-    // A span that has expired may well overlap the buffer that took its place.
-    Result<> result =
-        check_alive(regions).and_then([&] { return check_pair(from, to, element_size); });
+    Result<> result = check_pair(from, to, element_size);
     if (result && to.bytes != 0) {
         result = run_on(stream, regions, [&](const Lane& lane) {
             return route(lane, from, to, HostRule::finished);

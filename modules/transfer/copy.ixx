@@ -18,6 +18,18 @@ enum class HostRule {
 /// Queues a copy between regions of one size, by the fastest route.
 [[nodiscard]] Result<> route(const Lane& lane, const Region& from, const Region& to, HostRule rule);
 
+/// Fails unless both are alive, of one length, and apart.
+[[nodiscard]] Result<> check_pair(const Region& from, const Region& to, std::size_t element_size);
+
+/// Whether the lane is being captured. Errors: `capture` if the rule forbids that.
+[[nodiscard]] Result<bool> check_host_rule(const Lane& lane, HostRule rule);
+
+/// Whether they are buffers in the memory of two different GPUs.
+[[nodiscard]] bool is_between_gpus(const Region& from, const Region& to) noexcept;
+
+/// The error for a plain range that turns out to be device memory.
+[[nodiscard]] CudaError device_as_host();
+
 /// The error, as the failure of this copy.
 [[nodiscard]] CudaError describe_copy(const CudaError& error, const Region& from, const Region& to);
 

@@ -11,6 +11,8 @@ import ferrocu.error;
 import ferrocu.driver;
 import ferrocu.stream;
 import ferrocu.memory;
+import ferrocu.kernel;
+import :movers;
 
 namespace ferrocu::detail {
 namespace {
@@ -59,7 +61,9 @@ Result<> fill_on(const Lane& lane, const Region& to, Bytes pattern) {
     case 4:
         return api().memset_d32_async(to.address, word_of<std::uint32_t>(pattern), to.bytes / 4,
                                       lane.stream);
-    default: return fill_by_doubling(lane.stream, to, pattern);
+    default:
+        return is_in_reach(lane, to) ? launch_fill(lane, to, pattern)
+                                     : fill_by_doubling(lane.stream, to, pattern);
     }
 }
 

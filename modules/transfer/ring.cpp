@@ -60,14 +60,22 @@ struct Ring::Rack {
         return idle;
     }
 
-    /// A ring whose context has ended, or else one that was never made.
-    Ring* find_vacant(std::span<Ring> rings) const {
+    /// A ring whose context has ended, or else one that was never made. A context keeps its rings,
+    /// so one that has some leaves one for each other GPU.
+    Ring* find_vacant(std::span<Ring> rings, const Identity& root) const {
+        Ring* first = nullptr;
+        int vacant = 0;
+        bool has_some = false;
         for (Ring& ring : rings) {
             if (!ring.is_leased_ && (ring.context_ == nullptr || !ring.is_pinned())) {
-                return Clock::now() >= next_attempt ? &ring : nullptr;
+                first = vacant++ == 0 ? &ring : first;
+            } else {
+                has_some |= ring.tenant_ == &root;
             }
         }
-        return nullptr;
+        return Clock::now() >= next_attempt && (!has_some || vacant >= Device::count().value_or(1))
+                   ? first
+                   : nullptr;
     }
 
     Lease lease(std::span<Ring> rings, std::size_t capacity, const Identity& root,
@@ -75,10 +83,11 @@ struct Ring::Rack {
         std::unique_lock lock(mutex);
         Ring* ring = find_ready(rings, root, stream);
         const bool is_ready = ring != nullptr;
-        if (!is_ready && (ring = find_vacant(rings)) == nullptr) {
+        if (!is_ready && (stream == no_stream || (ring = find_vacant(rings, root)) == nullptr)) {
             return nullptr;
         }
         ring->is_leased_ = true;
+        ring->tenant_ = &root;
         lock.unlock();
 
         Lease lease(ring);

@@ -22,7 +22,8 @@ public:
     using Position = std::uint32_t;
     static constexpr std::size_t unit = 4 * kib;
 
-    /// In place of a stream's id, for a transfer that leaves nothing queued.
+    /// In place of a stream's id, for a transfer that leaves nothing queued. It gets only a ring
+    /// that is there already, and idle.
     static constexpr unsigned long long no_stream = ~0ULL;
 
     struct Return {
@@ -62,6 +63,8 @@ private:
     std::uint64_t device_address_ = 0;
     /// The registration ends with this context, so no other may rely on it.
     const Identity* context_ = nullptr;
+    /// The same, but set under the rack's lock, and before the ring is ready.
+    const Identity* tenant_ = nullptr;
     unsigned long long stream_ = 0;
     Position queued_ = 0;
     bool is_leased_ = false;

@@ -9,6 +9,7 @@ module ferrocu.transfer;
 import ferrocu.std;
 import ferrocu.error;
 import ferrocu.driver;
+import ferrocu.trace;
 import ferrocu.context;
 import ferrocu.memory;
 import :crew;
@@ -18,8 +19,10 @@ import :staging;
 namespace ferrocu::detail {
 namespace {
 
-/// A piece takes a core about 10 us: long beside claiming it, short beside a run.
-constexpr std::size_t piece_effort = 64 * kib;
+/// The least is long beside claiming it, and keeps a short transfer from waiting on one slow core.
+/// The most lets a core's prefetching run unbroken.
+constexpr std::size_t least_piece_effort = 32 * kib;
+constexpr std::size_t most_piece_effort = 256 * kib;
 
 /// Each run costs the link about 2 us. The shortest gets it going; the longest loses it 1%.
 constexpr std::size_t shortest_run = 512 * kib;
@@ -29,22 +32,23 @@ constexpr std::size_t longest_run = 8 * mib;
 constexpr std::size_t comfortable_lead = 8 * mib;
 
 /// A worker takes 30 to 50 us to wake, in which the caller has copied most of this by itself.
-constexpr std::size_t least_shared_effort = 512 * kib;
+constexpr std::size_t least_shared_effort = 768 * kib;
 
 /// Enough to keep ahead of a 64 GB/s link, at 4 GB/s a core for cached stores and 8 for streaming.
 constexpr std::size_t most_upload_helpers = 15;
 constexpr std::size_t most_download_helpers = 8;
 
-/// Less than this is likely to be read next, and is better left in the cache.
-constexpr std::size_t least_streamed = 128 * kib;
-constexpr std::size_t longest_unpipelined = 512 * kib;
-constexpr std::size_t wake_mode = 0;
+constexpr std::size_t upload_window = 32 * mib;
+constexpr std::size_t piece_count = 512;
 
 /// The pieces of one transfer. Those below the limit may be claimed, in order, by any thread.
-class Pieces final : public Job {
+class Parcels final : public Job {
 public:
-    Pieces(const Cargo& cargo, const Ring& ring, std::size_t piece_size)
-        : size(piece_size), count(divide_up(cargo.bytes, size)), slots(ring.capacity() / size),
+    Parcels(const Cargo& cargo, const Ring& ring, std::size_t piece_size)
+        : size(piece_size), count(divide_up(cargo.bytes, size)),
+          slots(std::min(ring.capacity(),
+                         cargo.direction == Direction::up ? upload_window : ring.capacity()) /
+                size),
           // An idle ring is not restarted: its oldest lines are the least likely to be cached.
           start(static_cast<Ring::Position>(round_up(ring.queued(), size / Ring::unit))),
           cargo_(cargo), ring_(ring), is_upload_(cargo.direction == Direction::up),
@@ -65,8 +69,7 @@ public:
         // The cargo and the ring are there until every claimed piece is finished, and no longer.
         const bool is_far_ahead = is_upload_ && (piece + slots - limit) * size >= comfortable_lead;
         cargo_.handle(piece * size, window(piece, 1),
-                      is_far_ahead || cargo_.bytes < least_streamed ? Stores::cached
-                                                                    : Stores::streaming);
+                      is_far_ahead ? Stores::cached : Stores::streaming);
         finished_[piece % finished_.size()].store(piece + 1, std::memory_order_release);
         return Step::worked;
     }
@@ -104,7 +107,7 @@ public:
 
     /// How many pieces from this one lie before the ring wraps.
     [[nodiscard]] std::size_t unbroken(std::size_t piece) const noexcept {
-        return std::min(count - piece, (ring_.capacity() - offset(piece)) / size);
+        return std::min(count - piece, (slots * size - offset(piece)) / size);
     }
 
     [[nodiscard]] Window window(std::size_t first, std::size_t length) const noexcept {
@@ -119,7 +122,7 @@ public:
 
 private:
     [[nodiscard]] std::size_t offset(std::size_t piece) const noexcept {
-        return position(piece) * Ring::unit % ring_.capacity();
+        return position(piece) * Ring::unit % (slots * size);
     }
 
     const Cargo& cargo_;
@@ -136,9 +139,9 @@ class Conveyor {
 public:
     Conveyor(CUstream stream, const Cargo& cargo, Ring& ring, unsigned helpers, unsigned threads)
         : stream_(stream), cargo_(cargo), ring_(ring),
-          pieces_(std::make_shared<Pieces>(cargo, ring, piece_size(cargo))),
+          pieces_(std::make_shared<Parcels>(cargo, ring, piece_size(cargo, ring))),
           shift_(pieces_, helpers, threads),
-          longest_(std::min(longest_run, ring.capacity() / 4) / pieces_->size),
+          longest_(std::min(longest_run, pieces_->slots * pieces_->size / 4) / pieces_->size),
           shortest_(std::min(longest_, shortest_run / pieces_->size)) {}
 
     Conveyor(const Conveyor&) = delete;
@@ -147,11 +150,10 @@ public:
 
     Result<> run() {
         const bool is_upload = cargo_.direction == Direction::up;
-        Pieces& pieces = *pieces_;
+        Parcels& pieces = *pieces_;
         Backoff backoff;
-        if (wake_mode == 1) {
-            shift_.staff();
-        }
+        // Waking takes longer than a download's first run does.
+        shift_.staff();
         while ((is_upload ? shipped_ : pieces.handled()) < pieces.count) {
             // Earlier transfers on this stream may still have part of the ring.
             const std::size_t in_flight =
@@ -164,10 +166,7 @@ public:
             if (length != 0) {
                 FERROCU_TRY(ship(length));
             }
-            // Workers are woken for a download's first run while it is on its way.
-            if (pieces.has_ready() ||
-                (!is_upload && length != 0 &&
-                 (wake_mode == 2 ? shipped_ == pieces.count : shipped_ == length))) {
+            if (pieces.has_ready()) {
                 shift_.staff();
             }
             if (length != 0 || pieces.step() == Job::Step::worked) {
@@ -180,9 +179,11 @@ public:
     }
 
 private:
-    static std::size_t piece_size(const Cargo& cargo) noexcept {
-        return std::max(Ring::unit,
-                        std::bit_floor(piece_effort / divide_up(cargo.effort, cargo.bytes)));
+    static std::size_t piece_size(const Cargo& cargo, const Ring& ring) noexcept {
+        const std::size_t effort =
+            std::clamp(std::min(cargo.effort / piece_count, ring.capacity() / 64),
+                       least_piece_effort, most_piece_effort);
+        return std::max(Ring::unit, std::bit_floor(effort / (cargo.effort / cargo.bytes)));
     }
 
     /// Two runs in flight keep the link busy. Until it needs another, the next one grows.
@@ -222,7 +223,7 @@ private:
     CUstream stream_;
     const Cargo& cargo_;
     Ring& ring_;
-    std::shared_ptr<Pieces> pieces_;
+    std::shared_ptr<Parcels> pieces_;
     Shift shift_;
     const std::size_t longest_;
     const std::size_t shortest_;
@@ -237,7 +238,9 @@ Result<bool> download_at_once(const Lane& lane, const Cargo& cargo) {
         return false;
     }
     const Window window{ring->data(), ring->device_address(), cargo.bytes};
-    FERROCU_TRY(finish(lane.stream, cargo.ship(0, window)));
+    auto shipped = cargo.ship(0, window);
+    cargo.warm();
+    FERROCU_TRY(finish(lane.stream, std::move(shipped)));
     cargo.handle(0, window, cargo.bytes < least_streamed ? Stores::cached : Stores::streaming);
     return true;
 }
@@ -249,11 +252,17 @@ unsigned helpers_for(const Cargo& cargo, unsigned threads) noexcept {
     // Scattered bytes wait on memory and not on the link, so every core helps.
     const bool is_link_bound = cargo.direction == Direction::down && cargo.effort < 2 * cargo.bytes;
     return static_cast<unsigned>(
-        std::min({std::size_t{threads} - 1, cargo.effort / piece_effort - 1,
+        std::min({std::size_t{threads} - 1, cargo.effort / (2 * least_piece_effort) - 1,
                   is_link_bound ? most_download_helpers : most_upload_helpers}));
 }
 
 } // namespace
+
+Result<> Cargo::ship_across(CUstream stream, const Window& window, std::uint64_t device) const {
+    return direction == Direction::up
+               ? api().memcpy_htod_async(device, window.host, window.bytes, stream)
+               : api().memcpy_dtoh_async(window.host, device, window.bytes, stream);
+}
 
 Result<bool> stage(const Lane& lane, const Cargo& cargo) {
     const unsigned threads = FERROCU_TRY(staging_threads());
@@ -265,8 +274,9 @@ Result<bool> stage(const Lane& lane, const Cargo& cargo) {
     if (wanted != 0 && helpers == 0) {
         return false;
     }
-    if (cargo.direction == Direction::down && helpers == 0 && cargo.bytes <= longest_unpipelined) {
-        return download_at_once(lane, cargo);
+    if (cargo.direction == Direction::down && helpers == 0 && cargo.bytes <= least_shared_effort &&
+        FERROCU_TRY(download_at_once(lane, cargo))) {
+        return true;
     }
     // C callers may pass a stream of another context than the one they name.
     Identity* root = &lane.root;
@@ -281,6 +291,8 @@ Result<bool> stage(const Lane& lane, const Cargo& cargo) {
     if (!ring) {
         return false;
     }
+    const TraceRange range(cargo.direction == Direction::up ? "ferrocu: upload"
+                                                            : "ferrocu: download");
     const Relaxed relaxed;
     FERROCU_TRY(Conveyor(lane.stream, cargo, *ring, helpers, threads).run());
     return true;

@@ -1,3 +1,7 @@
+module;
+
+#include <cuda.h>
+
 /// The staging engine: workers copy between pageable memory and a pinned ring, while the calling
 /// thread queues the ring's other side on the stream.
 module ferrocu.transfer:staging;
@@ -10,6 +14,10 @@ import :stores;
 namespace ferrocu::detail {
 
 enum class Direction { up, down };
+
+/// A download below this is likely to be read next, and its lines can be fetched while it is waited
+/// for. Above, fetching them only to overwrite them takes longer than the copy.
+inline constexpr std::size_t least_streamed = 32 * kib;
 
 /// A part of the ring, as the host and as a kernel see it.
 struct Window {
@@ -32,10 +40,30 @@ public:
     /// Queues their move between the window and the GPU, on the calling thread.
     [[nodiscard]] virtual Result<> ship(std::size_t offset, const Window& window) const = 0;
 
+    /// Gets the user's memory ready to be written, while a short download is on its way.
+    virtual void warm() const noexcept {}
+
     const Direction direction;
     const std::size_t bytes;
     /// How many contiguous bytes the host could copy in the time that handling these takes.
     std::size_t effort;
+
+protected:
+    /// Copies between the user's memory and the ring, whichever way the cargo goes.
+    void copy_across(std::byte* user, std::byte* ring, std::size_t length,
+                     Stores stores) const noexcept {
+        const bool is_upload = direction == Direction::up;
+        // A face's rows are one number each, and a call would take longer than the copy.
+        if (length == 8) {
+            std::memcpy(is_upload ? ring : user, is_upload ? user : ring, 8);
+        } else {
+            copy_host(is_upload ? user : ring, is_upload ? ring : user, length, stores);
+        }
+    }
+
+    /// Queues a plain copy between the window and the GPU, likewise.
+    [[nodiscard]] Result<> ship_across(CUstream stream, const Window& window,
+                                       std::uint64_t device) const;
 };
 
 /// Moves the cargo on a stream that is not being captured. When it returns, the user's memory is

@@ -12,7 +12,6 @@ namespace ferrocu::detail {
 namespace {
 
 constexpr std::size_t line = 64;
-constexpr std::size_t plain_stores = 0;
 
 void copy_portably(const std::byte* from, std::byte* to, std::size_t bytes) noexcept {
     std::memcpy(to, from, bytes);
@@ -83,7 +82,7 @@ std::span<const LineCopier> line_copiers() noexcept {
 void copy_host(const std::byte* from, std::byte* to, std::size_t bytes, Stores stores,
                const LineCopier& copier) noexcept {
     // Below a page, the ragged ends and the fence cost more than the lines save.
-    if (bytes < 4096 || (plain_stores & (stores == Stores::streaming ? 1U : 2U)) != 0) {
+    if (bytes < 4096) {
         std::memcpy(to, from, bytes);
         return;
     }

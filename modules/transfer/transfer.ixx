@@ -5,3 +5,5 @@ export import :stores;
 export import :settings;
 export import :copy;
 export import :fill;
+export import :box;
+export import :batch;

@@ -3,6 +3,7 @@
 #include "module.hpp"
 
 #include "../../modules/kernel/generators.hpp"
+#include "../../modules/transfer/shapes.hpp"
 
 #include <cstring>
 
@@ -57,6 +58,16 @@ void run_reorder(const gpu::Reorder& job, Run run) {
     run.each_thread([&](gpu::Thread thread) { gpu::reorder(job, from, indices, to, thread); });
 }
 
+void run_box(const gpu::BoxWindow& job, Run run) {
+    const auto reach = [&](U64 address, U64 bytes) { return run.reach(address, bytes); };
+    run.each_thread([&](gpu::Thread thread) { gpu::move_box(job, thread, reach); });
+}
+
+void run_pieces(const gpu::Moves& job, Run run) {
+    const auto reach = [&](U64 address, U64 bytes) { return run.reach(address, bytes); };
+    run.each_thread([&](gpu::Thread thread) { gpu::move_pieces(job, thread, reach); });
+}
+
 /// For a kernel whose one parameter is a `Job`.
 template <class Job, void (*Body)(const Job&, Run)>
 StandIn stand_in() {
@@ -76,6 +87,8 @@ StandIns built_in_stand_ins() {
         {"ferrocu_series", stand_in<gpu::Series, run_generator<gpu::Series, gpu::series>>()},
         {"ferrocu_random", stand_in<gpu::Random, run_generator<gpu::Random, gpu::random>>()},
         {"ferrocu_reorder", stand_in<gpu::Reorder, run_reorder>()},
+        {"ferrocu_move_box", stand_in<gpu::BoxWindow, run_box>()},
+        {"ferrocu_move_pieces", stand_in<gpu::Moves, run_pieces>()},
     };
 }
 

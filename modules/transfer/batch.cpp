@@ -1,0 +1,90 @@
+module;
+
+#include "shapes.hpp"
+
+#include <ferrocu/try.hpp>
+
+module ferrocu.transfer;
+
+import ferrocu.std;
+import ferrocu.error;
+import ferrocu.stream;
+import ferrocu.memory;
+
+namespace ferrocu {
+namespace {
+
+using detail::kib;
+
+/// Each piece gets as many warps as the largest of its class needs, so a class is kept narrow.
+std::size_t size_class_of(std::size_t bytes) {
+    std::size_t size = 2 * kib;
+    while (size < bytes) {
+        size *= 8;
+    }
+    return size;
+}
+
+} // namespace
+
+void detail::Pieces::remember(const Region& region) {
+    if (region.kind != MemoryKind::pageable && (region.block != nullptr || count_ == 0) &&
+        (known_.emplace(region.block, region.generation).second || region.block == nullptr)) {
+        regions_.push_back(region);
+    }
+}
+
+Result<> detail::Pieces::add(const Region& from, const Region& to, std::size_t element_size) {
+    const auto checked = check_pair(from, to, element_size);
+    if (!checked) {
+        return fail(checked.error().during(concat("add piece ", count_, " to a batch")));
+    }
+    if (to.bytes == 0) {
+        return {};
+    }
+    const std::size_t size_class = size_class_of(to.bytes);
+    auto group = std::find_if(groups_.begin(), groups_.end(), [&](const Group& each) {
+        return each.from == from.kind && each.to == to.kind && each.size_class == size_class;
+    });
+    // Packed at the same alignment as on the GPU, so that the kernel can move whole words.
+    const std::uint64_t on_gpu = from.kind == MemoryKind::pageable ? to.address : from.address;
+    try {
+        if (group == groups_.end()) {
+            group = groups_.insert(group, Group{from.kind, to.kind, size_class});
+        }
+        for (const Region* region : {&from, &to}) {
+            group->has_untracked |=
+                region->kind != MemoryKind::pageable && region->block == nullptr;
+            remember(*region);
+        }
+        auto& moves = group->moves;
+        const std::size_t end = moves.empty() ? 0 : moves.back().offset + moves.back().bytes;
+        moves.push_back(
+            {from.address, to.address, to.bytes, end + (on_gpu - end) % gpu::chunk_size});
+    } catch (const std::bad_alloc&) {
+        return fail(ErrorKind::out_of_memory, "add a piece to a batch",
+                    "the host is out of memory");
+    }
+    ++count_;
+    return {};
+}
+
+Result<> detail::copy_pieces(const Stream* stream, const Pieces& pieces) {
+    if (pieces.size() == 0) {
+        return {};
+    }
+    return run_on(stream, pieces.regions(), [&](const Lane& lane) { return route(lane, pieces); })
+        .map_error([&](const CudaError& error) {
+            return error.during(concat("copy a batch of ", pieces.size(), " pieces"));
+        });
+}
+
+Result<> copy(const Stream& stream, const Batch& batch) {
+    return detail::copy_pieces(&stream, batch.pieces_);
+}
+
+Result<> copy(const Batch& batch) {
+    return detail::copy_pieces(nullptr, batch.pieces_);
+}
+
+} // namespace ferrocu

@@ -1,0 +1,192 @@
+module;
+
+#include "shapes.hpp"
+
+#include <ferrocu/try.hpp>
+
+module ferrocu.transfer;
+
+import ferrocu.std;
+import ferrocu.error;
+import ferrocu.context;
+import ferrocu.memory;
+import ferrocu.kernel;
+import :movers;
+import :staging;
+
+namespace ferrocu::detail {
+namespace {
+
+using Group = Pieces::Group;
+using Moves = std::span<const gpu::Move>;
+
+/// A table and a launch cost about as much as this many of the driver's copies.
+constexpr std::size_t fewest_tabled = 4;
+/// A piece larger than this is as fast by itself.
+constexpr std::size_t largest_tabled = 8 * mib;
+/// What one warp copies, in four rounds.
+constexpr std::size_t warp_share = 2 * kib;
+/// Starting a piece misses the cache, which costs as much as copying this.
+constexpr std::size_t piece_effort = 512;
+constexpr std::size_t pieces_ahead = 8;
+
+Result<> one_by_one(const Lane& lane, const Group& group, Moves moves) {
+    for (const gpu::Move& move : moves) {
+        FERROCU_TRY(route(lane, Region{move.from, move.bytes, nullptr, 0, group.from},
+                          Region{move.to, move.bytes, nullptr, 0, group.to}, HostRule::finished));
+    }
+    return {};
+}
+
+gpu::Moves job_for(const Group& group, std::uint64_t table, std::size_t count) {
+    return {table, count, group.size_class / warp_share, 0, 0, 0, gpu::Packed::neither};
+}
+
+/// Pieces with one side on the host, laid end to end. The GPU can read their table at `table`.
+class PackedPieces final : public Cargo {
+public:
+    PackedPieces(const Lane& lane, const Group& group, Moves moves, std::uint64_t table) noexcept
+        : Cargo(group.from == MemoryKind::pageable ? Direction::up : Direction::down,
+                moves.back().offset + moves.back().bytes - start_of(moves)),
+          lane_(lane), group_(group), moves_(moves), table_(table) {
+        effort += moves.size() * piece_effort;
+    }
+
+    void handle(std::size_t offset, const Window& window, Stores stores) const noexcept override {
+        const std::size_t begin = start_of(moves_) + offset;
+        const Moves moves = within(begin, window.bytes);
+        for (std::size_t i = 0; i < moves.size(); ++i) {
+            if (i + pieces_ahead < moves.size()) {
+                const gpu::Move& coming = moves[i + pieces_ahead];
+                for (std::size_t at = 0; at < std::min<std::size_t>(coming.bytes, 256); at += 64) {
+                    __builtin_prefetch(on_host(coming) + at);
+                }
+            }
+            const gpu::Move& move = moves[i];
+            const std::size_t first = std::max<std::size_t>(move.offset, begin);
+            const std::size_t end =
+                std::min<std::size_t>(move.offset + move.bytes, begin + window.bytes);
+            copy_across(on_host(move) + (first - move.offset), window.host + (first - begin),
+                        end - first, stores);
+        }
+    }
+
+    Result<> ship(std::size_t offset, const Window& window) const override {
+        const std::size_t begin = start_of(moves_) + offset;
+        const Moves moves = within(begin, window.bytes);
+        const auto skipped = static_cast<std::size_t>(moves.data() - moves_.data());
+        gpu::Moves job = job_for(group_, table_ + skipped * sizeof(gpu::Move), moves.size());
+        job.packed = window.device;
+        job.begin = begin;
+        job.end = begin + window.bytes;
+        job.side = direction == Direction::up ? gpu::Packed::from : gpu::Packed::to;
+        return launch_mover(lane_, job);
+    }
+
+private:
+    static std::size_t start_of(Moves moves) noexcept {
+        return moves.front().offset / gpu::chunk_size * gpu::chunk_size;
+    }
+
+    [[nodiscard]] std::byte* on_host(const gpu::Move& move) const noexcept {
+        return reinterpret_cast<std::byte*>(direction == Direction::up ? move.from : move.to);
+    }
+
+    /// The pieces that have a byte in the range.
+    [[nodiscard]] Moves within(std::size_t begin, std::size_t length) const noexcept {
+        const gpu::Move* last = moves_.data() + moves_.size();
+        const gpu::Move* first =
+            std::upper_bound(moves_.data(), last, begin, [](std::size_t at, const gpu::Move& move) {
+                return at < move.offset + move.bytes;
+            });
+        return {first, std::lower_bound(
+                           first, last, begin + length,
+                           [](const gpu::Move& move, std::size_t at) { return move.offset < at; })};
+    }
+
+    const Lane& lane_;
+    const Group& group_;
+    Moves moves_;
+    std::uint64_t table_;
+};
+
+/// A group's table, which passes through a ring as data does: each part of it stays there until
+/// the work that it describes is done.
+class Table final : public Cargo {
+public:
+    Table(const Lane& lane, const Group& group) noexcept
+        : Cargo(Direction::up, group.moves.size() * sizeof(gpu::Move)), lane_(lane), group_(group) {
+    }
+
+    void handle(std::size_t offset, const Window& window, Stores stores) const noexcept override {
+        copy_host(reinterpret_cast<const std::byte*>(group_.moves.data()) + offset, window.host,
+                  window.bytes, stores);
+    }
+
+    Result<> ship(std::size_t offset, const Window& window) const override {
+        const Moves moves =
+            Moves(group_.moves)
+                .subspan(offset / sizeof(gpu::Move), window.bytes / sizeof(gpu::Move));
+        if (group_.from != MemoryKind::pageable && group_.to != MemoryKind::pageable) {
+            return launch_mover(lane_, job_for(group_, window.device, moves.size()));
+        }
+        auto staged = stage(lane_, PackedPieces(lane_, group_, moves, window.device));
+        if (!staged) {
+            // Kernels that read this part of the table may be queued, and the ring does not know.
+            return finish(lane_.stream, fail(std::move(staged.error())));
+        }
+        return *staged ? Result<>() : one_by_one(lane_, group_, moves);
+    }
+
+private:
+    const Lane& lane_;
+    const Group& group_;
+};
+
+bool is_reached(const Lane& lane, const Group& group) {
+    Reach reach(lane);
+    return !group.has_untracked ||
+           std::all_of(group.moves.begin(), group.moves.end(), [&](const gpu::Move& move) {
+               return (group.from == MemoryKind::pageable || reach.covers(move.from, move.bytes)) &&
+                      (group.to == MemoryKind::pageable || reach.covers(move.to, move.bytes));
+           });
+}
+
+bool is_plain(const Group& group) {
+    return group.from == MemoryKind::pageable || group.to == MemoryKind::pageable;
+}
+
+bool suits_a_table(const Group& group) {
+    const bool is_on_host = group.from <= MemoryKind::pinned && group.to <= MemoryKind::pinned;
+    return group.moves.size() >= fewest_tabled && group.size_class <= largest_tabled &&
+           !(is_plain(group) && is_on_host);
+}
+
+} // namespace
+
+Result<> route(const Lane& lane, const Pieces& pieces) {
+    const auto groups = pieces.groups();
+    const auto regions = pieces.regions();
+    const bool has_plain = std::any_of(groups.begin(), groups.end(), is_plain);
+    // A graph would outlive the ring's copy of the table.
+    const bool can_table =
+        !FERROCU_TRY(check_host_rule(lane, has_plain ? HostRule::finished : HostRule::driver)) &&
+        std::all_of(regions.begin(), regions.end(),
+                    [&](const Region& region) { return is_in_reach(lane, region); });
+    for (const Group& group : groups) {
+        if (can_table && suits_a_table(group) && is_reached(lane, group)) {
+            // A plain source may be pinned, and so still being written by the stream's earlier
+            // work.
+            if (group.from == MemoryKind::pageable) {
+                FERROCU_TRY(finish(lane.stream, {}));
+            }
+            if (FERROCU_TRY(stage(lane, Table(lane, group)))) {
+                continue;
+            }
+        }
+        FERROCU_TRY(one_by_one(lane, group, group.moves));
+    }
+    return {};
+}
+
+} // namespace ferrocu::detail

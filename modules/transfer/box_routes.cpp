@@ -1,0 +1,219 @@
+module;
+
+#include "shapes.hpp"
+
+#include <ferrocu/try.hpp>
+
+#include <cuda.h>
+
+module ferrocu.transfer;
+
+import ferrocu.std;
+import ferrocu.error;
+import ferrocu.driver;
+import ferrocu.device;
+import ferrocu.context;
+import ferrocu.stream;
+import ferrocu.memory;
+import :movers;
+import :staging;
+
+namespace ferrocu::detail {
+namespace {
+
+/// Starting a row misses the cache and often the TLB, which costs as much as copying this.
+constexpr std::size_t row_effort = 256;
+/// Below this effort, one driver call is over before packing and a launch would be.
+constexpr std::size_t least_packed_effort = 64 * kib;
+/// About as many misses as a core can have in flight.
+constexpr std::size_t rows_ahead = 16;
+
+std::size_t bytes_of(const Box& box) {
+    return box.width * box.height * box.depth;
+}
+
+bool is_solid(const Box& box, const Box::Side& side) {
+    return side.region.bytes == bytes_of(box);
+}
+
+/// Steps through the starts of a box's rows.
+class Rows {
+public:
+    Rows(const Box::Side& side, std::size_t height, std::size_t row) noexcept
+        : address(side.region.address + row / height * side.slice + row % height * side.pitch),
+          pitch_(side.pitch), gap_(side.slice - height * side.pitch), height_(height),
+          y_(row % height) {}
+
+    void advance() noexcept {
+        address += pitch_;
+        if (++y_ == height_) {
+            y_ = 0;
+            address += gap_;
+        }
+    }
+
+    [[nodiscard]] std::byte* data() const noexcept { return reinterpret_cast<std::byte*>(address); }
+
+    std::uint64_t address;
+
+private:
+    std::size_t pitch_;
+    std::size_t gap_;
+    std::size_t height_;
+    std::size_t y_;
+};
+
+/// A box with one side on the host, as its rows laid end to end.
+class PackedBox final : public Cargo {
+public:
+    PackedBox(const Lane& lane, const Box& box, Direction way) noexcept
+        : Cargo(way, bytes_of(box)), lane_(lane), box_(box),
+          host_(way == Direction::up ? box.from : box.to),
+          device_(way == Direction::up ? box.to : box.from) {
+        effort += is_solid(box, host_) ? 0 : box.height * box.depth * row_effort;
+    }
+
+    void handle(std::size_t offset, const Window& window, Stores stores) const noexcept override {
+        if (is_solid(box_, host_)) {
+            copy_across(reinterpret_cast<std::byte*>(host_.region.address) + offset, window.host,
+                        window.bytes, stores);
+            return;
+        }
+        Rows rows(host_, box_.height, offset / box_.width);
+        Rows coming(host_, box_.height, offset / box_.width + rows_ahead);
+        std::size_t column = offset % box_.width;
+        for (std::size_t done = 0; done < window.bytes; rows.advance(), coming.advance()) {
+            const std::size_t length = std::min(box_.width - column, window.bytes - done);
+            __builtin_prefetch(coming.data());
+            copy_across(rows.data() + std::exchange(column, 0), window.host + done, length, stores);
+            done += length;
+        }
+    }
+
+    Result<> ship(std::size_t offset, const Window& window) const override {
+        const std::uint64_t start = device_.region.address;
+        if (is_solid(box_, device_)) {
+            return ship_across(lane_.stream, window, start + offset);
+        }
+        return launch_mover(lane_, gpu::BoxWindow{window.device, offset, window.bytes, start,
+                                                  box_.width, box_.height, device_.pitch,
+                                                  device_.slice, direction == Direction::up});
+    }
+
+    [[nodiscard]] bool can_ship() const {
+        return is_in_reach(lane_, device_.region) ||
+               (is_solid(box_, device_) && device_.region.block != nullptr);
+    }
+
+private:
+    const Lane& lane_;
+    const Box& box_;
+    const Box::Side& host_;
+    const Box::Side& device_;
+};
+
+Result<> by_rows(const Lane& lane, const Box& box, HostRule rule) {
+    Rows from(box.from, box.height, 0);
+    Rows to(box.to, box.height, 0);
+    const auto row_of = [&](const Region& region, const Rows& rows) {
+        return region.part(rows.address - region.address, box.width);
+    };
+    for (std::size_t row = 0; row < box.height * box.depth; ++row, from.advance(), to.advance()) {
+        FERROCU_TRY(route(lane, row_of(box.from.region, from), row_of(box.to.region, to), rule));
+    }
+    return {};
+}
+
+Result<> by_driver(const Lane& lane, const Box& box, HostRule rule) {
+    // Every GPU's limit, which is what its attribute can hold.
+    constexpr std::size_t widest_pitch = std::numeric_limits<int>::max();
+    if (std::max(box.from.pitch, box.to.pitch) > widest_pitch ||
+        is_between_gpus(box.from.region, box.to.region)) {
+        return by_rows(lane, box, rule);
+    }
+    const auto type_of = [](const Region& region) {
+        return region.kind == MemoryKind::pageable || region.kind == MemoryKind::pinned
+                   ? CU_MEMORYTYPE_HOST
+                   : CU_MEMORYTYPE_DEVICE;
+    };
+    CUDA_MEMCPY3D copy{};
+    copy.srcMemoryType = type_of(box.from.region);
+    copy.srcDevice = box.from.region.address;
+    copy.srcHost = reinterpret_cast<const void*>(copy.srcDevice);
+    copy.srcPitch = box.from.pitch;
+    copy.srcHeight = box.from.slice / box.from.pitch;
+    copy.dstMemoryType = type_of(box.to.region);
+    copy.dstDevice = box.to.region.address;
+    copy.dstHost = reinterpret_cast<void*>(copy.dstDevice);
+    copy.dstPitch = box.to.pitch;
+    copy.dstHeight = box.to.slice / box.to.pitch;
+    copy.WidthInBytes = box.width;
+    copy.Height = box.height;
+    copy.Depth = box.depth;
+    const Relaxed relaxed;
+    return api().memcpy_3d_async(&copy, lane.stream);
+}
+
+Result<> with_plain_side(const Lane& lane, const Box& box, Direction way, HostRule rule) {
+    const Region& host = (way == Direction::up ? box.from : box.to).region;
+    const bool is_captured = FERROCU_TRY(check_host_rule(lane, rule));
+    const Location found = FERROCU_TRY(locate(host.address));
+    if (found.kind == MemoryKind::device) {
+        return fail(device_as_host());
+    }
+    const bool is_pageable = found.kind == MemoryKind::pageable;
+    // The driver judges a range by its first byte, and refuses one that leaves a registration.
+    const bool is_partly_pinned = !is_pageable && found.room < host.bytes;
+    const PackedBox cargo(lane, box, way);
+    if (!is_captured &&
+        (is_partly_pinned || (is_pageable && cargo.effort >= least_packed_effort)) &&
+        cargo.can_ship()) {
+        // Earlier work may be writing the source: through its pinned part, or from a callback.
+        if (way == Direction::up && (is_partly_pinned || lane.is_blocking)) {
+            FERROCU_TRY(finish(lane.stream, {}));
+        }
+        if (FERROCU_TRY(stage(lane, cargo))) {
+            return {};
+        }
+    }
+    if (is_partly_pinned) {
+        return by_rows(lane, box, rule);
+    }
+    const bool is_in_use =
+        !is_pageable || way == Direction::down || lane.root.reads_pageable_memory;
+    auto result = by_driver(lane, box, rule);
+    return is_in_use && rule == HostRule::finished && !lane.is_blocking
+               ? finish(lane.stream, std::move(result))
+               : result;
+}
+
+} // namespace
+
+Result<> route(const Lane& lane, const Box& box, HostRule rule) {
+    if (box.width == 0) {
+        return {};
+    }
+    const MemoryKind from = box.from.region.kind;
+    const MemoryKind to = box.to.region.kind;
+    if (is_solid(box, box.from) && is_solid(box, box.to)) {
+        return route(lane, box.from.region, box.to.region, rule);
+    }
+    if (from != MemoryKind::pageable && to != MemoryKind::pageable) {
+        return by_driver(lane, box, rule);
+    }
+    if (from != MemoryKind::pinned && to != MemoryKind::pinned) {
+        return with_plain_side(
+            lane, box, from == MemoryKind::pageable ? Direction::up : Direction::down, rule);
+    }
+    FERROCU_TRY(check_host_rule(lane, HostRule::finished));
+    FERROCU_TRY(finish(lane.stream, {}));
+    Rows source(box.from, box.height, 0);
+    Rows target(box.to, box.height, 0);
+    for (std::size_t row = box.height * box.depth; row > 0;
+         --row, source.advance(), target.advance()) {
+        std::memcpy(target.data(), source.data(), box.width);
+    }
+    return {};
+}
+
+} // namespace ferrocu::detail
