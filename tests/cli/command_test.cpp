@@ -11,6 +11,14 @@ TEST_CASE("info lists the GPUs") {
     expect(simulated({"--gpus", "t4"}, {"info", "--json"}), 0, R"("sms": 40)");
 }
 
+TEST_CASE("info shows peers and RDMA") {
+    const Outcome outcome =
+        simulated({"--gpus", "h100,h100,h100,rtx5090", "--peers", "0-1,0>2"}, {"info"});
+    expect(outcome, 0, " 1,2    direct,dma-buf");
+    expect(outcome, 0, " 0      direct,dma-buf");
+    expect(outcome, 0, " -      -  ");
+}
+
 TEST_CASE("info says why there is no GPU, and what to do") {
     expect(simulated({"--gpus", "none"}, {"info"}), 1, "nvidia-smi");
     expect(ferrocu({"info"}, {"FERROCU_DRIVER=/absent.so"}), 1, "unset FERROCU_DRIVER");

@@ -16,9 +16,34 @@ namespace cu = ferrocu;
 using cu::detail::concat;
 using cu::detail::format_size;
 
+/// The other GPUs whose memory this one can reach.
+cu::Result<std::vector<int>> peers_of(const cu::Device& device) {
+    std::vector<int> peers;
+    for (const cu::Device& other : FERROCU_TRY(cu::Device::all())) {
+        if (other != device && FERROCU_TRY(cu::can_access_peer(device, other))) {
+            peers.push_back(other.ordinal());
+        }
+    }
+    return peers;
+}
+
+std::string describe(const std::vector<int>& peers) {
+    std::string text;
+    for (const int peer : peers) {
+        text += concat(text.empty() ? "" : ",", peer);
+    }
+    return text.empty() ? "-" : text;
+}
+
+std::string describe(const cu::RdmaCapabilities& rdma) {
+    const std::string text = concat(rdma.gpu_direct ? ",direct" : "",
+                                    rdma.dma_buf ? ",dma-buf" : "", rdma.flush ? ",flush" : "");
+    return text.empty() ? "-" : text.substr(1);
+}
+
 struct Listing {
-    std::vector<Line> lines{
-        {"GPU", "Name", "Compute", "SMs", "Memory", "Free", "PCI address", "NUMA", "UUID"}};
+    std::vector<Line> lines{{"GPU", "Name", "Compute", "SMs", "Memory", "Free", "PCI address",
+                             "NUMA", "Peers", "RDMA", "UUID"}};
     std::vector<Record> records;
 
     cu::Result<> add(const cu::Device& device) {
@@ -26,10 +51,12 @@ struct Listing {
         const auto compute = concat(is.compute_capability.major, ".", is.compute_capability.minor);
         // A GPU that another process holds exclusively is still worth listing.
         const auto free = device.free_memory();
+        const auto rdma = FERROCU_TRY(cu::rdma_capabilities(device));
+        const auto peers = FERROCU_TRY(peers_of(device));
         lines.push_back({concat(device.ordinal()), is.name, compute, concat(is.sm_count),
                          format_size(is.total_memory), free ? format_size(*free) : "?",
                          is.pci_address.to_string(), is.numa_node ? concat(*is.numa_node) : "-",
-                         is.uuid.to_string()});
+                         describe(peers), describe(rdma), is.uuid.to_string()});
         records.push_back({
             {"ordinal", static_cast<long long>(device.ordinal())},
             {"name", is.name},
@@ -40,6 +67,12 @@ struct Listing {
             {"pci_address", is.pci_address.to_string()},
             {"uuid", is.uuid.to_string()},
             {"numa_node", is.numa_node ? Value(static_cast<long long>(*is.numa_node)) : Value()},
+            {"peers", peers},
+            {"rdma", rdma.gpu_direct},
+            {"rdma_on_mapped_memory", rdma.mapped_memory},
+            {"dma_buf", rdma.dma_buf},
+            {"pinned_dma_buf", rdma.pinned_dma_buf},
+            {"rdma_flush", rdma.flush},
         });
         return {};
     }

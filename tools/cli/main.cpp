@@ -6,7 +6,8 @@
 namespace {
 
 void add_device(CLI::App& command, std::string& device) {
-    command.add_option("--device", device, "An ordinal, a PCI address, a UUID or \"best\"")
+    command
+        .add_option("--device", device, "An ordinal, a PCI address, a UUID, \"rank\" or \"best\"")
         ->type_name("D");
 }
 

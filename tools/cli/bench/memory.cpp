@@ -172,8 +172,14 @@ struct Field {
     }
 
     [[nodiscard]] cu::Result<> race(const std::string& work, const Trace& trace) const {
+        if (!bench.wants(work)) {
+            return {};
+        }
         FERROCU_TRY(clear());
-        Race race{work, 0, FERROCU_TRY(ours("ferrocu", trace)), {}};
+        Race race{.work = work,
+                  .ours = FERROCU_TRY(ours("ferrocu", trace)),
+                  .baselines = {},
+                  .repeats = trace.threads == 1 ? 15 : 5};
         for (const Rival& rival : rivals) {
             race.baselines.push_back(
                 FERROCU_TRY(contender(bench, rival.name, rival, trace, 8000 / trace.threads)));

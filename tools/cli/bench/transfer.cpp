@@ -207,6 +207,34 @@ cu::Result<> race_both_ways(Bench& bench, Course& course) {
                       .repeats = 5});
 }
 
+cu::Result<> race_new_array(Bench& bench, Course& course) {
+    constexpr std::size_t size = largest / 4;
+    const auto there = FERROCU_TRY(course.device.slice(0, size));
+    // Freeing is timed for neither.
+    const auto ours = [&] {
+        std::optional<cu::HostArray<std::byte>> array;
+        return time_of([&] {
+            return cu::download(course.stream, there).map([&](auto made) {
+                array = std::move(made);
+            });
+        });
+    };
+    const auto driver = [&] {
+        std::unique_ptr<std::byte[]> array;
+        return until_landed("", course.stream,
+                            [&] {
+                                array = std::make_unique_for_overwrite<std::byte[]>(size);
+                                return course.plainly(Way::down, {array.get(), size});
+                            })
+            .run();
+    };
+    return bench.run({.work = concat("download ", format_size(size), " into a new array"),
+                      .bytes = size,
+                      .ours = {"ferrocu", ours},
+                      .baselines = {{"driver", driver}},
+                      .repeats = 5});
+}
+
 } // namespace
 
 cu::Result<> bench_transfer(Bench& bench) {
@@ -228,6 +256,7 @@ cu::Result<> bench_transfer(Bench& bench) {
     for (const std::size_t size : {std::size_t{4}, 64 * mib}) {
         FERROCU_TRY(race_on_device(bench, course, size));
     }
+    FERROCU_TRY(race_new_array(bench, course));
     return race_both_ways(bench, course);
 }
 
