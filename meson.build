@@ -49,8 +49,10 @@ expected_dep = cxx.has_header('tl/expected.hpp') ? declare_dependency() : depend
 c_headers_dep = declare_dependency(include_directories: 'capi/include', dependencies: cuda_dep)
 
 subdir('modules')
+subdir('tools/modules')
 subdir('capi')
 subdir('tools/sim')
+subdir('tools/package')
 
 if is_top and get_option('tools')
   cli11_dep = cxx.has_header('CLI/CLI.hpp') ? declare_dependency() : dependency('CLI11', include_type: 'system')

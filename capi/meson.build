@@ -1,11 +1,11 @@
+c_sources = files('plain.cpp', 'kept.cpp',
+  'ferrocu.cpp', 'ferrocu_memory.cpp', 'ferrocu_copies.cpp',
+  'cuda_drv.cpp', 'gpu_mem_util.cpp',
+  'cuda_utils_arrays.cpp', 'cuda_utils_copies.cpp', 'cuda_utils_gpu.cpp')
 c_exports = meson.current_source_dir() / 'exports.map'
 
 # The static library also holds the modules' code, for those who import them.
-libraries = both_libraries('ferrocu',
-  'plain.cpp', 'kept.cpp',
-  'ferrocu.cpp', 'ferrocu_memory.cpp', 'ferrocu_copies.cpp',
-  'cuda_drv.cpp', 'gpu_mem_util.cpp',
-  'cuda_utils_arrays.cpp', 'cuda_utils_copies.cpp', 'cuda_utils_gpu.cpp',
+libraries = both_libraries('ferrocu', is_clang ? c_sources : unfold.process(c_sources),
   cpp_args: '-DFERROCU_VERSION="@0@"'.format(meson.project_version()),
   objects: module_objects,
   dependencies: imports_dep,

@@ -229,7 +229,7 @@ struct Field {
 
 cu::Result<> Field::race_across_streams() const {
     constexpr std::size_t size = 64 * kib;
-    constexpr std::size_t rounds = 500;
+    static constexpr std::size_t rounds = 500;
     FERROCU_TRY(clear());
     const auto other = FERROCU_TRY(bench.stream());
     const auto event = FERROCU_TRY(cu::Event::create(stream.context()));
