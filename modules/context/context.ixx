@@ -32,20 +32,27 @@ struct ContextState {
     std::array<std::shared_ptr<void>, static_cast<std::size_t>(Slot::count)> owned;
     std::array<std::atomic<void*>, static_cast<std::size_t>(Slot::count)> slots{};
 
-    [[nodiscard]] ContextState& root() noexcept { return parent ? *parent : *this; }
+    [[nodiscard]] inline ContextState& root() noexcept { return parent ? *parent : *this; }
+
+    /// What is in the slot, or null.
+    template <class T>
+    [[nodiscard]] T* find(Slot slot) const noexcept {
+        return static_cast<T*>(
+            slots[static_cast<std::size_t>(slot)].load(std::memory_order_acquire));
+    }
 
     /// What is in the slot, from `make` if it was empty.
     template <class T, class Make>
     [[nodiscard]] T& get(Slot slot, const Make& make) {
         const auto index = static_cast<std::size_t>(slot);
-        if (slots[index].load(std::memory_order_acquire) == nullptr) [[unlikely]] {
+        if (find<T>(slot) == nullptr) [[unlikely]] {
             const std::scoped_lock lock(mutex);
             if (!owned[index]) {
                 owned[index] = make();
                 slots[index] = owned[index].get();
             }
         }
-        return *static_cast<T*>(slots[index].load(std::memory_order_relaxed));
+        return *find<T>(slot);
     }
 };
 
@@ -149,7 +156,7 @@ struct ContextAccess {
     /// On failure, a context that was to be taken over is still the caller's.
     [[nodiscard]] static Result<Context> open(CUcontext handle, Core::Hold hold);
 
-    [[nodiscard]] static ContextState& state(const Context& context) noexcept {
+    [[nodiscard]] static inline ContextState& state(const Context& context) noexcept {
         return *context.state_;
     }
 };

@@ -22,7 +22,7 @@ public:
     Core& operator=(const Core&) = delete;
     ~Core();
 
-    [[nodiscard]] Identity& identity() const noexcept { return identity_; }
+    [[nodiscard]] inline Identity& identity() const noexcept { return identity_; }
 
     /// The primary context's hold, if this context is green.
     [[nodiscard]] const std::shared_ptr<Core>& parent() const noexcept { return parent_; }
@@ -31,7 +31,7 @@ public:
     void disown() noexcept { hold_ = hold_ == Hold::created ? Hold::borrowed : hold_; }
 
     /// Enters the context that owns this one's memory and events.
-    [[nodiscard]] Result<Entered> enter() const { return Entered::enter(*identity_.root); }
+    [[nodiscard]] inline Result<Entered> enter() const { return Entered::enter(*identity_.root); }
 
 private:
     Identity& identity_;

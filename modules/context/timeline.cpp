@@ -92,25 +92,41 @@ bool Timeline::can_mark() const noexcept {
     return marking_ == Marking::lazy && !closed_;
 }
 
+Result<bool> Timeline::query(std::size_t mark) {
+    const bool is_passed = FERROCU_TRY(is_done(api().event_query.raw(marks_[mark].event)));
+    if (is_passed) {
+        pass(marks_[mark].point);
+        forget_passed();
+    }
+    return is_passed;
+}
+
+void Timeline::forget_passed() {
+    for (; !marks_.empty() && has_passed(marks_.front().point); marks_.pop_front()) {
+        spare_events_.push_back(marks_.front().event);
+    }
+}
+
 Result<> Timeline::retire() {
-    while (!marks_.empty()) {
-        const Mark mark = marks_.front();
-        if (!has_passed(mark.point) && !FERROCU_TRY(is_done(api().event_query.raw(mark.event)))) {
-            break;
-        }
-        pass(mark.point);
-        spare_events_.push_back(mark.event);
-        marks_.pop_front();
+    forget_passed();
+    // A query costs as much as a record, so this bisects. Most often the newest mark is passed.
+    std::size_t unknown = marks_.size();
+    for (std::size_t mark = unknown - 1; unknown != 0; mark = unknown / 2) {
+        unknown = FERROCU_TRY(query(mark)) ? unknown - mark - 1 : mark;
+        // Another thread's wait can pass marks meanwhile.
+        unknown = std::min(unknown, marks_.size());
     }
     return {};
 }
 
 Result<> Timeline::record() {
-    if (marks_.size() >= most_marks) {
+    forget_passed();
+    if (marks_.size() >= most_marks && crowded_++ % (most_marks / 2) == 0) {
         const Relaxed relaxed;
         FERROCU_TRY(retire());
     }
     const bool moves_newest = marks_.size() >= most_marks;
+    crowded_ = moves_newest ? crowded_ : 0;
     if (!moves_newest && spare_events_.empty()) {
         CUevent event = nullptr;
         FERROCU_TRY(api().event_create(&event, CU_EVENT_DISABLE_TIMING));

@@ -40,19 +40,19 @@ public:
     ~Timeline();
 
     /// The hold on the root context. A timeline may linger, and must not keep a partition's SMs.
-    [[nodiscard]] const std::shared_ptr<Core>& core() const noexcept { return core_; }
-    [[nodiscard]] CUstream stream() const noexcept { return stream_; }
+    [[nodiscard]] inline const std::shared_ptr<Core>& core() const noexcept { return core_; }
+    [[nodiscard]] inline CUstream stream() const noexcept { return stream_; }
 
     /// The point that follows all noted work, and on a lazy timeline all other work too.
-    [[nodiscard]] Point now() const noexcept { return now_.load(); }
+    [[nodiscard]] inline Point now() const noexcept { return now_.load(); }
 
     /// The point that follows the work just queued. The stream's context must be entered.
-    [[nodiscard]] Point note() noexcept {
+    [[nodiscard]] inline Point note() noexcept {
         return marking_ == Marking::lazy ? now() : note_eagerly();
     }
 
     /// Whether the point is known to be passed, without asking the driver.
-    [[nodiscard]] bool has_passed(Point point) const noexcept {
+    [[nodiscard]] inline bool has_passed(Point point) const noexcept {
         return passed_.load(std::memory_order_acquire) >= point;
     }
 
@@ -96,6 +96,8 @@ private:
     // These need the mutex and the context.
     [[nodiscard]] bool can_mark() const noexcept;
     [[nodiscard]] Result<> record();
+    [[nodiscard]] Result<bool> query(std::size_t mark);
+    void forget_passed();
     [[nodiscard]] Result<> retire();
     [[nodiscard]] Result<> advance(Point point);
     [[nodiscard]] Result<> hold_back(CUstream waiter, Point point);
@@ -110,6 +112,8 @@ private:
 
     std::mutex mutex_;
     bool closed_ = false;
+    /// How many records in a row have found no room for a mark.
+    unsigned crowded_ = 0;
     std::deque<Mark> marks_;
     std::vector<CUevent> spare_events_;
     std::array<Followed, 8> followed_{};

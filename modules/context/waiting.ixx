@@ -54,13 +54,14 @@ private:
 /// A one-byte lock for data that is nearly always used by one thread.
 class SpinLock {
 public:
-    void lock() noexcept {
+    // In a module, a function defined in its class is not inline unless it says so.
+    inline void lock() noexcept {
         if (held_.exchange(true, std::memory_order_acquire)) [[unlikely]] {
             contend();
         }
     }
 
-    void unlock() noexcept { held_.store(false, std::memory_order_release); }
+    inline void unlock() noexcept { held_.store(false, std::memory_order_release); }
 
 private:
     [[gnu::noinline]] void contend() noexcept {

@@ -27,7 +27,6 @@ PFN_cuGetProcAddress_v12000 get_proc_address = nullptr;
 int driver_version = 0;
 CUresult resolve_failure = CUDA_SUCCESS;
 std::atomic<const driver::Api*> table = nullptr;
-std::atomic<bool> forked = false;
 std::atomic<bool> leaking = false;
 
 Result<> open_library() {
@@ -101,7 +100,7 @@ Result<> load_once() {
     FERROCU_TRY(initialise(api));
 
     pthread_atfork(nullptr, nullptr, [] {
-        forked = true;
+        detail::forked = true;
         leaking = true;
     });
     // Handlers run last to first, so this one runs before the driver takes itself down.
@@ -139,10 +138,6 @@ CudaError detail::call_error(CUresult code, gsl::czstring name, int version) {
 
 std::string detail::format_version(int version) {
     return concat(version / 1000, ".", version % 1000 / 10);
-}
-
-bool detail::is_forked_child() noexcept {
-    return forked.load(std::memory_order_relaxed);
 }
 
 bool detail::should_leak() noexcept {

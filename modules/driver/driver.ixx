@@ -29,8 +29,12 @@ export namespace ferrocu::detail {
 /// "12.4" for 12040.
 [[nodiscard]] std::string format_version(int version);
 
+inline std::atomic<bool> forked = false;
+
 /// Whether this is a child of `fork`, where the driver is unusable and any lock may be held.
-[[nodiscard]] bool is_forked_child() noexcept;
+[[nodiscard]] inline bool is_forked_child() noexcept {
+    return forked.load(std::memory_order_relaxed);
+}
 
 /// Whether destructors should leak: in a forked child, or once the driver may have shut down.
 [[nodiscard]] bool should_leak() noexcept;

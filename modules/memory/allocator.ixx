@@ -18,7 +18,7 @@ struct MemoryUsage {
     /// In buffers.
     std::size_t live = 0;
     /// The most that was live at once. With several threads or streams in a pool, it may be off by
-    /// 256 KiB for each.
+    /// 256 KiB for each, or by 1/64 if that is more.
     std::size_t peak = 0;
     /// Held, but in no buffer: kept for reuse, or waiting for the GPU to finish with it.
     std::size_t cached = 0;
@@ -66,7 +66,7 @@ public:
     Allocator& operator=(const Allocator&) = default;
     ~Allocator() = default;
 
-    [[nodiscard]] MemoryKind kind() const noexcept { return source_->kind; }
+    [[nodiscard]] inline MemoryKind kind() const noexcept { return source_->kind; }
     [[nodiscard]] MemoryUsage usage() const;
 
     /// Starts the peak again from what is live now.
@@ -103,7 +103,7 @@ struct AllocatorAccess {
     /// The allocator in one of the context's memory slots.
     [[nodiscard]] static const Allocator& in_slot(const Context& context, Slot slot);
 
-    [[nodiscard]] static Source& source(const Allocator& allocator) noexcept {
+    [[nodiscard]] static inline Source& source(const Allocator& allocator) noexcept {
         return *allocator.source_;
     }
 };
@@ -116,7 +116,9 @@ struct AllocatorAccess {
 }
 
 [[nodiscard]] inline Source& source_in(const Context& context, Slot slot) {
-    return AllocatorAccess::source(AllocatorAccess::in_slot(context, slot));
+    const auto* made = ContextAccess::state(context).root().find<Allocator>(slot);
+    return AllocatorAccess::source(made != nullptr ? *made
+                                                   : AllocatorAccess::in_slot(context, slot));
 }
 
 /// The allocator's source, if it gives that kind of memory.

@@ -77,7 +77,8 @@ private:
     Result<Range> map(Reservation& reservation, std::uint64_t address, std::size_t size) {
         FERROCU_TRY(ledger_->reserve(size, granule_));
         // A piece is freed whole or not at all, so one small block must not be able to hold much.
-        const std::size_t piece = round_up(std::max(16 * mib, size / 32), granule_);
+        const std::size_t piece =
+            round_up(std::max({16 * mib, size / 32, ledger_->reserved / 256}), granule_);
         if (auto mapped = reservation.map(address, size, piece); !mapped) {
             ledger_->reserved -= size;
             return fail(std::move(mapped.error()));

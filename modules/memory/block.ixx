@@ -64,7 +64,7 @@ struct Region {
     /// `pageable` for any plain range, which might turn out to be pinned.
     MemoryKind kind = MemoryKind::pageable;
 
-    [[nodiscard]] Region part(std::size_t offset, std::size_t length) const noexcept {
+    [[nodiscard]] inline Region part(std::size_t offset, std::size_t length) const noexcept {
         return {address + offset, length, block, generation, kind};
     }
 };

@@ -154,7 +154,18 @@ private:
         : detail::Holder<T, Kind>(block, size) {}
 
     static Result<Buffer> from(detail::Source& source, const Stream* stream, std::size_t count,
-                               const Site& site) {
+                               Site site) {
+        if (count != 0 && count <= detail::largest_size / sizeof(T)) [[likely]] {
+            const auto* home = stream != nullptr ? &detail::timeline_of(*stream) : nullptr;
+            if (detail::Block* block = source.take_ready(home, count * sizeof(T))) [[likely]] {
+                return Buffer(block, count);
+            }
+        }
+        return from_anywhere(source, stream, count, site);
+    }
+
+    [[gnu::noinline]] static Result<Buffer>
+    from_anywhere(detail::Source& source, const Stream* stream, std::size_t count, Site site) {
         return Buffer(FERROCU_TRY(detail::allocate(source, stream, count, sizeof(T), site)), count);
     }
 };

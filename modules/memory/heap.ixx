@@ -29,7 +29,7 @@ struct Range {
     std::uint64_t address = 0;
     std::size_t size = 0;
 
-    [[nodiscard]] std::uint64_t end() const noexcept { return address + size; }
+    [[nodiscard]] inline std::uint64_t end() const noexcept { return address + size; }
 };
 
 struct alignas(128) Node : Block {
@@ -40,7 +40,7 @@ struct alignas(128) Node : Block {
     Node* above = nullptr;
     State state = State::taken;
 
-    [[nodiscard]] Node* following() const noexcept { return static_cast<Node*>(next); }
+    [[nodiscard]] inline Node* following() const noexcept { return static_cast<Node*>(next); }
 };
 
 /// A chain of `count` nodes from the process's supply, linked by `next`.

@@ -6,6 +6,7 @@ module ferrocu.memory;
 
 import ferrocu.std;
 import ferrocu.error;
+import ferrocu.driver;
 import ferrocu.context;
 import ferrocu.stream;
 import :heap;
@@ -65,24 +66,22 @@ public:
         }
     }
 
+    Block* take_ready(const Timeline* home, std::size_t bytes) override {
+        if (bytes > largest_classed || is_forked_child() ||
+            ledger->keeps_sites.load(std::memory_order_relaxed)) [[unlikely]] {
+            return nullptr;
+        }
+        return take(home, round_to_class(bytes));
+    }
+
     Result<Block*> allocate(const Stream* stream, std::size_t bytes) override {
-        const Timeline* home = stream != nullptr ? &timeline_of(*stream) : nullptr;
-        std::size_t size = round_to_class(bytes);
-        if (bytes > largest_classed) [[unlikely]] {
-            if (uncached_ && bytes > largest_cached_pinned) {
-                return uncached_->allocate(stream, bytes);
-            }
-            size = round_up(bytes, block_alignment);
+        if (uncached_ && bytes > largest_cached_pinned) {
+            return uncached_->allocate(stream, bytes);
         }
-        for (const Recent& entry : recent) {
-            if (entry.pool == number_ && entry.home == home) {
-                if (Block* block = entry.shard->take(home, size)) [[likely]] {
-                    return block;
-                }
-                break;
-            }
-        }
-        return refill(stream, size);
+        const std::size_t size =
+            bytes > largest_classed ? round_up(bytes, block_alignment) : round_to_class(bytes);
+        Block* block = take(stream != nullptr ? &timeline_of(*stream) : nullptr, size);
+        return block != nullptr ? block : refill(stream, size);
     }
 
     Result<> trim() override {
@@ -144,6 +143,15 @@ private:
         std::unique_ptr<Shard> shard;
         unsigned thread;
     };
+
+    Block* take(const Timeline* home, std::size_t size) const {
+        for (const Recent& entry : recent) {
+            if (entry.pool == number_ && entry.home == home) {
+                return entry.shard->take(home, size);
+            }
+        }
+        return nullptr;
+    }
 
     std::vector<Fence> fences() {
         const std::scoped_lock lock(mutex_);
@@ -282,7 +290,7 @@ private:
         Timeline* home = stream != nullptr ? &timeline_of(*stream) : nullptr;
         const std::scoped_lock lock(mutex_);
         Shard& shard = shard_for(home);
-        shard.settle();
+        shard.settle(Shard::Asking::for_a_batch);
         // More than one round only if threads that share the shard take what we add.
         for (;;) {
             Block* block = shard.take(home, size);

@@ -9,9 +9,13 @@ import :shard;
 namespace ferrocu::detail {
 namespace {
 
-/// A shard tells the ledger of its live bytes in steps of this, so that threads which make small
-/// blocks do not share a counter. It bounds the error of the peak.
-constexpr std::int64_t reporting_step = 256 * kib;
+/// A shard tells the ledger of its live bytes in steps of this, or of 1/64 of them if that is more,
+/// so that threads seldom write to one counter. It bounds the error of the peak.
+constexpr std::size_t least_reported = 256 * kib;
+
+/// This many dropped blocks, or bytes, are worth asking the driver about.
+constexpr std::size_t batch_blocks = 128;
+constexpr std::size_t batch_bytes = 8 * mib;
 
 /// A bin holds this much, or 1/2048 of the live bytes if that is more. With about 150 bins, that
 /// keeps them to a few percent of the pool.
@@ -59,36 +63,40 @@ void Shard::assign(std::shared_ptr<Timeline> timeline) {
     last_drop_ = 0;
 }
 
-void Shard::count(std::int64_t bytes) noexcept {
+[[gnu::always_inline]] inline void Shard::count(std::int64_t bytes) noexcept {
     live_ += static_cast<std::size_t>(bytes);
     unreported_ += bytes;
-    if (std::abs(unreported_) > reporting_step) {
+    if (const auto drift = static_cast<std::size_t>(std::abs(unreported_));
+        drift > least_reported && drift > live_ / 64) [[unlikely]] {
         ledger_.live.fetch_add(std::exchange(unreported_, 0), std::memory_order_relaxed);
     }
 }
 
-Block* Shard::take_from_new_extent(std::size_t size) {
-    const std::size_t extent = round_up(std::max(least_small_extent, live_ / 256), block_alignment);
-    const bool is_moved = move_range(large_, small_, least_small_extent, extent) ||
-                          move_range(large_, small_, size, extent);
-    return is_moved ? small_.take(size, size) : nullptr;
+[[gnu::noinline]] Block* Shard::carve(std::size_t size) {
+    Node* node = heap_for(size).take(size, size);
+    if (node == nullptr && size < least_large) {
+        const std::size_t extent =
+            round_up(std::max(least_small_extent, live_ / 256), block_alignment);
+        if (move_range(large_, small_, least_small_extent, extent) ||
+            move_range(large_, small_, size, extent)) {
+            node = small_.take(size, size);
+        }
+    }
+    return node;
 }
 
 Block* Shard::take(const Timeline* timeline, std::size_t size) {
+    Bin* bin = size <= largest_binned ? &bins_[size_class(size)] : nullptr;
     const std::scoped_lock lock(lock_);
     if (home.get() != timeline) [[unlikely]] {
         return nullptr;
     }
-    Block* block = nullptr;
-    if (Bin* bin = size <= largest_binned ? &bins_[size_class(size)] : nullptr;
-        bin != nullptr && bin->top != nullptr) {
-        block = std::exchange(bin->top, bin->top->next);
+    Block* block = bin != nullptr ? bin->top : nullptr;
+    if (block != nullptr) [[likely]] {
+        bin->top = block->next;
         bin->bytes -= size;
-    } else if (block = heap_for(size).take(size, size); block == nullptr) [[unlikely]] {
-        block = size < least_large ? take_from_new_extent(size) : nullptr;
-        if (block == nullptr) {
-            return nullptr;
-        }
+    } else if (block = carve(size); block == nullptr) {
+        return nullptr;
     }
     block->owner = this;
     count(static_cast<std::int64_t>(size));
@@ -96,10 +104,10 @@ Block* Shard::take(const Timeline* timeline, std::size_t size) {
     return block;
 }
 
-void Shard::store(Block& block) noexcept {
-    if (block.size <= largest_binned) {
+[[gnu::always_inline]] inline void Shard::store(Block& block) noexcept {
+    if (block.size <= largest_binned) [[likely]] {
         Bin& bin = bins_[size_class(block.size)];
-        if (bin.bytes + block.size <= std::max(least_bin_bytes, live_ / 2048)) {
+        if (bin.bytes + block.size <= std::max(least_bin_bytes, live_ / 2048)) [[likely]] {
             bin.bytes += block.size;
             block.next = std::exchange(bin.top, &block);
             return;
@@ -109,25 +117,27 @@ void Shard::store(Block& block) noexcept {
 }
 
 void Shard::release(Block& block) noexcept {
-    // Declared first, so that the pool and this shard end after the lock is let go.
-    std::shared_ptr<Source> last_hold;
-    const std::scoped_lock lock(lock_);
-    count(-static_cast<std::int64_t>(block.size));
     block.home_use.store(0, std::memory_order_relaxed);
+    lock_.lock();
+    count(-static_cast<std::int64_t>(block.size));
     block.inherited = last_drop_ = home ? home->now() : 0;
-    if (block.has_uses) [[unlikely]] {
-        if (is_unused(block)) {
-            forget_uses(block);
-        }
+    if (block.has_uses || closed_) [[unlikely]] {
+        return release_and_unlock(block);
     }
-    if (block.has_uses) [[unlikely]] {
-        block.next = std::exchange(pending_, &block);
-    } else {
+    store(block);
+    lock_.unlock();
+}
+
+[[gnu::noinline]] void Shard::release_and_unlock(Block& block) noexcept {
+    if (is_unused(block)) {
+        forget_uses(block);
         store(block);
+    } else {
+        block.next = std::exchange(pending_, &block);
     }
-    if (closed_ && live_ == 0) [[unlikely]] {
-        last_hold = std::move(pool_);
-    }
+    // The pool and this shard may end with it, so it outlasts the lock.
+    const auto last_hold = closed_ && live_ == 0 ? std::move(pool_) : nullptr;
+    lock_.unlock();
 }
 
 void Shard::add(Range range) {
@@ -163,9 +173,24 @@ std::vector<Fence> Shard::fences() {
     return all;
 }
 
-void Shard::settle() {
+bool Shard::has_batch() {
+    const std::scoped_lock lock(lock_);
+    std::size_t blocks = 0;
+    std::size_t bytes = 0;
+    for (const Block* block = pending_; block != nullptr; block = block->next) {
+        ++blocks;
+        bytes += block->size;
+        if (blocks >= batch_blocks || bytes >= batch_bytes) {
+            return true;
+        }
+    }
+    return false;
+}
+
+void Shard::settle(Asking asking) {
     // One mark on each stream covers all its blocks. The driver is not called under the lock.
-    const std::vector<Fence> awaited = pending_fences();
+    const std::vector<Fence> awaited =
+        asking == Asking::always || has_batch() ? pending_fences() : std::vector<Fence>();
     for (const Fence& fence : awaited) {
         [[maybe_unused]] const bool passed = fence.timeline->poll(fence.point);
     }

@@ -28,8 +28,11 @@ public:
 
     void add(Range range);
 
-    /// Frees the dropped blocks that other streams have finished with.
-    void settle();
+    enum class Asking { always, for_a_batch };
+
+    /// Frees the dropped blocks that other streams have finished with. Asking the driver costs
+    /// microseconds, which is worth spreading over many blocks while memory can still be had.
+    void settle(Asking asking = Asking::always);
 
     /// Merges the blocks that are kept whole for reuse.
     void flush();
@@ -68,12 +71,14 @@ private:
         std::size_t bytes = 0;
     };
 
-    [[nodiscard]] Heap& heap_for(std::size_t size) noexcept {
+    [[nodiscard]] inline Heap& heap_for(std::size_t size) noexcept {
         return size < least_large ? small_ : large_;
     }
-    [[nodiscard]] Block* take_from_new_extent(std::size_t size);
+    [[nodiscard]] Block* carve(std::size_t size);
+    void release_and_unlock(Block& block) noexcept;
     void count(std::int64_t bytes) noexcept;
     void store(Block& block) noexcept;
+    [[nodiscard]] bool has_batch();
     [[nodiscard]] std::vector<Fence> pending_fences();
 
     SpinLock lock_;

@@ -39,7 +39,7 @@ struct Ledger {
     std::mutex sites_mutex;
     std::map<const Block*, Allocation> sites;
 
-    void raise_peak(std::int64_t bytes) noexcept {
+    inline void raise_peak(std::int64_t bytes) noexcept {
         std::int64_t known = peak.load(std::memory_order_relaxed);
         while (known < bytes && !peak.compare_exchange_weak(known, bytes)) {
         }
@@ -59,6 +59,11 @@ public:
     Source(const Source&) = delete;
     Source& operator=(const Source&) = delete;
     virtual ~Source() = default;
+
+    /// A cached block, if there is nothing more to allocating than taking it; otherwise null.
+    [[nodiscard]] virtual Block* take_ready(const Timeline* /*home*/, std::size_t /*bytes*/) {
+        return nullptr;
+    }
 
     /// One try, with no waiting. `bytes` is not 0, and the stream may be null.
     [[nodiscard]] virtual Result<Block*> allocate(const Stream* stream, std::size_t bytes) = 0;

@@ -59,8 +59,8 @@ public:
     Stream& operator=(const Stream&) = default;
     ~Stream() = default;
 
-    [[nodiscard]] CUstream native() const noexcept { return state_->timeline->stream(); }
-    [[nodiscard]] const Context& context() const noexcept { return state_->context; }
+    [[nodiscard]] inline CUstream native() const noexcept { return state_->timeline->stream(); }
+    [[nodiscard]] inline const Context& context() const noexcept { return state_->context; }
     [[nodiscard]] Result<int> priority() const;
     [[nodiscard]] Result<bool> is_capturing() const;
 
@@ -115,7 +115,7 @@ private:
 export namespace ferrocu::detail {
 
 struct StreamAccess {
-    [[nodiscard]] static const StreamState& state(const Stream& stream) noexcept {
+    [[nodiscard]] static inline const StreamState& state(const Stream& stream) noexcept {
         return *stream.state_;
     }
 };

@@ -1,4 +1,5 @@
 #include <cmath>
+#include <deque>
 #include <random>
 
 #include "supplies.hpp"
@@ -14,7 +15,7 @@ public:
 
     void run(const cu::Allocator& pool, std::span<const cu::Stream> streams, std::size_t steps) {
         for (std::size_t step = 0; step < steps; ++step) {
-            const std::size_t slot = step < live_.size() ? step : random_() % live_.size();
+            const std::size_t slot = filled_ < live_.size() ? filled_++ : random_() % live_.size();
             live_[slot] = {};
             const auto size = static_cast<std::size_t>(std::exp2(exponent_(random_)));
             live_[slot] = must(Bytes::allocate(streams[slot % streams.size()], pool, size));
@@ -25,7 +26,20 @@ private:
     std::mt19937_64 random_;
     std::uniform_real_distribution<double> exponent_{8, 22};
     std::array<Bytes, 1000> live_;
+    std::size_t filled_ = 0;
 };
+
+/// Makes buffers and fills them on one stream, copies them on another, and drops them.
+void cross_streams(const cu::Stream& first, const cu::Stream& second, const cu::Allocator& pool) {
+    auto target = must(Bytes::allocate(context(), 64 * kib));
+    for (int round = 0; round < 1000; ++round) {
+        auto buffer = must(Bytes::allocate(first, pool, target.size()));
+        must(cu::fill(first, buffer, static_cast<std::uint8_t>(round)));
+        must(second.wait_for(first));
+        must(cu::copy(second, buffer, target));
+    }
+    CHECK(is_all(target, 999));
+}
 
 } // namespace
 
@@ -122,15 +136,38 @@ TEST_CASE("buffers that cross streams come back without anyone waiting") {
     const auto first = new_stream();
     const auto second = new_stream();
     const auto pool = must(cu::Allocator::pool(context()));
-    auto target = must(Bytes::allocate(context(), 64 * kib));
-    for (int round = 0; round < 1000; ++round) {
-        auto buffer = must(Bytes::allocate(first, pool, target.size()));
-        must(cu::fill(first, buffer, static_cast<std::uint8_t>(round)));
-        must(second.wait_for(first));
-        must(cu::copy(second, buffer, target));
-    }
+    cross_streams(first, second, pool);
     CHECK(pool.usage().reserved < 32 * mib);
-    CHECK(is_all(target, 999));
+}
+
+TEST_CASE("a buffer that crosses streams costs one record, and seldom a query") {
+    SIMULATOR_ONLY();
+    const auto first = new_stream();
+    const auto second = new_stream();
+    const auto pool = must(cu::Allocator::pool(context()));
+    const auto cross = [&] { cross_streams(first, second, pool); };
+    cross();
+    CHECK(calls_in("cuEventRecord", cross) < 1050);
+    CHECK(calls_in("cuEventQuery", cross) < 300);
+    CHECK(calls_in("cuStreamQuery", cross) < 50);
+}
+
+TEST_CASE("eight streams on the mixed trace seldom need each other's memory") {
+    SIMULATOR_ONLY();
+    const auto pool = must(cu::Allocator::pool(context()));
+    std::vector<cu::Stream> streams;
+    std::deque<MixedTrace> traces;
+    for (std::uint64_t seed = 0; seed < 8; ++seed) {
+        streams.push_back(new_stream());
+        traces.emplace_back(seed);
+    }
+    const auto play = [&] {
+        for (std::size_t turn = 0; turn < 160; ++turn) {
+            traces[turn % 8].run(pool, {&streams[turn % 8], 1}, 1000);
+        }
+    };
+    play();
+    CHECK(calls_in("cuStreamQuery", play) < 160);
 }
 
 TEST_CASE("short-lived streams leave no events or memory behind in a pool") {
