@@ -13,7 +13,8 @@ import ferrocu.driver;
 namespace ferrocu::detail {
 namespace {
 
-/// Past this many unfinished marks the newest is moved, so a stalled stream costs few events.
+/// Past this many marks, half of them unfinished, the newest is moved, so that a stalled stream
+/// costs few events.
 constexpr std::size_t most_marks = 32;
 
 std::atomic<std::uint64_t> next_serial = 1;
@@ -123,7 +124,7 @@ Result<> Timeline::record() {
     forget_passed();
     if (marks_.size() >= most_marks && crowded_++ % (most_marks / 2) == 0) {
         const Relaxed relaxed;
-        FERROCU_TRY(retire());
+        FERROCU_TRY(query(most_marks / 2));
     }
     const bool moves_newest = marks_.size() >= most_marks;
     crowded_ = moves_newest ? crowded_ : 0;

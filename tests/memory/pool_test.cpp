@@ -148,7 +148,7 @@ TEST_CASE("a buffer that crosses streams costs one record, and seldom a query") 
     const auto cross = [&] { cross_streams(first, second, pool); };
     cross();
     CHECK(calls_in("cuEventRecord", cross) < 1050);
-    CHECK(calls_in("cuEventQuery", cross) < 300);
+    CHECK(calls_in("cuEventQuery", cross) < 200);
     CHECK(calls_in("cuStreamQuery", cross) < 50);
 }
 
