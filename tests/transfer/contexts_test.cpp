@@ -6,20 +6,6 @@ using cu::ErrorKind;
 
 namespace {
 
-CUcontext current_context() {
-    CUcontext current = nullptr;
-    must(api().ctx_get_current(&current));
-    return current;
-}
-
-/// A context that the library did not make, and is not told the end of.
-CUcontext foreign_context() {
-    CUcontext handle = nullptr;
-    must(api().ctx_create(&handle, nullptr, 0, 0, 0));
-    must(api().ctx_pop_current(&handle));
-    return handle;
-}
-
 bool stages_in(const cu::Context& owner) {
     const auto stream = must(cu::Stream::create(owner));
     return round_trip(stream, mib, 1) && round_trip(stream, 5 * mib + 1, 2) &&
@@ -33,33 +19,6 @@ void leave_upload_in(const cu::Context& owner) {
     must(cu::copy(stream, sample(device.size()), device));
 }
 
-/// A capture by the driver's own calls, in the strictest mode.
-class Capture {
-public:
-    explicit Capture(const cu::Stream& stream) : stream_(stream) {
-        const auto guard = must(stream_.context().enter());
-        must(api().stream_begin_capture(stream_.native(), CU_STREAM_CAPTURE_MODE_GLOBAL));
-    }
-
-    /// Fails the case if the capture was ruined.
-    void end_and_run(int times) {
-        const auto guard = must(stream_.context().enter());
-        CUgraph graph = nullptr;
-        CUgraphExec runnable = nullptr;
-        must(api().stream_end_capture(stream_.native(), &graph));
-        must(api().graph_instantiate(&runnable, graph, 0));
-        for (int i = 0; i < times; ++i) {
-            must(api().graph_launch(runnable, stream_.native()));
-        }
-        must(stream_.synchronize());
-        must(api().graph_exec_destroy(runnable));
-        must(api().graph_destroy(graph));
-    }
-
-private:
-    cu::Stream stream_;
-};
-
 } // namespace
 
 TEST_CASE("copies work in a partition, from several threads") {
@@ -71,6 +30,7 @@ TEST_CASE("copies work in a partition, from several threads") {
     CHECK(stages_in(*part));
     std::atomic<int> right = 0;
     std::vector<std::jthread> threads;
+    threads.reserve(4);
     for (std::size_t i = 0; i < 4; ++i) {
         threads.emplace_back([&right, i, stream = must(cu::Stream::create(*part))] {
             right += round_trip(stream, 3 * mib, i) ? 1 : 0;
@@ -81,7 +41,7 @@ TEST_CASE("copies work in a partition, from several threads") {
 }
 
 TEST_CASE("copies work in a foreign context, and leave the thread's own current") {
-    const CUcontext handle = foreign_context();
+    CUcontext handle = foreign_context();
     {
         const auto foreign = must(cu::Context::borrow(handle));
         CHECK(stages_in(foreign));
@@ -102,8 +62,7 @@ TEST_CASE("a destroyed context's rings serve the next one") {
     IN_NEW_PROCESS()
     std::size_t pinned = 0;
     for (int i = 0; i < 3; ++i) {
-        must(cu::Device::at(0));
-        const CUcontext handle = foreign_context();
+        CUcontext handle = foreign_context();
         const auto foreign = must(cu::Context::borrow(handle));
         CHECK(stages_in(foreign));
         leave_upload_in(foreign);
@@ -137,14 +96,14 @@ TEST_CASE("a capture refuses a plain range, and takes the library's memory") {
     std::vector plain(1000, 1.0);
     pinned[999] = 0;
 
-    Capture capture(stream);
+    const OutsideCapture capture(stream);
     CHECK(fails(cu::copy(stream, plain, device), ErrorKind::capture, "use a pinned buffer"));
     CHECK(fails(cu::copy(stream, device, plain), ErrorKind::capture));
     CHECK(fails(cu::copy(stream, plain, pinned), ErrorKind::capture));
     CHECK(cu::fill(stream, device, 0.1));
     CHECK(cu::copy(stream, device, pinned));
     CHECK(pinned[999] == 0);
-    capture.end_and_run(2);
+    capture.end_and_run();
     CHECK(pinned[999] == 0.1);
 }
 
@@ -155,12 +114,12 @@ TEST_CASE("a capture survives the engine's first use") {
     auto device = must(cu::DeviceBuffer<Byte>::allocate(other, 5 * mib));
     auto marked = must(cu::DeviceBuffer<Byte>::allocate(captured, 16));
 
-    Capture capture(captured);
+    const OutsideCapture capture(captured);
     must(cu::fill(captured, marked, 9));
     for (const std::size_t size : {std::size_t{4}, 100 * kib, mib, 5 * mib}) {
         CHECK(round_trip(other, must(device.slice(0, size))));
     }
-    capture.end_and_run(1);
+    capture.end_and_run();
     CHECK(all_are(contents(marked), 9));
 }
 

@@ -201,10 +201,7 @@ TEST_CASE("a blocking copy comes after the queued work on either side") {
     const Gate gate(stream);
     must(cu::fill(stream, from, 2));
     must(cu::fill(stream, to, 3));
-    const std::jthread opener([&] {
-        std::this_thread::sleep_for(std::chrono::milliseconds(20));
-        gate.open();
-    });
+    const OpenSoon opener(gate);
     must(cu::copy(from, to));
     CHECK(all_are(contents(to), 2));
 }

@@ -40,10 +40,10 @@ void check_sizes(const cu::Stream& stream) {
     (check(std::array<Byte, Sizes>{}), ...);
 }
 
-template <cu::MemoryKind Kind>
+template <cu::MemoryKind Where>
 void check_kind() {
     const auto stream = new_stream();
-    auto memory = must(cu::Buffer<double, Kind>::allocate(context(), 1001));
+    auto memory = must(cu::Buffer<double, Where>::allocate(context(), 1001));
     must(cu::fill(stream, memory, 0.1));
     CHECK(contents(memory) == std::vector(1001, 0.1));
     must(cu::fill(memory, 0));

@@ -149,6 +149,7 @@ TEST_CASE("many threads copy at once, on their own streams and on a shared one")
     const auto shared = new_stream();
     std::atomic<int> wrong = 0;
     std::vector<std::jthread> threads;
+    threads.reserve(12);
     for (unsigned seed = 0; seed < 12; ++seed) {
         threads.emplace_back([&wrong, seed, stream = seed % 2 == 0 ? shared : new_stream()] {
             std::mt19937_64 random(seed);

@@ -1,13 +1,7 @@
 // Sends known bytes to the GPU and back. It imports the modules, so include it last.
 #pragma once
 
-#include <algorithm>
-#include <chrono>
-#include <cstring>
-#include <optional>
-#include <thread>
-
-#include "gpu.hpp"
+#include "probes.hpp"
 
 namespace test {
 
@@ -54,19 +48,6 @@ inline bool round_trip(const cu::Stream& stream, cu::DeviceSpan<Byte> device,
 inline bool round_trip(const cu::Stream& stream, std::size_t size, std::size_t offset = 0) {
     auto device = cu::DeviceBuffer<Byte>::allocate(stream, size);
     return device && round_trip(stream, device->span(), offset);
-}
-
-/// Whether the condition comes true within a time that only a hang would pass.
-template <class Condition>
-bool eventually(const Condition& condition) {
-    const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(30);
-    while (!condition()) {
-        if (std::chrono::steady_clock::now() > deadline) {
-            return false;
-        }
-        std::this_thread::sleep_for(std::chrono::milliseconds(1));
-    }
-    return true;
 }
 
 inline bool workers_fall_asleep() {
