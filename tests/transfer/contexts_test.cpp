@@ -1,5 +1,5 @@
 // Copies in other people's contexts and captures, and after contexts have ended.
-#include "trips.hpp"
+#include "engine.hpp"
 
 using namespace test;
 using cu::ErrorKind;

@@ -3,7 +3,7 @@
 #include <list>
 #include <string>
 
-#include "trips.hpp"
+#include "engine.hpp"
 
 using namespace test;
 using cu::ErrorKind;

@@ -1,7 +1,7 @@
 // The engine's settings and limits, and what it does when it cannot have what it needs.
 #include <pthread.h>
 
-#include "trips.hpp"
+#include "engine.hpp"
 
 using namespace test;
 using cu::ErrorKind;

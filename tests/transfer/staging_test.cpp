@@ -3,7 +3,7 @@
 
 #include <random>
 
-#include "trips.hpp"
+#include "engine.hpp"
 
 using namespace test;
 

@@ -3,7 +3,7 @@
 #include <deque>
 #include <future>
 
-#include "trips.hpp"
+#include "engine.hpp"
 
 using namespace test;
 using namespace std::chrono_literals;

@@ -1,7 +1,13 @@
 // Sends known bytes to the GPU and back. It imports the modules, so include it last.
 #pragma once
 
-#include "probes.hpp"
+#include <algorithm>
+#include <chrono>
+#include <cstring>
+#include <optional>
+#include <thread>
+
+#include "gpu.hpp"
 
 namespace test {
 
@@ -50,15 +56,6 @@ inline bool round_trip(const cu::Stream& stream, std::size_t size, std::size_t o
     return device && round_trip(stream, device->span(), offset);
 }
 
-inline bool workers_fall_asleep() {
-    return eventually([] { return cu::staging_usage().busy_workers == 0; });
-}
-
-inline bool stages_by_default() {
-    return must(context().device().attribute(
-               CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES)) == 0;
-}
-
 /// Limits staging until it is dropped.
 struct StagingLimit {
     explicit StagingLimit(unsigned threads) { cu::limit_staging(threads); }
@@ -68,8 +65,3 @@ struct StagingLimit {
 };
 
 } // namespace test
-
-#define NEEDS_STAGING()                                                                            \
-    if (!::test::stages_by_default()) {                                                            \
-        SKIP("this GPU reads pageable memory itself");                                             \
-    }
