@@ -62,7 +62,7 @@ TEST_CASE("destroying a context pops it and ends its registrations") {
     const Gpu outer;
     std::vector<char> memory(100);
     {
-        const Gpu inner;
+        const Gpu inner(0);
         OK(cuMemHostRegister(memory.data(), memory.size(), CU_MEMHOSTREGISTER_PORTABLE));
         CHECK(cuEventRecord(make_event(), outer.stream) == CUDA_ERROR_INVALID_HANDLE);
     }
@@ -125,7 +125,7 @@ TEST_CASE("132 SMs split as they do on an H100") {
 
 TEST_CASE("chosen calls fail on demand") {
     SIMULATOR_ONLY();
-    const Gpu gpu;
+    const Gpu gpu(0);
     const auto& sim = *ferrocu_sim();
     const auto fired = sim.faults_fired();
     const auto calls = sim.calls("cuMemAlloc");
@@ -153,7 +153,7 @@ TEST_CASE("usage counts what is held, and a context takes its objects with it") 
     SIMULATOR_ONLY();
     const auto before = ferrocu_sim()->usage();
     {
-        const Gpu gpu;
+        const Gpu gpu(0);
         const auto during = ferrocu_sim()->usage();
         CHECK(during.contexts == before.contexts + 1);
         CHECK(during.streams == before.streams + 2);

@@ -119,7 +119,7 @@ TEST_CASE("bad images are refused") {
 
 TEST_CASE("a kernel needs a stand-in, which must stay in bounds") {
     SIMULATOR_ONLY();
-    const Gpu gpu;
+    const Gpu gpu(0);
     CHECK(store(load("idle"), gpu.stream, gpu.device, 0) == CUDA_ERROR_NOT_SUPPORTED);
     OK(store(load("store", "\177ELF"), gpu.stream, gpu.device + Gpu::bytes - 2, 0));
     CHECK(cuStreamSynchronize(gpu.stream) == CUDA_ERROR_ILLEGAL_ADDRESS);

@@ -196,7 +196,7 @@ TEST_CASE("whole pages are exported as a dma-buf") {
 
 TEST_CASE("a huge allocation is cheap, counted and not zeroed") {
     SIMULATOR_ONLY();
-    const Gpu gpu;
+    const Gpu gpu(0);
     std::size_t before = 0, after = 0;
     CUdeviceptr block = 0;
     OK(cuMemGetInfo(&before, nullptr));
@@ -210,7 +210,7 @@ TEST_CASE("a huge allocation is cheap, counted and not zeroed") {
 
 TEST_CASE("freeing waits for queued work, and stale addresses are refused") {
     SIMULATOR_ONLY();
-    const Gpu gpu;
+    const Gpu gpu(0);
     OK(cuMemsetD32Async(gpu.device, 8, 1, gpu.stream));
     OK(cuMemcpyDtoHAsync(gpu.pinned, gpu.device, 4, gpu.stream));
     OK(cuMemFree(gpu.device));
@@ -221,7 +221,7 @@ TEST_CASE("freeing waits for queued work, and stale addresses are refused") {
 
 TEST_CASE("memory that is gone when its work runs is a sticky fault") {
     SIMULATOR_ONLY();
-    const Gpu gpu;
+    const Gpu gpu(0);
     CUdeviceptr block = 0;
     SUBCASE("unmapped") {
         const Mapped mapped;

@@ -174,7 +174,7 @@ TEST_CASE("the seed decides races") {
 TEST_CASE("leaks are reported at exit") {
     SIMULATOR_ONLY();
     if (is_child()) {
-        [[maybe_unused]] static const auto* volatile never_freed = new Gpu;
+        [[maybe_unused]] static const auto* volatile never_freed = new Gpu(0);
         return;
     }
     CHECK(passes({"FERROCU_SIM_LEAKS"})

@@ -109,7 +109,7 @@ TEST_CASE("threads share a context") {
 
 TEST_CASE("work is deferred, and can be held") {
     SIMULATOR_ONLY();
-    const Gpu gpu;
+    const Gpu gpu(0);
     gpu.pinned[0] = 0;
     REQUIRE(ferrocu_sim()->hold(gpu.stream) == 0);
     OK(cuMemsetD32Async(reinterpret_cast<CUdeviceptr>(gpu.pinned), 9, 1, gpu.stream));
@@ -125,7 +125,7 @@ TEST_CASE("work is deferred, and can be held") {
 
 TEST_CASE("one stream's write opens another's gate") {
     SIMULATOR_ONLY();
-    const Gpu gpu;
+    const Gpu gpu(0);
     OK(cuStreamWaitValue32(gpu.stream, gpu.device, 5, CU_STREAM_WAIT_VALUE_EQ));
     OK(cuStreamWriteValue32(gpu.other, gpu.device, 5, 0));
     CHECK(gpu.read(gpu.device) == 5);
@@ -133,7 +133,7 @@ TEST_CASE("one stream's write opens another's gate") {
 
 TEST_CASE("a stale handle is refused until its value is reused") {
     SIMULATOR_ONLY();
-    const Gpu gpu;
+    const Gpu gpu(0);
     unsigned long long before = 0, after = 0;
     CUstream again = nullptr;
     OK(cuStreamGetId(gpu.other, &before));
@@ -147,7 +147,7 @@ TEST_CASE("a stale handle is refused until its value is reused") {
 
 TEST_CASE("a fault skips host functions but not stream callbacks") {
     SIMULATOR_ONLY();
-    const Gpu gpu;
+    const Gpu gpu(0);
     bool ran = false;
     std::promise<CUresult> status;
     auto reported = status.get_future();

@@ -1,8 +1,30 @@
 #include "support.hpp"
 
-Gpu::Gpu(CUdevice ordinal) {
+#include <memory>
+
+namespace {
+
+CUcontext new_context(CUdevice ordinal) {
+    CUcontext context = nullptr;
     OK(cuInit(0));
     OK(cuCtxCreate_v4(&context, nullptr, 0, ordinal));
+    OK(cuCtxPopCurrent(nullptr));
+    return context;
+}
+
+CUcontext shared_context() {
+    static const std::shared_ptr<CUctx_st> context(new_context(0), cuCtxDestroy);
+    return context.get();
+}
+
+} // namespace
+
+Gpu::Gpu() : Gpu(shared_context(), false) {}
+
+Gpu::Gpu(CUdevice ordinal) : Gpu(new_context(ordinal), true) {}
+
+Gpu::Gpu(CUcontext made, bool is_own) : context(made), is_own_(is_own) {
+    OK(cuCtxPushCurrent(context));
     OK(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
     OK(cuStreamCreate(&other, CU_STREAM_NON_BLOCKING));
     OK(cuMemAlloc(&device, bytes));
@@ -10,7 +32,16 @@ Gpu::Gpu(CUdevice ordinal) {
 }
 
 Gpu::~Gpu() {
-    cuCtxDestroy(context);
+    if (is_own_) {
+        cuCtxDestroy(context);
+    } else {
+        CHECK(cuCtxSynchronize() == CUDA_SUCCESS);
+        cuStreamDestroy(stream);
+        cuStreamDestroy(other);
+        cuMemFree(device);
+        cuMemFreeHost(pinned);
+        cuCtxPopCurrent(nullptr);
+    }
     if (const auto* sim = ferrocu_sim()) {
         sim->fail(nullptr);
         sim->clear_sticky();

@@ -9,11 +9,14 @@
 
 using test::mib;
 
-/// A fresh context with two non-blocking streams, a device block and a pinned one.
+/// A current context with two new non-blocking streams, a device block and a pinned one.
 struct Gpu {
     static constexpr std::size_t bytes = 4096;
 
-    explicit Gpu(CUdevice ordinal = 0);
+    /// In a context that the cases share, because a real one is slow to make.
+    Gpu();
+    /// In a context of its own, which takes everything with it when this is dropped.
+    explicit Gpu(CUdevice ordinal);
     ~Gpu();
     Gpu(const Gpu&) = delete;
     Gpu& operator=(const Gpu&) = delete;
@@ -25,6 +28,11 @@ struct Gpu {
     CUstream stream = nullptr, other = nullptr;
     CUdeviceptr device = 0;
     unsigned* pinned = nullptr;
+
+private:
+    Gpu(CUcontext made, bool is_own);
+
+    bool is_own_;
 };
 
 /// Holds a stream in a way that works on hardware.
