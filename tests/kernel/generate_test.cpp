@@ -90,7 +90,7 @@ void check_reorder(std::mt19937_64& random, bool is_scatter) {
     Bytes expected((is_scatter ? limit : indices.size()) * size, is_scatter ? 0xee : 0);
     for (std::size_t i = 0; i < indices.size(); ++i) {
         if (std::cmp_greater_equal(indices[i], 0) && std::cmp_less(indices[i], limit)) {
-            const std::size_t index = static_cast<std::make_unsigned_t<Index>>(indices[i]);
+            const auto index = static_cast<std::make_unsigned_t<Index>>(indices[i]);
             std::memcpy(&expected[(is_scatter ? index : i) * size],
                         &source[skipped + (is_scatter ? i : index) * size], size);
         }
