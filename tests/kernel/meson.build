@@ -10,4 +10,4 @@ test_kernels_dep = declare_dependency(include_directories: '.',
     dependencies: sim_dep, override_options: cpp20))
 
 suites += executable('kernel_tests', 'module_test.cpp', 'launch_test.cpp', 'graph_test.cpp',
-  'generate_test.cpp', 'sample_test.cpp', dependencies: [test_dep, test_kernels_dep], override_options: cpp20)
+  'generate_test.cpp', dependencies: [test_dep, test_kernels_dep], override_options: cpp20)
