@@ -70,7 +70,7 @@ END
 
 # Builds and tests a parent, which must get no warning and no program of ours.
 build_parent() {
-    "$1" setup build --fatal-meson-warnings
+    "$1" setup build --fatal-meson-warnings --wrap-mode=forcefallback
     ninja -C build -j "$(nproc)" | tee build.log
     if grep -i warning build.log; then return 1; fi
     FERROCU_SIM_LEAKS=fail "$1" test -C build --print-errorlogs
@@ -118,8 +118,10 @@ install_from_archive() {
     tar -xf clone/build/meson-dist/ferrocu-*.tar.xz
     mv ferrocu-* source
     stand_in_for_downloads "$work/source"
-    "$1" setup build source --prefix "$work/prefix" --libdir lib -Dtests=false -Dwerror=true "${@:3}"
-    ninja -C build -j "$(nproc)"
+    # Optimising takes longer, and changes nothing about what is installed.
+    "$1" setup build source --prefix "$work/prefix" --libdir lib -Dtests=false -Dwerror=true \
+        -Doptimization=0 "${@:3}"
+    ninja -C build -j "$(nproc)" -k 0
     "$1" install -C build --quiet
     mv prefix "$scratch/$2"
     rm -rf "$work"

@@ -34,7 +34,7 @@ foreach module : modules
       'name': name,
       'sources': sources,
       'last_unit': units[-1]['name'],
-      'dependencies': [declare_dependency(include_directories: folder), module.get('dependencies', [])],
+      'dependencies': module.get('dependencies', []),
     }
   endif
 endforeach

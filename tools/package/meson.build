@@ -11,14 +11,14 @@ endif
 # Compiled interfaces only suit the flags that they were made with, so importers get the sources.
 module_dir = get_option('datadir') / 'ferrocu/modules'
 interface_names = []
+to_install = []
 foreach unit : interfaces
   if unit['public']
     interface_names += unit['name']
-    file = unit['name'].replace(':', '-') + '.ixx'
-    custom_target('installed-' + file, input: unit['source'], output: file,
-      command: ['cp', '@INPUT@', '@OUTPUT@'], install: true, install_dir: module_dir)
+    to_install += [unit['name'].replace(':', '-') + '.ixx', unit['source']]
   endif
 endforeach
+meson.add_install_script(files('install-interfaces'), module_dir, to_install)
 install_headers('../../modules/error/include/ferrocu/try.hpp', subdir: 'ferrocu')
 install_data('../modules/interfaces/meson.build', install_dir: module_dir / 'interfaces')
 install_data('../../LICENSE', install_dir: get_option('datadir') / 'licenses/ferrocu')

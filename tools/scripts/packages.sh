@@ -70,9 +70,10 @@ need() {
     fi
 }
 
+# nvcc compiles the built-in kernels, and runs g++ to do so.
 # shellcheck disable=SC2034 # the verbs use them
 {
-    for_command=(compiler meson ninja-build pkg-config libmsgsl-dev libexpected-dev libcli11-dev
-        nlohmann-json3-dev)
+    for_command=(compiler g++ meson ninja-build pkg-config libmsgsl-dev libexpected-dev
+        libcli11-dev nlohmann-json3-dev)
     for_tests=("${for_command[@]}" gcc doctest-dev openmpi-bin libopenmpi-dev)
 }

@@ -5,15 +5,16 @@
 #   - the implementation units are plain C++, with each interface as a header
 
 awk = find_program('awk')
-unfold_awk = meson.current_source_dir() / 'unfold.awk'
-unfold = generator(awk, arguments: ['-f', unfold_awk, '@INPUT@'], output: '@PLAINNAME@', capture: true)
+anchor = ['-v', 'build_root=' + meson.global_build_root(), '-f', meson.current_source_dir() / 'anchor.awk']
+unfold = generator(awk, output: '@PLAINNAME@', capture: true,
+  arguments: anchor + ['-f', meson.current_source_dir() / 'unfold.awk', '@INPUT@'])
 
 headers = []
 folded = files('support.ixx')
 foreach unit : units
   header = unit['name'].replace(':', '-') + '.hpp'
   headers += custom_target(header, input: unit['source'], output: header, capture: true,
-    command: [awk, '-f', files('unfold.awk'), '@INPUT@'])
+    command: [awk, anchor, '-f', files('unfold.awk'), '@INPUT@'])
   if unit['public']
     folded += unit['source']
   endif
@@ -24,7 +25,7 @@ interfaces = [{
   'name': 'ferrocu',
   'public': true,
   'source': custom_target('ferrocu.ixx', input: folded, output: 'ferrocu.ixx', capture: true,
-    command: [awk, '-f', files('fold.awk'), '@INPUT@']),
+    command: [awk, anchor, '-f', files('fold.awk'), '@INPUT@']),
 }]
 foreach module : modules
   if module['name'] not in ['std', 'ferrocu', 'capi']
