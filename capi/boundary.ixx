@@ -69,7 +69,7 @@ ferrocu_status give(const char* function, T* output, const char* name, const Bod
 
 /// Where a C caller wants work done.
 struct Queue {
-    /// With none, the stream's own, or for a default stream the active context.
+    /// Whose default stream is meant. With none, the active context's.
     std::optional<CUcontext> context{};
     /// With none, the work comes after the default stream's and is waited for.
     const CUstream* stream = nullptr;
@@ -90,15 +90,6 @@ struct Place {
 /// Copies as the driver's own call would, only faster.
 [[nodiscard]] Result<> transfer(const Queue& queue, const void* from, MemoryKind from_kind,
                                 void* to, MemoryKind to_kind, std::uint64_t bytes);
-
-/// The bytes from a box's first to its last. Errors: `invalid_argument` if it does not fit.
-[[nodiscard]] Result<std::size_t> reach_of(const ferrocu_layout& layout,
-                                           const ferrocu_extent& extent);
-
-/// Queues a box that is not empty, by the driver's rule for host memory.
-[[nodiscard]] Result<> route_box(const detail::Lane& lane, const detail::Region& from,
-                                 const ferrocu_layout& from_layout, const detail::Region& to,
-                                 const ferrocu_layout& to_layout, const ferrocu_extent& extent);
 
 /// Memory that the caller may give straight to `cuMemFree` or `cuMemFreeHost`. `bytes` is not 0.
 [[nodiscard]] Result<void*> allocate_plain(const Context& context, MemoryKind kind,

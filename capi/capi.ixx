@@ -27,10 +27,17 @@ CUstream keep(const Stream& stream);
 /// Takes over the memory of a buffer, and gives its address.
 void* keep(const detail::Region& memory, std::shared_ptr<void> buffer);
 
-/// The bytes at an address: tracked if they are ours, and otherwise `pageable` unless they are on
-/// a GPU. Errors: `invalid_argument` if they run past the end of ours.
-[[nodiscard]] Result<detail::Region> region_for(const void* pointer, std::size_t bytes,
-                                                const char* name);
+/// Finds out what pointers are in. Within one call, it remembers the last allocation that it met.
+class Finder {
+public:
+    /// The bytes at an address: tracked if they are ours, and `pageable` if only a part is pinned.
+    /// Errors: `invalid_argument` if they run past the end of ours.
+    [[nodiscard]] Result<detail::Region> find(const void* pointer, std::size_t bytes,
+                                              const char* name);
+
+private:
+    detail::Region known_;
+};
 
 /// Notes a use of the kept buffer that holds `pointer`. To free it too, that must be its start.
 enum class Afterwards { keep, free };

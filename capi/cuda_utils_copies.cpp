@@ -1,6 +1,5 @@
 // cuda_utils.h: copies, fills and saving.
 #include <cuda_utils.h>
-#include <ferrocu.h>
 #include <ferrocu/try.hpp>
 
 import ferrocu.std;
@@ -44,49 +43,41 @@ int fill_array(const char* function, const CUstream* stream, void* data, int len
     });
 }
 
-/// One side of a box copy, in elements.
-struct Corner {
+/// One side of a box copy, as the legacy arguments give it.
+struct Side {
     const void* volume;
     MemoryKind kind;
-    int x;
-    int y;
-    int z;
+    std::array<int, 3> origin;
     std::size_t row_length;
     std::size_t rows;
+
+    /// Nothing says where the volume ends.
+    [[nodiscard]] Result<detail::Region> region(const char* name) const {
+        FERROCU_TRY(require(volume, name));
+        return detail::Region{capi::address_of(volume), detail::largest_size, nullptr, 0, kind};
+    }
+
+    /// It has as many slices as the box needs.
+    [[nodiscard]] Result<Placement> placement(std::size_t depth) const {
+        const Origin at{FERROCU_TRY(bytes_in(origin[0], 1)), FERROCU_TRY(bytes_in(origin[1], 1)),
+                        FERROCU_TRY(bytes_in(origin[2], 1))};
+        return Placement{{row_length, rows, at.z + FERROCU_TRY(detail::size_in_bytes(depth, 1))},
+                         at};
+    }
 };
 
-/// The same in bytes, from the box's first to its last.
-struct Side {
-    detail::Region region;
-    ferrocu_layout layout;
-};
-
-Result<Side> side_of(const Corner& at, const ferrocu_extent& box, std::size_t element_size) {
-    using detail::size_in_bytes;
-    FERROCU_TRY(require(at.volume, "a volume"));
-    const ferrocu_layout layout{FERROCU_TRY(size_in_bytes(at.row_length, element_size)), at.rows};
-    const std::size_t x = FERROCU_TRY(bytes_in(at.x, element_size));
-    const std::size_t y = FERROCU_TRY(bytes_in(at.y, 1));
-    const std::size_t z = FERROCU_TRY(bytes_in(at.z, 1));
-    // The box fits if it would when stretched back to the volume's origin.
-    const std::size_t reach = FERROCU_TRY(capi::reach_of(layout, box));
-    const std::size_t end = FERROCU_TRY(capi::reach_of(
-        layout, {x + box.width, y + box.height, z + FERROCU_TRY(size_in_bytes(box.depth, 1))}));
-    return Side{{capi::address_of(at.volume) + end - reach, reach, nullptr, 0, at.kind}, layout};
-}
-
-int copy_box(const char* function, const Corner& from, const Corner& to, ferrocu_extent box,
-             std::size_t element_size) {
+int copy_volume(const char* function, const Side& from, const Side& to, const Dim3& extent,
+                std::size_t element_size) {
     return legacy(function, [&]() -> Result<> {
-        box.width = FERROCU_TRY(detail::size_in_bytes(box.width, element_size));
-        if (box.width == 0 || box.height == 0 || box.depth == 0) {
+        if (extent.x == 0 || extent.y == 0 || extent.z == 0 || element_size == 0) {
             return {};
         }
-        const Side source = FERROCU_TRY(side_of(from, box, element_size));
-        const Side target = FERROCU_TRY(side_of(to, box, element_size));
+        const auto box = FERROCU_TRY(
+            detail::plan_box(FERROCU_TRY(from.region("src")), FERROCU_TRY(from.placement(extent.z)),
+                             FERROCU_TRY(to.region("dst")), FERROCU_TRY(to.placement(extent.z)),
+                             extent, element_size));
         return capi::run({}, [&](const detail::Lane& lane) {
-            return capi::route_box(lane, source.region, source.layout, target.region, target.layout,
-                                   box);
+            return detail::route(lane, box, detail::HostRule::driver);
         });
     });
 }
@@ -136,17 +127,17 @@ int set_gpu_array_async_T(void* data, int n, int value, CUstream stream, size_t 
 int copy3D_HtoD_T(void* src, void* dst, int src_x0, int src_y0, int src_z0, size_t src_xsize,
                   size_t src_ysize, int dst_x0, int dst_y0, int dst_z0, size_t width, size_t height,
                   size_t depth, size_t dst_xsize, size_t dst_ysize, size_t sizeofT) {
-    return copy_box(__func__, {src, on_host, src_x0, src_y0, src_z0, src_xsize, src_ysize},
-                    {dst, on_device, dst_x0, dst_y0, dst_z0, dst_xsize, dst_ysize},
-                    {width, height, depth}, sizeofT);
+    return copy_volume(__func__, {src, on_host, {src_x0, src_y0, src_z0}, src_xsize, src_ysize},
+                       {dst, on_device, {dst_x0, dst_y0, dst_z0}, dst_xsize, dst_ysize},
+                       {width, height, depth}, sizeofT);
 }
 
 int copy3D_DtoH_T(void* src, void* dst, int src_x0, int src_y0, int src_z0, size_t src_xsize,
                   size_t src_ysize, int dst_x0, int dst_y0, int dst_z0, size_t width, size_t height,
                   size_t depth, size_t dst_xsize, size_t dst_ysize, size_t sizeofT) {
-    return copy_box(__func__, {src, on_device, src_x0, src_y0, src_z0, src_xsize, src_ysize},
-                    {dst, on_host, dst_x0, dst_y0, dst_z0, dst_xsize, dst_ysize},
-                    {width, height, depth}, sizeofT);
+    return copy_volume(__func__, {src, on_device, {src_x0, src_y0, src_z0}, src_xsize, src_ysize},
+                       {dst, on_host, {dst_x0, dst_y0, dst_z0}, dst_xsize, dst_ysize},
+                       {width, height, depth}, sizeofT);
 }
 
 int save_float3(int n, const float3* buf, const char* filename) {

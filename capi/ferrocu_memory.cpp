@@ -98,7 +98,7 @@ ferrocu_status ferrocu_pin(CUcontext context, void* host_pointer, size_t bytes) 
 
 ferrocu_status ferrocu_unpin(void* host_pointer) {
     return guarded(__func__, [&]() -> Result<> {
-        if (FERROCU_TRY(capi::region_for(host_pointer, 0, "host_pointer")).block != nullptr) {
+        if (FERROCU_TRY(capi::Finder().find(host_pointer, 0, "host_pointer")).block != nullptr) {
             return fail(ErrorKind::invalid_argument, "unpin memory",
                         "ferrocu.h allocated it; use ferrocu_free");
         }
@@ -120,7 +120,7 @@ ferrocu_status ferrocu_export_dma_buf(void* pointer, size_t bytes, int* descript
     return guarded(__func__, [&]() -> Result<> {
         FERROCU_TRY(require(descriptor, "descriptor"));
         FERROCU_TRY(require(offset, "offset"));
-        const auto region = FERROCU_TRY(capi::region_for(pointer, bytes, "pointer"));
+        const auto region = FERROCU_TRY(capi::Finder().find(pointer, bytes, "pointer"));
         if (region.kind != MemoryKind::device) {
             return fail(ErrorKind::invalid_argument, "export a dma-buf", "it is not device memory");
         }

@@ -102,6 +102,19 @@ std::optional<Stream> kept_stream(CUstream handle) {
     return found->second;
 }
 
+/// All of a kept buffer, or the rest of another allocation. Pageable memory has no size.
+Result<Region> allocation_at(std::uint64_t address) {
+    FERROCU_TRY(driver::load());
+    {
+        const std::scoped_lock lock(kept().mutex);
+        if (const KeptBuffer* buffer = kept().buffer_at(address)) {
+            return buffer->region;
+        }
+    }
+    const auto found = FERROCU_TRY(detail::locate(address));
+    return Region{address, found.room, nullptr, 0, found.kind};
+}
+
 } // namespace
 
 Result<Context> context_for(CUcontext handle) {
@@ -137,27 +150,24 @@ void* keep(const Region& memory, std::shared_ptr<void> buffer) {
     return reinterpret_cast<void*>(memory.address);
 }
 
-Result<Region> region_for(const void* pointer, std::size_t bytes, const char* name) {
+Result<Region> Finder::find(const void* pointer, std::size_t bytes, const char* name) {
     FERROCU_TRY(require(pointer, name));
     FERROCU_TRY(detail::size_in_bytes(bytes, 1));
-    FERROCU_TRY(driver::load());
     const std::uint64_t address = address_of(pointer);
-    {
-        const std::scoped_lock lock(kept().mutex);
-        if (const KeptBuffer* buffer = kept().buffer_at(address)) {
-            const std::size_t offset = address - buffer->region.address;
-            if (bytes > buffer->region.bytes - offset) {
-                return fail(
-                    ErrorKind::invalid_argument, detail::concat("use ", bytes, " bytes of ", name),
-                    detail::concat("its buffer ends after ", buffer->region.bytes - offset));
-            }
-            return buffer->region.part(offset, bytes);
-        }
+    if (address - known_.address >= known_.bytes) {
+        known_ = FERROCU_TRY(allocation_at(address));
     }
-    // The caller may have pinned only a part, which copies look into for themselves.
-    const MemoryKind kind = FERROCU_TRY(detail::locate(address)).kind;
-    return Region{address, bytes, nullptr, 0,
-                  kind == MemoryKind::pinned ? MemoryKind::pageable : kind};
+    const std::size_t offset = address - known_.address;
+    Region region = known_.part(offset, bytes);
+    if (const std::size_t room = known_.bytes - offset; bytes > room) {
+        if (region.block != nullptr) {
+            return fail(ErrorKind::invalid_argument,
+                        detail::concat("use ", bytes, " bytes of ", name),
+                        detail::concat("its buffer ends after ", room));
+        }
+        region.kind = region.kind == MemoryKind::pinned ? MemoryKind::pageable : region.kind;
+    }
+    return region;
 }
 
 Result<> note_kept(CUstream handle, const void* pointer, Afterwards afterwards) {

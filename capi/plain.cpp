@@ -1,7 +1,6 @@
 // Work and memory on the driver's own terms, for callers that also use it directly.
 module;
 
-#include <ferrocu.h>
 #include <ferrocu/try.hpp>
 
 #include <cuda.h>
@@ -19,9 +18,12 @@ using detail::api;
 Result<Place> enter(const Queue& queue) {
     CUstream stream = queue.stream != nullptr ? *queue.stream : CU_STREAM_LEGACY;
     const bool is_default = detail::is_special(stream);
-    detail::Identity* context = FERROCU_TRY(queue.context ? detail::identify(*queue.context)
-                                            : is_default  ? detail::active_context()
-                                                          : detail::identify(stream));
+    detail::Identity* context =
+        queue.context ? FERROCU_TRY(detail::identify(*queue.context)) : nullptr;
+    // The driver accepts a stream of any context, but our events and kernels must be in its own.
+    if (!is_default || context == nullptr) {
+        context = FERROCU_TRY(is_default ? detail::active_context() : detail::identify(stream));
+    }
     // A green context may be current on another thread, and only its default stream needs it.
     return Place{context, stream,
                  FERROCU_TRY(detail::Entered::enter(is_default ? *context : *context->root))};
@@ -53,36 +55,6 @@ Result<> transfer(const Queue& queue, const void* from, MemoryKind from_kind, vo
                 return detail::describe_copy(error, source, target);
             });
     });
-}
-
-Result<std::size_t> reach_of(const ferrocu_layout& layout, const ferrocu_extent& extent) {
-    if (extent.width > layout.pitch || extent.height > layout.height) {
-        return fail(
-            ErrorKind::invalid_argument,
-            detail::concat("copy a box of ", extent.width, " B by ", extent.height, " rows"),
-            detail::concat("a slice of its volume has ", layout.pitch, " B by ", layout.height));
-    }
-    const std::size_t slice = FERROCU_TRY(detail::size_in_bytes(layout.height, layout.pitch));
-    return FERROCU_TRY(detail::size_in_bytes(extent.depth - 1, slice)) +
-           (extent.height - 1) * layout.pitch + extent.width;
-}
-
-Result<> route_box(const detail::Lane& lane, const detail::Region& from,
-                   const ferrocu_layout& from_layout, const detail::Region& to,
-                   const ferrocu_layout& to_layout, const ferrocu_extent& extent) {
-    CUDA_MEMCPY3D copy{};
-    copy.srcMemoryType = CU_MEMORYTYPE_UNIFIED;
-    copy.srcDevice = from.address;
-    copy.srcPitch = from_layout.pitch;
-    copy.srcHeight = from_layout.height;
-    copy.dstMemoryType = CU_MEMORYTYPE_UNIFIED;
-    copy.dstDevice = to.address;
-    copy.dstPitch = to_layout.pitch;
-    copy.dstHeight = to_layout.height;
-    copy.WidthInBytes = extent.width;
-    copy.Height = extent.height;
-    copy.Depth = extent.depth;
-    return api().memcpy_3d_async(&copy, lane.stream);
 }
 
 Result<void*> allocate_plain(const Context& context, MemoryKind kind, std::size_t bytes) {

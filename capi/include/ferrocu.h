@@ -178,22 +178,23 @@ ferrocu_status ferrocu_export_dma_buf(void* pointer, size_t bytes, int* descript
 
 ferrocu_status ferrocu_copy(CUstream stream, const void* from, void* to, size_t bytes);
 
-/* A volume: rows that are `pitch` bytes apart, and `height` of them in a slice. */
-typedef struct ferrocu_layout {
-    size_t pitch;
-    size_t height;
-} ferrocu_layout;
+/* Counts of elements along three axes, of which x varies fastest. */
+typedef struct ferrocu_xyz {
+    size_t x;
+    size_t y;
+    size_t z;
+} ferrocu_xyz;
 
-/* A box: `width` bytes, by `height` rows, by `depth` slices. */
-typedef struct ferrocu_extent {
-    size_t width;
-    size_t height;
-    size_t depth;
-} ferrocu_extent;
+/* Where a box lies in its array. */
+typedef struct ferrocu_placement {
+    ferrocu_xyz shape;  /* the whole array's size, padding included */
+    ferrocu_xyz origin; /* the box's first element */
+} ferrocu_placement;
 
-/* Copies a box from one volume to another. Each pointer is the box's first byte. */
-ferrocu_status ferrocu_copy_box(CUstream stream, const void* from, ferrocu_layout from_layout,
-                                void* to, ferrocu_layout to_layout, ferrocu_extent extent);
+/* Copies a box of `extent` elements from one array to another. A rectangle has a z of 1. */
+ferrocu_status ferrocu_copy_box(CUstream stream, const void* from, ferrocu_placement in_from,
+                                void* to, ferrocu_placement in_to, ferrocu_xyz extent,
+                                size_t element_size);
 
 typedef struct ferrocu_piece {
     const void* from;

@@ -19,24 +19,23 @@ static size_t row_at(Volume volume, size_t y, size_t z) {
     return (((volume.z + z) * volume.ny + volume.y + y) * volume.nx + volume.x) * sizeof(double);
 }
 
-static ferrocu_layout layout_of(Volume volume) {
-    return (ferrocu_layout){volume.nx * sizeof(double), volume.ny};
+static ferrocu_placement placement_of(Volume in) {
+    return (ferrocu_placement){{in.nx, in.ny, in.nz}, {in.x, in.y, in.z}};
 }
 
 static const Volume tall = {70, 130, 90, 3, 2, 1};
 static const Volume small = {66, 101, 84, 1, 0, 4};
 
 /* A row, a thin face and a thick box, in elements: each may take another route. */
-static const ferrocu_extent boxes[] = {{5, 1, 1}, {1, 100, 80}, {64, 100, 80}};
+static const ferrocu_xyz boxes[] = {{5, 1, 1}, {1, 100, 80}, {64, 100, 80}};
 
 /* Whether `result` is noise 2, but for a box of noise 1 from the other volume. */
-static bool has_box(const byte* result, Volume from, Volume to, ferrocu_extent box) {
+static bool has_box(const byte* result, Volume from, Volume to, ferrocu_xyz box) {
     byte* source = noise(bytes_of(from), 1);
     byte* wanted = noise(bytes_of(to), 2);
-    for (size_t row = 0; row < box.height * box.depth; ++row) {
-        memcpy(wanted + row_at(to, row % box.height, row / box.height),
-               source + row_at(from, row % box.height, row / box.height),
-               box.width * sizeof(double));
+    for (size_t row = 0; row < box.y * box.z; ++row) {
+        memcpy(wanted + row_at(to, row % box.y, row / box.y),
+               source + row_at(from, row % box.y, row / box.y), box.x * sizeof(double));
     }
     const bool matches = memcmp(result, wanted, bytes_of(to)) == 0;
     free(source);
@@ -45,17 +44,16 @@ static bool has_box(const byte* result, Volume from, Volume to, ferrocu_extent b
 }
 
 static int copy_legacy_box(bool is_upload, void* source, Volume from, void* target, Volume to,
-                           ferrocu_extent box) {
-    return (is_upload ? copy3D_HtoD_T : copy3D_DtoH_T)(
-        source, target, from.x, from.y, from.z, from.nx, from.ny, to.x, to.y, to.z, box.width,
-        box.height, box.depth, to.nx, to.ny, sizeof(double));
+                           ferrocu_xyz box) {
+    return (is_upload ? copy3D_HtoD_T : copy3D_DtoH_T)(source, target, from.x, from.y, from.z,
+                                                       from.nx, from.ny, to.x, to.y, to.z, box.x,
+                                                       box.y, box.z, to.nx, to.ny, sizeof(double));
 }
 
 static ferrocu_status copy_box(CUstream stream, const byte* source, Volume from, byte* target,
-                               Volume to, ferrocu_extent box) {
-    box.width *= sizeof(double);
-    return ferrocu_copy_box(stream, source + row_at(from, 0, 0), layout_of(from),
-                            target + row_at(to, 0, 0), layout_of(to), box);
+                               Volume to, ferrocu_xyz box) {
+    return ferrocu_copy_box(stream, source, placement_of(from), target, placement_of(to), box,
+                            sizeof(double));
 }
 
 TEST("copy3D moves a box of doubles with a non-zero origin out of a taller volume") {
@@ -86,7 +84,7 @@ TEST("a box goes between pageable, pinned and device memory") {
     OK(ferrocu_alloc_pinned(primary(), room, &memory[1]));
     OK(ferrocu_alloc(stream, room, &memory[2]));
     for (int pair = 0; pair < 9; ++pair) {
-        const ferrocu_extent box = boxes[1 + pair % 2];
+        const ferrocu_xyz box = boxes[1 + pair % 2];
         byte* source = memory[pair / 3];
         byte* target = (byte*)memory[pair % 3] + bytes_of(tall);
         OK(ferrocu_copy(stream, before[0], source, bytes_of(tall)));
@@ -107,23 +105,26 @@ TEST("a box goes between pageable, pinned and device memory") {
 TEST("a box that does not fit is refused, and an empty one is not") {
     const Volume cube = {4, 4, 4, 0, 0, 0};
     const Volume moved[] = {{4, 4, 4, 1, 0, 0}, {4, 4, 4, 0, 1, 0}, {4, 4, 4, 0, 0, -1}};
-    const ferrocu_extent whole = {4, 4, 4};
+    const ferrocu_xyz whole = {4, 4, 4};
     byte host[512];
     void* device = NULL;
     OK(ferrocu_alloc(NULL, sizeof host, &device));
-    LEGACY_FAILS(copy_legacy_box(true, host, moved[0], device, cube, whole), invalid, "40 B by 4");
-    LEGACY_FAILS(copy_legacy_box(true, host, cube, device, moved[1], whole), invalid, "by 5 rows");
+    LEGACY_FAILS(copy_legacy_box(true, host, moved[0], device, cube, whole), invalid,
+                 "at (1, 0, 0)");
+    LEGACY_FAILS(copy_legacy_box(true, host, cube, device, moved[1], whole), invalid,
+                 "at (0, 1, 0)");
     LEGACY_FAILS(copy_legacy_box(false, device, moved[2], host, cube, whole), invalid, "negative");
     LEGACY_FAILS(copy_legacy_box(false, NULL, cube, host, cube, whole), invalid, "NULL");
-    LEGACY_FAILS(copy_legacy_box(true, host, cube, device, cube, (ferrocu_extent){4, 4, SIZE_MAX}),
+    LEGACY_FAILS(copy_legacy_box(true, host, cube, device, cube, (ferrocu_xyz){4, 4, SIZE_MAX}),
                  invalid, "overflows");
-    OK(copy_legacy_box(true, NULL, cube, NULL, cube, (ferrocu_extent){4, 0, 4}));
+    OK(copy_legacy_box(true, NULL, cube, NULL, cube, (ferrocu_xyz){4, 0, 4}));
 
-    REFUSED(copy_box(NULL, host, cube, device, cube, (ferrocu_extent){5, 1, 1}), invalid, "40 B");
-    REFUSED(copy_box(NULL, host, cube, device, moved[0], whole), invalid, "ends after 504");
-    REFUSED(ferrocu_copy_box(NULL, NULL, layout_of(cube), device, layout_of(cube), whole), invalid,
-            "NULL");
-    OK(copy_box(NULL, host, cube, device, cube, (ferrocu_extent){4, 4, 0}));
+    REFUSED(copy_box(NULL, host, cube, device, moved[0], whole), invalid, "at (1, 0, 0)");
+    REFUSED(copy_box(NULL, host, cube, device, tall, whole), invalid, "ends after 512");
+    REFUSED(copy_box(NULL, device, cube, device, moved[0], (ferrocu_xyz){2, 1, 1}), invalid,
+            "overlap");
+    REFUSED(copy_box(NULL, NULL, cube, device, cube, whole), invalid, "NULL");
+    OK(copy_box(NULL, host, cube, device, cube, (ferrocu_xyz){4, 4, 0}));
     OK(ferrocu_free(NULL, device));
 }
 
@@ -185,4 +186,25 @@ TEST("a batch with one bad piece moves nothing, and an empty one is no error") {
     OK(ferrocu_copy_batch(NULL, NULL, 0));
     EXPECT(holds_all(device, 8, 'x'));
     OK(ferrocu_free(NULL, device));
+}
+
+TEST("a box and a batch join a capture, and read pageable memory when the graph runs") {
+    const Volume from = {4, 4, 1, 0, 0, 0};
+    const Volume to = {2, 4, 1, 0, 0, 0};
+    CUstream stream = foreign_stream(primary());
+    byte* device = foreign_memory(128);
+    byte host[128] = {0};
+    ferrocu_piece pieces[8];
+    for (size_t i = 0; i < 8; ++i) {
+        pieces[i] = (ferrocu_piece){host + 16 * i, device + 64 + 8 * i, 8};
+    }
+    OK(cuCtxPushCurrent(primary()));
+    begin_capture(stream);
+    OK(copy_box(stream, host, from, device, to, (ferrocu_xyz){2, 4, 1}));
+    OK(ferrocu_copy_batch(stream, pieces, 8));
+    memset(host, 3, sizeof host);
+    run_capture(stream);
+    EXPECT(holds_all(device, 128, 3));
+    OK(cuStreamDestroy(stream));
+    free_foreign_memory(device);
 }
