@@ -49,7 +49,7 @@ int transfer_device_to_device(CUcontext ctx, void* dev_dest, void* dev_src, uint
                               CUstream* stream_ref);
 
 /* Pins memory for every context. The pinning is made in, and ends with, the current context, or
- * with none the one that initialize_ctx made last. */
+ * with none the live one that initialize_ctx, or ferrocu.h, made last. */
 int pin_host_mem_with_cuda(void* host_ptr, uint64_t size_bytes);
 
 #ifdef __cplusplus

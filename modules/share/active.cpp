@@ -64,8 +64,8 @@ Result<Context> detail::lasting_primary(const Device& device) {
 
 Result<detail::Identity*> detail::active_context() {
     CUcontext handle = FERROCU_TRY(current_handle());
-    Result<Identity*> current = nullptr;
-    if (handle != nullptr && (current = identify(handle))) {
+    Result<Identity*> current = handle != nullptr ? identify(handle) : nullptr;
+    if (handle != nullptr && current) {
         return current;
     }
     // After a reset the primary context is still current, and the runtime API opens it again.

@@ -150,7 +150,8 @@ Result<IpcHandle> detail::export_region(const Region& region) {
     const auto entered = FERROCU_TRY(core->enter());
     const Relaxed relaxed;
     const auto allocation = FERROCU_TRY(allocation_at(region.address));
-    if (allocation.is_exportable == 0) {
+    if (allocation.is_exportable == 0 ||
+        (region.block != nullptr && dynamic_cast<Import*>(region.block->owner) != nullptr)) {
         return fail(ErrorKind::unsupported, operation,
                     "pool, growable and imported memory cannot be; allocate the buffer with a "
                     "Context in place of a Stream, or from Allocator::plain");

@@ -27,7 +27,7 @@ static const Kind kinds[] = {
 
 static bool is_array(const Kind* kind, const void* array, size_t bytes) {
     const size_t size = pointer_attribute(array, CU_POINTER_ATTRIBUTE_RANGE_SIZE);
-    return memory_type(array) == kind->type && size >= bytes && size < bytes + 64 * KIB &&
+    return memory_type(array) == kind->type && size >= bytes && size <= bytes + 2 * MIB &&
            pointer_attribute(array, CU_POINTER_ATTRIBUTE_IS_MANAGED) == kind->is_managed;
 }
 
