@@ -302,7 +302,7 @@ Result<> Timeline::close() {
             insist(api().graph_destroy, graph);
         }
     }
-    const Result<> marked = advance(now());
+    Result<> marked = advance(now());
     if (!marked) {
         finish_if_fatal(marked.error());
         if (!has_passed(now())) {
