@@ -4,11 +4,16 @@
 #include <stdio.h>
 #include <unistd.h>
 
+static void release_primary(void) {
+    cuDevicePrimaryCtxRelease(0);
+}
+
 CUcontext primary(void) {
     static CUcontext context;
     if (context == NULL) {
         OK(cuInit(0));
         OK(cuDevicePrimaryCtxRetain(&context, 0));
+        OK(atexit(release_primary));
     }
     return context;
 }

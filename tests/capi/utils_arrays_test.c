@@ -175,7 +175,6 @@ TEST_ON_MACHINE("growth copies once, and whichever driver call fails, it loses n
     }
     EXPECT(failures > 5);
     OK(deallocate_T(&array));
-    OK(cuDevicePrimaryCtxRelease(0));
 }
 
 TEST_IN_NEW_PROCESS("arrays can be made again after the GPU was reset", "") {

@@ -2,22 +2,12 @@
 #include <thread>
 #include <type_traits>
 
-#include "gpu.hpp"
+#include "probes.hpp"
 
 using namespace test;
 using cu::DeviceGuard;
 
 namespace {
-
-CUcontext current() {
-    CUcontext handle = nullptr;
-    must(api().ctx_get_current(&handle));
-    return handle;
-}
-
-cu::Device gpu(int ordinal) {
-    return must(cu::Device::at(ordinal));
-}
 
 int active() {
     return must(cu::active_device()).ordinal();
@@ -31,9 +21,9 @@ TEST_CASE("a guard makes the primary context current, and then puts back none") 
     CHECK(active() == 0);
     {
         const auto guard = must(DeviceGuard::activate(gpu(0)));
-        CHECK(current() == context().native());
+        CHECK(current_context() == context().native());
     }
-    CHECK(current() == nullptr);
+    CHECK(current_context() == nullptr);
 }
 
 TEST_CASE("the active device is GPU 0 until it is set, on each thread") {
@@ -49,7 +39,7 @@ TEST_CASE("the active device is GPU 0 until it is set, on each thread") {
 
     // Setting replaces: it does not pile contexts up.
     must(api().ctx_pop_current(nullptr));
-    CHECK(current() == nullptr);
+    CHECK(current_context() == nullptr);
     const auto own = must(cu::Context::create(gpu(1)));
     const auto entered = must(own.enter());
     CHECK(active() == 1);
