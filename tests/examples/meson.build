@@ -1,2 +1,13 @@
+# Stale code in these pages fails the build.
+awk = find_program('awk')
+foreach name, page : {'readme': '../../README.md', 'guide': '../../docs/guide.md'}
+  foreach language, library : fs.is_file(page) ? {'c': ferrocu_c_dep, 'cpp': ferrocu_dep} : {}
+    code = custom_target(input: ['blocks.awk', page], output: name + '.' + language, capture: true,
+      command: [awk, '-v', 'language=' + language, '-f', '@INPUT0@', '@INPUT1@'])
+    static_library(name + '_' + language, code, dependencies: library,
+      override_options: cpp20 + ['c_std=c99'])
+  endforeach
+endforeach
+
 suites += executable('examples_tests', 'examples_test.cpp',
   dependencies: support_dep, link_depends: examples, override_options: cpp20)
