@@ -1,0 +1,189 @@
+#!/usr/bin/env python3
+"""Races ferrocu against PyTorch and CuPy, whichever are installed, on GPU 0."""
+
+import argparse
+import ctypes
+import importlib
+import os
+import random
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+SIZE = 1 << 30
+
+
+@dataclass
+class Side:
+    """One library's way to do each job. Each returns when its work has landed."""
+
+    name: str
+    upload: Callable[[Any], object]
+    download: Callable[[Any], object] | None = None
+    pin: Callable[[], object] | None = None
+    # Empties its cache of pinned memory, so that each pinning is a real one.
+    unpin: Callable[[], object] = lambda: None
+
+
+def ferrocu_side(library: Path) -> Side:
+    c = ctypes.CDLL(str(library))
+    c.ferrocu_set_error_handler(c.ferrocu_print_error_and_exit, None)
+    context, stream, device, pinned = (ctypes.c_void_p() for _ in range(4))
+    size = ctypes.c_size_t(SIZE)
+    c.ferrocu_context_primary(0, ctypes.byref(context))
+    c.ferrocu_stream_create(context, 0, ctypes.byref(stream))
+    c.ferrocu_alloc(stream, size, ctypes.byref(device))
+
+    def copy(source: object, target: object) -> None:
+        c.ferrocu_copy(stream, source, target, size)
+        c.ferrocu_stream_synchronize(stream)
+
+    def unpin() -> None:
+        c.ferrocu_free(stream, pinned)
+        c.ferrocu_context_synchronize(context)
+        pinned.value = None
+
+    return Side(
+        "ferrocu",
+        lambda host: copy(ctypes.c_void_p(host.ctypes.data), device),
+        lambda host: copy(device, ctypes.c_void_p(host.ctypes.data)),
+        lambda: c.ferrocu_alloc_pinned(context, size, ctypes.byref(pinned)),
+        unpin,
+    )
+
+
+def torch_sides(torch: ModuleType) -> list[Side]:
+    device = torch.empty(SIZE, dtype=torch.uint8, device="cuda")
+    return [
+        Side(
+            "PyTorch",
+            lambda host: device.copy_(torch.from_numpy(host)),
+            lambda host: torch.from_numpy(host).copy_(device),
+            lambda: torch.empty(SIZE, dtype=torch.uint8, pin_memory=True),
+            torch._C._host_emptyCache,
+        ),
+        Side(
+            "PyTorch, pin_memory",
+            lambda host: device.copy_(torch.from_numpy(host).pin_memory()),
+        ),
+    ]
+
+
+def cupy_side(cupy: ModuleType) -> Side:
+    device = cupy.empty(SIZE, dtype="uint8")
+    return Side(
+        "CuPy",
+        lambda host: (device.set(host), cupy.cuda.Device().synchronize()),
+        lambda host: device.get(out=host),
+        lambda: cupy.cuda.alloc_pinned_memory(SIZE),
+        cupy.get_default_pinned_memory_pool().free_all_blocks,
+    )
+
+
+def race(
+    work: str, sides: list[Side], run: Callable[[Side], float], repeats: int
+) -> None:
+    """Runs the sides in shuffled turns, the first of which only warms up."""
+    times: dict[str, list[float]] = {side.name: [] for side in sides}
+    for _ in range(repeats + 1):
+        for side in random.sample(sides, len(sides)):
+            time.sleep(0.002)
+            times[side.name].append(run(side))
+    ours = statistics.median(times["ferrocu"][1:])
+    for name, (_, *runs) in times.items():
+        median = statistics.median(runs)
+        print(
+            f"{work:<24}{name:<21}{median * 1e3:>7.1f} ms{SIZE / median / 1e9:>7.1f} GB/s"
+            f"  range {(max(runs) - min(runs)) / median:>4.0%}{median / ours:>7.2f}x",
+            flush=True,
+        )
+
+
+def timed(action: Callable[..., object] | None, *arguments: object) -> float:
+    assert action is not None
+    start = time.perf_counter()
+    kept = action(*arguments)
+    seconds = time.perf_counter() - start
+    del kept
+    return seconds
+
+
+def race_host_memory(sides: list[Side], numpy: ModuleType) -> None:
+    sent = numpy.arange(SIZE // 8, dtype="uint64").view("uint8")
+    back = numpy.empty_like(sent)
+
+    def download(side: Side) -> float:
+        back[::4099] = 255
+        seconds = timed(side.download, back)
+        if not numpy.array_equal(back[::4099], sent[::4099]):
+            sys.exit(f"{side.name} gave back the wrong bytes")
+        return seconds
+
+    def pin(side: Side) -> float:
+        side.unpin()
+        return timed(side.pin)
+
+    race("upload 1 GiB pageable", sides, lambda side: timed(side.upload, sent), 5)
+    race("download 1 GiB pageable", [s for s in sides if s.download], download, 5)
+    race("allocate 1 GiB pinned", [s for s in sides if s.pin], pin, 3)
+
+
+def build_torch_peer(torch: ModuleType, output: Path) -> None:
+    home = Path(torch.__path__[0])
+    finder = Path(__file__).parent.parent / "scripts" / "find-toolkit"
+    toolkit = subprocess.check_output(["sh", finder], text=True).strip()
+    source = Path(__file__).with_name("torch_peer.cu")
+    compiler = os.environ.get("CXX", "c++")
+    subprocess.run(
+        [compiler, "-std=c++17", "-O2", "-shared", "-fPIC", "-o", str(output)]
+        + [f"-I{home}/include", f"-I{toolkit}/include", "-xc++", str(source)]
+        + [f"-L{home}/lib", f"-Wl,-rpath,{home}/lib", "-lc10_cuda", "-lc10"],
+        check=True,
+    )
+
+
+def installed(name: str) -> ModuleType | None:
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        print(f"skipped: {name} is not installed")
+        return None
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="a build folder or a bundle")
+    parser.add_argument("--only", default="", help="passed on to `ferrocu bench memory`")
+    options = parser.parse_args()
+    folder: Path = options.folder.resolve()
+    command = folder / "tools/cli/ferrocu"
+    if not command.is_file():
+        parser.error(f"{command} is missing: run ./x bundle")
+    if subprocess.run([command, "info"], check=False).returncode != 0:
+        return 1
+
+    numpy, torch, cupy = installed("numpy"), installed("torch"), installed("cupy")
+    if numpy is None or (torch is None and cupy is None):
+        sys.exit("there is nothing to compare with: install PyTorch or CuPy")
+    sides = [ferrocu_side(folder / "capi/libferrocu.so")]
+    sides += torch_sides(torch) if torch else []
+    sides += [cupy_side(cupy)] if cupy else []
+    race_host_memory(sides, numpy)
+    if torch is None:
+        return 0
+    with tempfile.TemporaryDirectory() as scratch:
+        peer = Path(scratch) / "torch_peer.so"
+        build_torch_peer(torch, peer)
+        bench = [str(command), "bench", "memory", "--only", options.only]
+        return subprocess.run([*bench, "--peer", str(peer)], check=False).returncode
+
+
+if __name__ == "__main__":
+    sys.exit(main())
