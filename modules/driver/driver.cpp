@@ -128,7 +128,7 @@ void* detail::resolve(gsl::czstring name, int version) noexcept {
 }
 
 CudaError detail::call_error(CUresult code, gsl::czstring name, int version) {
-    if (code == CUDA_ERROR_CALL_REQUIRES_NEWER_DRIVER && version > driver_version) {
+    if (code == needs_newer_driver && version > driver_version) {
         return {code, name,
                 concat("this needs one for CUDA ", format_version(version), " or later, and has ",
                        format_version(driver_version))};

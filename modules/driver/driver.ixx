@@ -23,6 +23,9 @@ class Entry;
 
 export namespace ferrocu::detail {
 
+/// `CUDA_ERROR_CALL_REQUIRES_NEWER_DRIVER`, which the headers of CUDA 12 lack.
+inline constexpr auto needs_newer_driver = static_cast<CUresult>(36);
+
 [[nodiscard]] void* resolve(gsl::czstring name, int version) noexcept;
 [[nodiscard]] CudaError call_error(CUresult code, gsl::czstring name, int version);
 
@@ -69,8 +72,7 @@ public:
 
     /// Calls it, and gives the driver's code as it is.
     CUresult raw(Parameters... arguments) const noexcept {
-        return function_ != nullptr ? function_(arguments...)
-                                    : CUDA_ERROR_CALL_REQUIRES_NEWER_DRIVER;
+        return function_ != nullptr ? function_(arguments...) : detail::needs_newer_driver;
     }
 
 private:

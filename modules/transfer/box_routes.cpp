@@ -23,8 +23,8 @@ namespace {
 
 /// Starting a row misses the cache and often the TLB, which costs as much as copying this.
 constexpr std::size_t row_effort = 256;
-/// Below this effort, one driver call is over before packing and a launch would be.
-constexpr std::size_t least_packed_effort = 64 * kib;
+/// Below this effort, the driver's upload is over before packing and a launch would be.
+constexpr std::size_t least_packed_effort = 256 * kib;
 /// About as many misses as a core can have in flight.
 constexpr std::size_t rows_ahead = 16;
 
@@ -131,20 +131,12 @@ Result<> by_driver(const Lane& lane, const Box& box, HostRule rule) {
         is_between_gpus(box.from.region, box.to.region)) {
         return by_rows(lane, box, rule);
     }
-    const auto type_of = [](const Region& region) {
-        return region.kind == MemoryKind::pageable || region.kind == MemoryKind::pinned
-                   ? CU_MEMORYTYPE_HOST
-                   : CU_MEMORYTYPE_DEVICE;
-    };
     CUDA_MEMCPY3D copy{};
-    copy.srcMemoryType = type_of(box.from.region);
+    copy.srcMemoryType = copy.dstMemoryType = CU_MEMORYTYPE_UNIFIED;
     copy.srcDevice = box.from.region.address;
-    copy.srcHost = reinterpret_cast<const void*>(copy.srcDevice);
     copy.srcPitch = box.from.pitch;
     copy.srcHeight = box.from.slice / box.from.pitch;
-    copy.dstMemoryType = type_of(box.to.region);
     copy.dstDevice = box.to.region.address;
-    copy.dstHost = reinterpret_cast<void*>(copy.dstDevice);
     copy.dstPitch = box.to.pitch;
     copy.dstHeight = box.to.slice / box.to.pitch;
     copy.WidthInBytes = box.width;
@@ -157,6 +149,13 @@ Result<> by_driver(const Lane& lane, const Box& box, HostRule rule) {
 Result<> with_plain_side(const Lane& lane, const Box& box, Direction way, HostRule rule) {
     const Region& host = (way == Direction::up ? box.from : box.to).region;
     const bool is_captured = FERROCU_TRY(check_host_rule(lane, rule));
+    const PackedBox cargo(lane, box, way);
+    if (way == Direction::up && cargo.effort < least_packed_effort && !is_captured) {
+        const auto sent = by_driver(lane, box, rule);
+        if (sent || sent.error().code() != CUDA_ERROR_INVALID_VALUE) {
+            return sent ? settle_upload(lane, host, rule) : sent;
+        }
+    }
     const Location found = FERROCU_TRY(locate(host.address));
     if (found.kind == MemoryKind::device) {
         return fail(device_as_host());
@@ -164,10 +163,7 @@ Result<> with_plain_side(const Lane& lane, const Box& box, Direction way, HostRu
     const bool is_pageable = found.kind == MemoryKind::pageable;
     // The driver judges a range by its first byte, and refuses one that leaves a registration.
     const bool is_partly_pinned = !is_pageable && found.room < host.bytes;
-    const PackedBox cargo(lane, box, way);
-    if (!is_captured &&
-        (is_partly_pinned || (is_pageable && cargo.effort >= least_packed_effort)) &&
-        cargo.can_ship()) {
+    if (!is_captured && (is_partly_pinned || is_pageable) && cargo.can_ship()) {
         // Earlier work may be writing the source: through its pinned part, or from a callback.
         if (way == Direction::up && (is_partly_pinned || lane.is_blocking)) {
             FERROCU_TRY(finish(lane.stream, {}));

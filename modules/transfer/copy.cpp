@@ -89,8 +89,7 @@ Result<bool> move_pageable(const Lane& lane, const Stretch& stretch, const Regio
     return !is_upload || lane.root.reads_pageable_memory;
 }
 
-/// Queues the copy first, and asks what the host's memory is while the GPU works. False means that
-/// the driver will not take the range whole.
+/// False means that the driver will not take the range whole.
 Result<bool> upload_inline(const Lane& lane, const Region& host, const Region& device,
                            HostRule rule) {
     FERROCU_TRY(staging_threads());
@@ -105,13 +104,7 @@ Result<bool> upload_inline(const Lane& lane, const Region& host, const Region& d
     if (code != CUDA_SUCCESS) {
         return code == CUDA_ERROR_INVALID_VALUE ? Result<bool>(false) : fail(code, "copy");
     }
-    if (rule == HostRule::finished) {
-        const auto found = locate(host.address);
-        if (!found || found->kind != MemoryKind::pageable || lane.root.reads_pageable_memory) {
-            const bool is_misuse = found && found->kind == MemoryKind::device;
-            FERROCU_TRY(finish(lane.stream, is_misuse ? fail(device_as_host()) : Result<>()));
-        }
-    }
+    FERROCU_TRY(settle_upload(lane, host, rule));
     return true;
 }
 
@@ -185,6 +178,18 @@ Result<bool> check_host_rule(const Lane& lane, HostRule rule) {
             "a graph would use a plain host range after the call returns; use a pinned buffer");
     }
     return is_captured;
+}
+
+Result<> settle_upload(const Lane& lane, const Region& host, HostRule rule) {
+    if (rule == HostRule::driver) {
+        return {};
+    }
+    const auto found = locate(host.address);
+    if (found && found->kind == MemoryKind::pageable && !lane.root.reads_pageable_memory) {
+        return {};
+    }
+    return finish(lane.stream,
+                  found && found->kind == MemoryKind::device ? fail(device_as_host()) : Result<>());
 }
 
 bool is_between_gpus(const Region& from, const Region& to) noexcept {

@@ -24,6 +24,10 @@ enum class HostRule {
 /// Whether the lane is being captured. Errors: `capture` if the rule forbids that.
 [[nodiscard]] Result<bool> check_host_rule(const Lane& lane, HostRule rule);
 
+/// Follows the driver's own upload from a plain range, and waits if the rule and the memory call
+/// for that. Asking afterwards costs nothing, since the GPU is at work meanwhile.
+[[nodiscard]] Result<> settle_upload(const Lane& lane, const Region& host, HostRule rule);
+
 /// Whether they are buffers in the memory of two different GPUs.
 [[nodiscard]] bool is_between_gpus(const Region& from, const Region& to) noexcept;
 

@@ -47,11 +47,13 @@ public:
     const std::size_t bytes;
     /// How many contiguous bytes the host could copy in the time that handling these takes.
     std::size_t effort;
+    /// The fewest bytes that are worth a driver call, each of which costs the link about 2 us.
+    std::size_t shortest_run = 512 * kib;
 
 protected:
     /// Copies between the user's memory and the ring, whichever way the cargo goes.
-    void copy_across(std::byte* user, std::byte* ring, std::size_t length,
-                     Stores stores) const noexcept {
+    inline void copy_across(std::byte* user, std::byte* ring, std::size_t length,
+                            Stores stores) const noexcept {
         const bool is_upload = direction == Direction::up;
         // A face's rows are one number each, and a call would take longer than the copy.
         if (length == 8) {
