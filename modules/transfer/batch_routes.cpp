@@ -30,6 +30,10 @@ constexpr std::size_t warp_share = 2 * kib;
 constexpr std::size_t piece_effort = 512;
 constexpr std::size_t pieces_ahead = 8;
 
+bool is_plain(const Group& group) {
+    return group.from == MemoryKind::pageable || group.to == MemoryKind::pageable;
+}
+
 Result<> one_by_one(const Lane& lane, const Group& group, Moves moves) {
     for (const gpu::Move& move : moves) {
         FERROCU_TRY(route(lane, Region{move.from, move.bytes, nullptr, 0, group.from},
@@ -116,6 +120,8 @@ class Table final : public Cargo {
 public:
     Table(const Lane& lane, const Group& group) noexcept
         : Cargo(Direction::up, group.moves.size() * sizeof(gpu::Move)), lane_(lane), group_(group) {
+        // The GPU can start on the first entries while the rest are written.
+        shortest_run = is_plain(group) ? shortest_run : 64 * kib;
     }
 
     void handle(std::size_t offset, const Window& window, Stores stores) const noexcept override {
@@ -127,7 +133,7 @@ public:
         const Moves moves =
             Moves(group_.moves)
                 .subspan(offset / sizeof(gpu::Move), window.bytes / sizeof(gpu::Move));
-        if (group_.from != MemoryKind::pageable && group_.to != MemoryKind::pageable) {
+        if (!is_plain(group_)) {
             return launch_mover(lane_, job_for(group_, window.device, moves.size()));
         }
         auto staged = stage(lane_, PackedPieces(lane_, group_, moves, window.device));
@@ -150,10 +156,6 @@ bool is_reached(const Lane& lane, const Group& group) {
                return (group.from == MemoryKind::pageable || reach.covers(move.from, move.bytes)) &&
                       (group.to == MemoryKind::pageable || reach.covers(move.to, move.bytes));
            });
-}
-
-bool is_plain(const Group& group) {
-    return group.from == MemoryKind::pageable || group.to == MemoryKind::pageable;
 }
 
 bool suits_a_table(const Group& group) {

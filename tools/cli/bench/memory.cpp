@@ -58,7 +58,10 @@ public:
             }
             return {};
         }
-        for (const auto [slot, bytes] : moves_) {
+        for (std::size_t i = 0; i < moves_.size(); ++i) {
+            const auto [slot, bytes] = moves_[i];
+            // A miss in our own table is no part of an allocator's cost.
+            __builtin_prefetch(&held_[moves_[std::min(i + 8, moves_.size() - 1)].slot]);
             allocator_.give(stream_of(slot), held_[slot]);
             held_[slot] = FERROCU_TRY(allocator_.take(stream_of(slot), bytes));
         }

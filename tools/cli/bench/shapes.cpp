@@ -173,12 +173,15 @@ cu::Result<> race_box(Bench& bench, Grids& grids, const std::string& work, From&
     // So that a copy which does nothing cannot pass for right.
     FERROCU_TRY(cu::fill_random(stream, FERROCU_TRY(grids.device.span().cast<std::uint64_t>()), 0,
                                 UINT64_MAX, bench.rows.size()));
-    const bool is_small = extent.x * extent.y * extent.z < 256 * kib;
+    const std::size_t bytes = extent.x * extent.y * extent.z;
+    const bool wakes_workers = bytes >= 256 * kib && !(cu::GpuMemory<From> && cu::GpuMemory<To>);
     return bench.run({.work = work,
                       .ours = until_landed("ferrocu", stream, ours),
                       .baselines = {until_landed("cuMemcpy3D", stream, driver)},
-                      .repeats = is_small ? 201 : 11,
-                      .pauses = !is_small,
+                      .repeats = wakes_workers       ? 11
+                                 : bytes < 256 * kib ? 401
+                                                     : 51,
+                      .pauses = wakes_workers,
                       .verify = verify});
 }
 
