@@ -24,7 +24,9 @@ namespace {
 constexpr std::size_t least_piece_effort = 32 * kib;
 constexpr std::size_t most_piece_effort = 256 * kib;
 
-/// Runs of this length lose the link 1% to the gaps between them.
+/// The link idles for some microseconds between runs. The shortest gets it going, and the longest
+/// is a quarter of a ring.
+constexpr std::size_t shortest_run = 512 * kib;
 constexpr std::size_t longest_run = 8 * mib;
 
 /// Workers that are this far ahead of the link can afford the slower stores that it prefers.
@@ -141,7 +143,7 @@ public:
           pieces_(std::make_shared<Parcels>(cargo, ring, piece_size(cargo, ring))),
           shift_(pieces_, helpers, threads),
           longest_(std::min(longest_run, pieces_->slots * pieces_->size / 4) / pieces_->size),
-          shortest_(std::clamp<std::size_t>(cargo.shortest_run / pieces_->size, 1, longest_)) {}
+          shortest_(std::clamp<std::size_t>(shortest_run / pieces_->size, 1, longest_)) {}
 
     Conveyor(const Conveyor&) = delete;
     Conveyor& operator=(const Conveyor&) = delete;

@@ -47,8 +47,6 @@ public:
     const std::size_t bytes;
     /// How many contiguous bytes the host could copy in the time that handling these takes.
     std::size_t effort;
-    /// The fewest bytes that are worth a driver call, each of which costs the link about 2 us.
-    std::size_t shortest_run = 512 * kib;
 
 protected:
     /// Copies between the user's memory and the ring, whichever way the cargo goes.

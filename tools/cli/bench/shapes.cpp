@@ -136,8 +136,9 @@ cu::Result<> race_box(Bench& bench, Grids& grids, const std::string& work, From&
     const auto offset = [&] {
         return (place.origin.z * side + place.origin.y) * place.shape.x + place.origin.x;
     };
+    // Always at the same alignment, on which the driver's speed depends.
     const auto move = [&] {
-        place.origin = {random() % (side - doubles.x + 1) * sizeof(double),
+        place.origin = {random() % ((side - doubles.x) / 32 + 1) * 32 * sizeof(double),
                         random() % (side - doubles.y + 1), random() % (side - doubles.z + 1)};
     };
     const auto ours = [&] {
