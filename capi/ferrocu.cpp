@@ -148,7 +148,7 @@ ferrocu_status ferrocu_stream_synchronize(CUstream stream) {
     });
 }
 
-ferrocu_status ferrocu_stream_wait(CUstream stream, CUstream other) {
+ferrocu_status ferrocu_stream_wait_for(CUstream stream, CUstream other) {
     return guarded(__func__, [&]() -> Result<> {
         const auto waiter = FERROCU_TRY(capi::stream_for(stream));
         return waiter.wait_for(FERROCU_TRY(capi::stream_for(other)));

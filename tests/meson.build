@@ -7,7 +7,7 @@ test_dep = [support_dep, ferrocu_dep]
 
 # Each folder adds its doctest programs to `suites`.
 suites = []
-foreach folder : ['sim', 'error', 'driver', 'trace', 'device', 'context', 'stream', 'memory',
+foreach folder : ['layers', 'sim', 'error', 'driver', 'trace', 'device', 'context', 'stream', 'memory',
                   'kernel', 'transfer', 'array', 'share', 'workspace', 'capi', 'cli', 'examples',
                   'interop', 'proofs']
   if fs.is_file(folder / 'meson.build')

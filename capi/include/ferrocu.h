@@ -122,7 +122,7 @@ ferrocu_status ferrocu_stream_create(CUcontext context, int priority, CUstream* 
 ferrocu_status ferrocu_stream_synchronize(CUstream stream);
 
 /* Makes later work on `stream` wait for all that is now queued on `other`. The host does not. */
-ferrocu_status ferrocu_stream_wait(CUstream stream, CUstream other);
+ferrocu_status ferrocu_stream_wait_for(CUstream stream, CUstream other);
 
 /* Destroys any stream without waiting; its queued work still runs. */
 ferrocu_status ferrocu_stream_destroy(CUstream stream);

@@ -47,22 +47,22 @@ template <class T, class Fill>
     return buffer;
 }
 
-} // namespace ferrocu::detail
-
-export namespace ferrocu {
-
 /// The library's memory, with writable integers (but not `bool`), floats or doubles.
 template <class M>
-concept WritableNumbers = GpuMemory<M> && Writable<M> && detail::Numeric<detail::ValueOf<M>>;
+concept WritableNumbers = GpuMemory<M> && Writable<M> && Numeric<ValueOf<M>>;
 
 /// Memory whose elements can be moved from `From` to `To` by the integers in `Indices`.
 template <class From, class Indices, class To>
 concept Reorderable =
     GpuMemory<From> && GpuMemory<Indices> && GpuMemory<To> && Copyable<From, To> &&
-    detail::Numeric<detail::ValueOf<Indices>> && std::integral<detail::ValueOf<Indices>>;
+    Numeric<ValueOf<Indices>> && std::integral<ValueOf<Indices>>;
+
+} // namespace ferrocu::detail
+
+export namespace ferrocu {
 
 /// `to[i] = start + i * step`. Integers wrap, and reals are rounded from a double.
-template <WritableNumbers To>
+template <detail::WritableNumbers To>
 [[nodiscard]] Result<> fill_series(const Stream& stream, To&& to, detail::ValueOf<To> start = 0,
                                    detail::ValueOf<To> step = 1) {
     return detail::write_series(stream, detail::region_of(to), detail::number(start),
@@ -73,7 +73,7 @@ template <WritableNumbers To>
 /// arguments, so it is the same on any GPU and on the simulator. Not for cryptography.
 ///
 /// Errors: `invalid_argument` unless the bounds are finite and in order.
-template <WritableNumbers To>
+template <detail::WritableNumbers To>
 [[nodiscard]] Result<> fill_random(const Stream& stream, To&& to, detail::ValueOf<To> low,
                                    detail::ValueOf<To> high, std::uint64_t seed = 0) {
     return detail::write_random(stream, detail::region_of(to), detail::number(low),
@@ -83,7 +83,7 @@ template <WritableNumbers To>
 /// The same numbers, in ascending order. They are sorted on the host, so this waits for the stream.
 ///
 /// Errors: also `capture`, and `out_of_memory` if the host cannot hold them twice.
-template <WritableNumbers To>
+template <detail::WritableNumbers To>
 [[nodiscard]] Result<> fill_sorted_random(const Stream& stream, To&& to, detail::ValueOf<To> low,
                                           detail::ValueOf<To> high, std::uint64_t seed = 0) {
     return detail::write_sorted_random(stream, detail::region_of(to), detail::number(low),
@@ -94,7 +94,7 @@ template <WritableNumbers To>
 ///
 /// Errors: `capture`; `other` if the function throws, which may leave some elements written.
 template <GpuMemory To, std::invocable<std::size_t> Function>
-    requires Writable<To> &&
+    requires detail::Writable<To> &&
              std::convertible_to<std::invoke_result_t<Function&, std::size_t>, detail::ValueOf<To>>
 [[nodiscard]] Result<> fill_tabulated(const Stream& stream, To&& to, Function function) {
     using T = detail::ValueOf<To>;
@@ -112,7 +112,7 @@ template <GpuMemory To, std::invocable<std::size_t> Function>
 ///
 /// Errors: `invalid_argument` unless `to` is as long as `indices` and overlaps neither input.
 template <class From, class Indices, class To>
-    requires Reorderable<From, Indices, To>
+    requires detail::Reorderable<From, Indices, To>
 [[nodiscard]] Result<> gather(const Stream& stream, From&& from, Indices&& indices, To&& to) {
     return detail::write_reordered(stream, detail::Reordering::gather, detail::region_of(from),
                                    detail::region_of(indices), detail::region_of(to),
@@ -125,7 +125,7 @@ template <class From, class Indices, class To>
 ///
 /// Errors: `invalid_argument` unless `from` is as long as `indices`, and `to` overlaps neither.
 template <class From, class Indices, class To>
-    requires Reorderable<From, Indices, To>
+    requires detail::Reorderable<From, Indices, To>
 [[nodiscard]] Result<> scatter(const Stream& stream, From&& from, Indices&& indices, To&& to) {
     return detail::write_reordered(stream, detail::Reordering::scatter, detail::region_of(from),
                                    detail::region_of(indices), detail::region_of(to),

@@ -119,7 +119,7 @@ template <GpuMemory From>
 /// The same, into a `std::vector`, a string or another container, which is resized to fit. After
 /// a failure it has its old size.
 template <GpuMemory From, HostRange Container>
-    requires Copyable<From, Container> && requires(Container& to) { to.resize(to.size()); }
+    requires detail::Copyable<From, Container> && requires(Container& to) { to.resize(to.size()); }
 [[nodiscard]] Result<> download(const Stream& stream, From&& from, Container& to) {
     const auto source = from.span();
     FERROCU_TRY(detail::check_host_access(stream, detail::region_of(source), "download"));

@@ -65,24 +65,24 @@ template <class M, class Format>
 [[nodiscard]] Result<> save_array(const Stream* stream, const Printable& array,
                                   const std::string& path, std::size_t columns);
 
+/// Gives the text of an element of `M`, from the element or from its index and the element.
+template <class Format, class M>
+concept ElementFormat = requires(Format format, const ValueOf<M>& value) {
+    std::string(format(value));
+} || requires(Format format, std::size_t index, const ValueOf<M>& value) {
+    std::string(format(index, value));
+};
+
 } // namespace ferrocu::detail
 
 export namespace ferrocu {
-
-/// Gives the text of an element of `M`, from the element or from its index and the element.
-template <class Format, class M>
-concept ElementFormat = requires(Format format, const detail::ValueOf<M>& value) {
-    std::string(format(value));
-} || requires(Format format, std::size_t index, const detail::ValueOf<M>& value) {
-    std::string(format(index, value));
-};
 
 /// The elements after the stream's work, right-aligned in columns. Numbers need no `format`.
 ///
 /// Errors: `invalid_argument` for no columns; `other` if `format` throws; those of `download`.
 ///
 ///     std::cout << FERROCU_TRY(ferrocu::format_columns(stream, keys, {.columns = 4}));
-template <Memory M, ElementFormat<M> Format = detail::Shortest>
+template <Memory M, detail::ElementFormat<M> Format = detail::Shortest>
 [[nodiscard]] Result<std::string> format_columns(const Stream& stream, M&& memory,
                                                  const FormatOptions& options = {},
                                                  Format format = {}) {
@@ -90,7 +90,7 @@ template <Memory M, ElementFormat<M> Format = detail::Shortest>
 }
 
 /// The same, ordered like a blocking `copy`. A plain range needs no GPU.
-template <Memory M, ElementFormat<M> Format = detail::Shortest>
+template <Memory M, detail::ElementFormat<M> Format = detail::Shortest>
 [[nodiscard]] Result<std::string> format_columns(M&& memory, const FormatOptions& options = {},
                                                  Format format = {}) {
     return detail::format_array(nullptr, detail::printable(memory, format), options);
@@ -103,14 +103,14 @@ template <Memory M, ElementFormat<M> Format = detail::Shortest>
 /// permissions. Links are followed. A device, a pipe or `/dev/stdout` is simply written to.
 ///
 /// Errors: `io`, with the system's reason, and those of `format_columns`.
-template <Memory M, ElementFormat<M> Format = detail::Shortest>
+template <Memory M, detail::ElementFormat<M> Format = detail::Shortest>
 [[nodiscard]] Result<> save_text(const Stream& stream, M&& memory, const std::string& path,
                                  std::size_t columns = 1, Format format = {}) {
     return detail::save_array(&stream, detail::printable(memory, format), path, columns);
 }
 
 /// The same, ordered like a blocking `copy`. A plain range needs no GPU.
-template <Memory M, ElementFormat<M> Format = detail::Shortest>
+template <Memory M, detail::ElementFormat<M> Format = detail::Shortest>
 [[nodiscard]] Result<> save_text(M&& memory, const std::string& path, std::size_t columns = 1,
                                  Format format = {}) {
     return detail::save_array(nullptr, detail::printable(memory, format), path, columns);

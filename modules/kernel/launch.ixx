@@ -40,6 +40,8 @@ struct OccupancyOptions {
     std::size_t max_threads = 1024;
 };
 
+namespace detail {
+
 /// Plain bytes that a kernel can take by value. That leaves out views of host memory, such as a
 /// `std::span` or a C array, but not a `std::array`.
 template <class T>
@@ -47,6 +49,8 @@ concept KernelValue = Element<T> && (!HostRange<T> || requires { std::tuple_size
 
 template <class A>
 concept KernelArgument = GpuMemory<A> || KernelValue<std::remove_cvref_t<A>>;
+
+} // namespace detail
 
 } // namespace ferrocu
 
@@ -110,7 +114,7 @@ public:
     /// size of the arguments is not the kernel's; `expired`.
     ///
     ///     FERROCU_TRY(scale.launch(stream, Grid::covering(data.size()), data, data.size(), 2.0F));
-    template <KernelArgument... A>
+    template <detail::KernelArgument... A>
     [[nodiscard]] Result<> launch(const Stream& stream, const Grid& grid, A&&... arguments) const {
         static constexpr std::array<std::size_t, sizeof...(A)> sizes{
             (GpuMemory<A> ? sizeof(CUdeviceptr) : sizeof(A))...}; // NOLINT(*-sizeof-expression)

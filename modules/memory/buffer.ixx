@@ -24,6 +24,8 @@ class Holder {
     static constexpr bool on_host = Kind != MemoryKind::device;
 
 public:
+    using element_type = T;
+
     Holder() = default;
     Holder(Holder&& other) noexcept
         : block_(std::exchange(other.block_, nullptr)), size_(std::exchange(other.size_, 0)) {}

@@ -21,9 +21,13 @@ enum class Advice {
     accessed_by,        ///< The processor reaches the pages without moving them.
 };
 
+namespace detail {
+
 template <class M>
 concept ManagedMemory =
     GpuMemory<M> && decltype(std::declval<M&>().span())::kind == MemoryKind::managed;
+
+} // namespace detail
 
 } // namespace ferrocu
 
@@ -40,17 +44,17 @@ export namespace ferrocu {
 /// Moves the pages, in stream order, so that their first use does not fault.
 ///
 /// Hints cover whole pages. On a GPU that cannot follow them, they succeed and do nothing.
-template <ManagedMemory M>
+template <detail::ManagedMemory M>
 [[nodiscard]] Result<> prefetch(const Stream& stream, M&& memory, const Processor& to) {
     return detail::prefetch(stream, detail::region_of(memory), to);
 }
 
-template <ManagedMemory M>
+template <detail::ManagedMemory M>
 [[nodiscard]] Result<> advise(M&& memory, Advice advice, const Processor& processor = host) {
     return detail::advise(detail::region_of(memory), advice, processor, true);
 }
 
-template <ManagedMemory M>
+template <detail::ManagedMemory M>
 [[nodiscard]] Result<> withdraw_advice(M&& memory, Advice advice,
                                        const Processor& processor = host) {
     return detail::advise(detail::region_of(memory), advice, processor, false);

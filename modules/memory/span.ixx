@@ -175,15 +175,11 @@ using ElementOf = typename decltype(span_of(std::declval<M&>()))::element_type;
 template <class M>
 using ValueOf = std::remove_const_t<ElementOf<M>>;
 
-} // namespace ferrocu::detail
-
-export namespace ferrocu {
-
 /// Memory whose elements are not const.
 template <class M>
-concept Writable = Memory<M> && !std::is_const_v<detail::ElementOf<M>>;
+concept Writable = Memory<M> && !std::is_const_v<ElementOf<M>>;
 
 template <class A, class B>
-concept SameElements = std::same_as<detail::ValueOf<A>, detail::ValueOf<B>>;
+concept SameElements = std::same_as<ValueOf<A>, ValueOf<B>>;
 
-} // namespace ferrocu
+} // namespace ferrocu::detail

@@ -36,7 +36,7 @@ export namespace ferrocu {
 /// Errors: `unsupported` for pool and growable memory, naming what to allocate; `expired`.
 /// Safety: keep the buffer until every importer has dropped its own.
 template <GpuMemory M>
-    requires(Writable<M> && decltype(std::declval<M&>().span())::kind == MemoryKind::device)
+    requires(detail::Writable<M> && decltype(std::declval<M&>().span())::kind == MemoryKind::device)
 [[nodiscard]] Result<IpcHandle> export_ipc(M&& memory) {
     return detail::export_region(detail::region_of(memory));
 }

@@ -72,7 +72,7 @@ public:
     ///
     /// Errors: `invalid_argument` if the lengths differ or the two overlap; `expired`.
     template <detail::Lasting From, detail::Lasting To>
-        requires Copyable<From, To>
+        requires detail::Copyable<From, To>
     [[nodiscard]] Result<> add(From&& from, To&& to) {
         return pieces_.add(detail::region_of(from), detail::region_of(to),
                            sizeof(detail::ValueOf<To>));

@@ -74,7 +74,7 @@ export namespace ferrocu {
 ///     FERROCU_TRY(copy_box(stream, grid, {{512, 512, 512}, {.x = 7}}, face, {{1, 512, 512}},
 ///                          {1, 512, 512}));
 template <class From, class To>
-    requires Copyable<From, To>
+    requires detail::Copyable<From, To>
 [[nodiscard]] Result<> copy_box(const Stream& stream, From&& from, const Placement& in_from,
                                 To&& to, const Placement& in_to, const Dim3& extent) {
     return detail::copy_box_bytes(&stream, detail::region_of(from), in_from, detail::region_of(to),
@@ -83,7 +83,7 @@ template <class From, class To>
 
 /// The same, ordered like a blocking `copy`, and finished when it returns.
 template <class From, class To>
-    requires Copyable<From, To>
+    requires detail::Copyable<From, To>
 [[nodiscard]] Result<> copy_box(From&& from, const Placement& in_from, To&& to,
                                 const Placement& in_to, const Dim3& extent) {
     return detail::copy_box_bytes(nullptr, detail::region_of(from), in_from, detail::region_of(to),

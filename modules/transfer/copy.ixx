@@ -41,14 +41,14 @@ enum class HostRule {
 [[nodiscard]] Result<> copy_bytes(const Stream* stream, const Region& from, const Region& to,
                                   std::size_t element_size);
 
-} // namespace ferrocu::detail
-
-export namespace ferrocu {
-
 /// Memory that can be copied from `From` to `To`, at least one of which is the library's.
 template <class From, class To>
 concept Copyable =
     Memory<From> && Writable<To> && SameElements<From, To> && (GpuMemory<From> || GpuMemory<To>);
+
+} // namespace ferrocu::detail
+
+export namespace ferrocu {
 
 /// Copies in stream order, between any two of: a buffer, a span, a registration, a plain range.
 ///
@@ -60,7 +60,7 @@ concept Copyable =
 ///
 ///     FERROCU_TRY(ferrocu::copy(stream, values, buffer));
 template <class From, class To>
-    requires Copyable<From, To>
+    requires detail::Copyable<From, To>
 [[nodiscard]] Result<> copy(const Stream& stream, From&& from, To&& to) {
     return detail::copy_bytes(&stream, detail::region_of(from), detail::region_of(to),
                               sizeof(detail::ValueOf<To>));
@@ -69,7 +69,7 @@ template <class From, class To>
 /// Copies, and returns when the data has landed. It comes after the default stream's work, and
 /// after the library's operations on either side that are queued on any stream.
 template <class From, class To>
-    requires Copyable<From, To>
+    requires detail::Copyable<From, To>
 [[nodiscard]] Result<> copy(From&& from, To&& to) {
     return detail::copy_bytes(nullptr, detail::region_of(from), detail::region_of(to),
                               sizeof(detail::ValueOf<To>));

@@ -17,14 +17,14 @@ export namespace ferrocu {
 
 /// Sets every element to `value`, in stream order.
 template <GpuMemory To>
-    requires Writable<To>
+    requires detail::Writable<To>
 [[nodiscard]] Result<> fill(const Stream& stream, To&& to, const detail::ValueOf<To>& value) {
     return detail::fill_bytes(&stream, detail::region_of(to), std::as_bytes(std::span(&value, 1)));
 }
 
 /// The same, ordered like a blocking `copy`, and finished when it returns.
 template <GpuMemory To>
-    requires Writable<To>
+    requires detail::Writable<To>
 [[nodiscard]] Result<> fill(To&& to, const detail::ValueOf<To>& value) {
     return detail::fill_bytes(nullptr, detail::region_of(to), std::as_bytes(std::span(&value, 1)));
 }

@@ -14,7 +14,7 @@ std::atomic<std::int64_t> chosen_limit = no_limit;
 
 } // namespace
 
-void limit_staging(std::optional<unsigned> threads) noexcept {
+void set_staging_limit(std::optional<unsigned> threads) noexcept {
     chosen_limit = threads ? std::int64_t{*threads} : no_limit;
 }
 

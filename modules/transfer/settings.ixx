@@ -8,7 +8,7 @@ export namespace ferrocu {
 
 /// Caps the threads that work on pageable copies, the calling thread included, in place of the
 /// `FERROCU_STAGING` setting. 0 leaves every copy to the driver; no value goes back to the setting.
-void limit_staging(std::optional<unsigned> threads) noexcept;
+void set_staging_limit(std::optional<unsigned> threads) noexcept;
 
 /// What the staging engine holds. It starts with nothing, and keeps what it has taken.
 struct StagingUsage {

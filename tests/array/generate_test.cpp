@@ -14,12 +14,15 @@ namespace {
 using Ints = std::vector<int>;
 using Triple = std::array<short, 3>;
 
-static_assert(cu::WritableNumbers<cu::PinnedSpan<double>>);
-static_assert(!cu::WritableNumbers<cu::DeviceSpan<const int>>);
-static_assert(!cu::WritableNumbers<cu::DeviceSpan<bool>> && !cu::WritableNumbers<Ints>);
-static_assert(!cu::Reorderable<cu::DeviceSpan<int>, cu::DeviceSpan<float>, cu::DeviceSpan<int>>);
-static_assert(!cu::Reorderable<cu::DeviceSpan<int>, cu::DeviceSpan<int>, cu::DeviceSpan<float>>);
-static_assert(!cu::Reorderable<cu::DeviceSpan<int>, Ints, cu::DeviceSpan<int>>);
+static_assert(cu::detail::WritableNumbers<cu::PinnedSpan<double>>);
+static_assert(!cu::detail::WritableNumbers<cu::DeviceSpan<const int>>);
+static_assert(!cu::detail::WritableNumbers<cu::DeviceSpan<bool>> &&
+              !cu::detail::WritableNumbers<Ints>);
+static_assert(
+    !cu::detail::Reorderable<cu::DeviceSpan<int>, cu::DeviceSpan<float>, cu::DeviceSpan<int>>);
+static_assert(
+    !cu::detail::Reorderable<cu::DeviceSpan<int>, cu::DeviceSpan<int>, cu::DeviceSpan<float>>);
+static_assert(!cu::detail::Reorderable<cu::DeviceSpan<int>, Ints, cu::DeviceSpan<int>>);
 
 } // namespace
 

@@ -11,7 +11,7 @@ using cu::ErrorKind;
 
 namespace {
 
-static_assert(cu::HostRange<cu::HostArray<int>> && !cu::Writable<const cu::HostArray<int>>);
+static_assert(cu::HostRange<cu::HostArray<int>> && !cu::detail::Writable<const cu::HostArray<int>>);
 static_assert(std::ranges::contiguous_range<cu::HostArray<int>>);
 static_assert(!std::is_copy_constructible_v<cu::HostArray<int>>);
 

@@ -32,7 +32,7 @@ struct Pair {
 template <class M>
 concept Formats = requires(M memory) { cu::format_columns(memory); };
 static_assert(Formats<std::vector<int>> && !Formats<std::vector<Pair>>);
-static_assert(!cu::ElementFormat<const char*, std::vector<int>>);
+static_assert(!cu::detail::ElementFormat<const char*, std::vector<int>>);
 
 std::ptrdiff_t files_in(const Scratch& folder) {
     return std::distance(fs::directory_iterator(folder.path()), {});

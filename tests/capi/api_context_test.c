@@ -180,7 +180,7 @@ TEST("a stream waits for another, ours or not, and the host does not") {
         CUstream second = turn ? theirs : ours;
         unsigned* gate = close_gate(primary(), first);
         OK(ferrocu_fill(first, pinned, 64, &turn, 1));
-        OK(ferrocu_stream_wait(second, first));
+        OK(ferrocu_stream_wait_for(second, first));
         EXPECT_EQ(cuStreamQuery(second), CUDA_ERROR_NOT_READY);
         open_gate(gate);
         OK(ferrocu_stream_synchronize(second));

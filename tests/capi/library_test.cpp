@@ -26,7 +26,7 @@ constexpr const char* exported = R"(
     ferrocu_fill ferrocu_free ferrocu_last_error ferrocu_last_status ferrocu_note_use
     ferrocu_pin ferrocu_pool_query ferrocu_pool_trim ferrocu_print_error
     ferrocu_print_error_and_exit ferrocu_set_error_handler ferrocu_status_name
-    ferrocu_stream_create ferrocu_stream_destroy ferrocu_stream_synchronize ferrocu_stream_wait
+    ferrocu_stream_create ferrocu_stream_destroy ferrocu_stream_synchronize ferrocu_stream_wait_for
     ferrocu_unpin ferrocu_version
 
     alloc_dev_mem free_dev_mem get_dev_attribute initialize_ctx initialize_drv initialize_stream

@@ -12,10 +12,13 @@ static_assert(cu::Grid::covering({33, 8, 3}, {16, 8}) == cu::Grid{{3, 1, 3}, {16
 static_assert(cu::Grid::covering(SIZE_MAX).blocks.x == SIZE_MAX / 256 + 1);
 static_assert(cu::Grid::covering(0).empty());
 
-static_assert(cu::KernelArgument<cu::DeviceBuffer<int>&> && cu::KernelArgument<float*> &&
-              cu::KernelArgument<const std::array<int, 3>&>);
-static_assert(!cu::KernelArgument<Floats&> && !cu::KernelArgument<std::span<float>> &&
-              !cu::KernelArgument<std::string_view> && !cu::KernelArgument<int (&)[3]>);
+static_assert(cu::detail::KernelArgument<cu::DeviceBuffer<int>&> &&
+              cu::detail::KernelArgument<float*> &&
+              cu::detail::KernelArgument<const std::array<int, 3>&>);
+static_assert(!cu::detail::KernelArgument<Floats&> &&
+              !cu::detail::KernelArgument<std::span<float>> &&
+              !cu::detail::KernelArgument<std::string_view> &&
+              !cu::detail::KernelArgument<int (&)[3]>);
 
 bool reverses(const cu::Kernel& reverse, const cu::Stream& stream, std::size_t size) {
     auto bytes = noise(size);

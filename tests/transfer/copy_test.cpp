@@ -72,7 +72,7 @@ void check_every_direction(std::size_t size) {
     std::size_t turn = 0;
     sources.for_each([&]<class From>(From& from, const std::string& from_name) {
         targets.for_each([&]<class To>(To& to, const std::string& to_name) {
-            if constexpr (cu::Copyable<From, To>) {
+            if constexpr (cu::detail::Copyable<From, To>) {
                 INFO(size, " bytes from ", from_name, " to ", to_name);
                 put(sample(size, ++turn), from);
                 must(cu::copy(stream, from, to));

@@ -81,9 +81,9 @@ TEST_CASE("the setting turns staging off, and the program can turn it on") {
 TEST_CASE("the program turns staging off, and goes back to the setting") {
     NEEDS_STAGING()
     IN_NEW_PROCESS("FERROCU_STAGING=2")
-    cu::limit_staging(0);
+    cu::set_staging_limit(0);
     check_driver_copies_alone();
-    cu::limit_staging(std::nullopt);
+    cu::set_staging_limit(std::nullopt);
     check_copies();
     CHECK(cu::staging_usage().workers == std::min(cu::detail::usable_cores() - 1, 1U));
 }

@@ -58,10 +58,10 @@ inline bool round_trip(const cu::Stream& stream, std::size_t size, std::size_t o
 
 /// Limits staging until it is dropped.
 struct StagingLimit {
-    explicit StagingLimit(unsigned threads) { cu::limit_staging(threads); }
+    explicit StagingLimit(unsigned threads) { cu::set_staging_limit(threads); }
     StagingLimit(const StagingLimit&) = delete;
     StagingLimit& operator=(const StagingLimit&) = delete;
-    ~StagingLimit() { cu::limit_staging(std::nullopt); }
+    ~StagingLimit() { cu::set_staging_limit(std::nullopt); }
 };
 
 } // namespace test

@@ -87,7 +87,7 @@ void visit_pair(Arena& from, std::size_t from_offset, std::size_t from_size, Are
                 std::size_t to_offset, std::size_t to_size, const Use& use) {
     from.visit(from_offset, from_size, [&](auto source) {
         to.visit(to_offset, to_size, [&](auto target) {
-            if constexpr (cu::Copyable<decltype(source), decltype(target)>) {
+            if constexpr (cu::detail::Copyable<decltype(source), decltype(target)>) {
                 use(source, target);
             }
         });

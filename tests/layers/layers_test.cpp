@@ -1,0 +1,62 @@
+// Reads the list of import lines that the build makes from the modules' source.
+#include "harness.hpp"
+
+#include <algorithm>
+#include <array>
+#include <fstream>
+#include <set>
+
+namespace {
+
+constexpr std::array<std::string_view, 14> layers{
+    "std",    "error",  "driver",   "trace", "device", "context",   "stream",
+    "memory", "kernel", "transfer", "array", "share",  "workspace", "ferrocu"};
+
+struct Import {
+    std::string line;
+    std::string by;
+    std::string of;
+};
+
+std::vector<Import> imports() {
+    std::vector<Import> found;
+    std::ifstream file(test::built("tests/layers/imports.txt"));
+    // "./memory/pool.cpp:import ferrocu.error;"
+    for (std::string line; std::getline(file, line);) {
+        const std::size_t name = line.find_last_of(". ", line.rfind(';')) + 1;
+        found.push_back({line, line.substr(2, line.find('/', 2) - 2),
+                         line.substr(name, line.rfind(';') - name)});
+    }
+    return found;
+}
+
+std::size_t depth(const std::string& module) {
+    const auto* found = std::ranges::find(layers, module);
+    REQUIRE_MESSAGE(found != layers.end(), "no layer is named ", module);
+    return static_cast<std::size_t>(found - layers.begin());
+}
+
+} // namespace
+
+TEST_CASE("each module imports only those above it") {
+    const auto all = imports();
+    REQUIRE(all.size() > layers.size());
+    for (const Import& each : all) {
+        CHECK_MESSAGE(depth(each.of) < depth(each.by), each.line);
+    }
+}
+
+TEST_CASE("import ferrocu passes on every public module but the driver") {
+    std::set<std::string> exported;
+    for (const Import& each : imports()) {
+        if (each.line.find(":export ") != std::string::npos) {
+            CHECK_MESSAGE(each.by == "ferrocu", each.line);
+            exported.insert(each.of);
+        }
+    }
+    std::set<std::string> wanted(layers.begin(), layers.end());
+    for (const char* name : {"std", "driver", "ferrocu"}) {
+        wanted.erase(name);
+    }
+    CHECK(exported == wanted);
+}
