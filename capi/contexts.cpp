@@ -108,6 +108,8 @@ Result<> destroy_context(CUcontext handle) {
                         "ferrocu did not make it");
         }
     }
+    // Waiting and destroying would otherwise ruin a capture on another thread.
+    const detail::Relaxed relaxed;
     CUcontext current = nullptr;
     FERROCU_TRY(api().ctx_get_current(&current));
     {

@@ -57,11 +57,12 @@ int start_gpu(int numnode, int mynode, const int* devices, int ndevices) {
 
 int stop_gpu() {
     return legacy(__func__, []() -> Result<> {
-        const int ordinal = started_gpu.exchange(-1);
+        const int ordinal = started_gpu;
         if (ordinal < 0) {
             return {};
         }
-        return FERROCU_TRY(detail::lasting_primary(FERROCU_TRY(Device::at(ordinal)))).synchronize();
+        const auto context = FERROCU_TRY(detail::lasting_primary(FERROCU_TRY(Device::at(ordinal))));
+        return context.synchronize().map([] { started_gpu = -1; });
     });
 }
 

@@ -6,7 +6,12 @@
 #ifndef FERROCU_CUDA_DRV_H
 #define FERROCU_CUDA_DRV_H
 
+/* cuda.h has unnamed unions, which strict C99 lacks. */
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wpedantic"
 #include <cuda.h>
+#pragma GCC diagnostic pop
+
 #include <stdbool.h>
 #include <stdint.h>
 

@@ -7,7 +7,12 @@
 #ifndef FERROCU_H
 #define FERROCU_H
 
+/* cuda.h has unnamed unions, which strict C99 lacks. */
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wpedantic"
 #include <cuda.h>
+#pragma GCC diagnostic pop
+
 #include <stddef.h>
 #include <stdint.h>
 

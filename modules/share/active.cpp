@@ -65,7 +65,9 @@ Result<Context> detail::lasting_primary(const Device& device) {
 Result<detail::Identity*> detail::active_context() {
     CUcontext handle = FERROCU_TRY(current_handle());
     Result<Identity*> current = handle != nullptr ? identify(handle) : nullptr;
-    if (handle != nullptr && current) {
+    const bool is_gone = !current && (current.error().code() == CUDA_ERROR_CONTEXT_IS_DESTROYED ||
+                                      current.error().code() == CUDA_ERROR_INVALID_CONTEXT);
+    if (handle != nullptr && !is_gone) {
         return current;
     }
     // After a reset the primary context is still current, and the runtime API opens it again.
