@@ -95,6 +95,8 @@ c_subproject() {
 
 modules_subproject() {
     enter modules-subproject
+    # Meson 1.0 does not know C++23.
+    if [[ $("$1" --version) == 1.0.* ]]; then sed -i 's/c++23/c++20/' meson.build; fi
     git -C "$scratch/origin" archive --prefix=ferrocu/ HEAD | tar -C subprojects -xf -
     stand_in_for_downloads "$PWD/subprojects/ferrocu"
     local interface=subprojects/ferrocu/modules/workspace/workspace.ixx

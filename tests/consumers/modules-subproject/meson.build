@@ -1,4 +1,4 @@
-project('modules-parent', 'cpp', default_options: ['cpp_std=c++2b', 'warning_level=3', 'werror=true'])
+project('modules-parent', 'cpp', default_options: ['cpp_std=c++23', 'warning_level=3', 'werror=true'])
 
 # Naming the subproject first keeps an installed C library from answering to `ferrocu`.
 simulator = subproject('ferrocu').get_variable('simulator')
