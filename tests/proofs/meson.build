@@ -7,3 +7,26 @@ executable('load', 'load.cpp', 'large.cpp', link_with: mixed_load,
 
 suites += executable('hostile_tests', 'hostile_test.cpp', 'load_test.cpp', link_with: mixed_load,
   dependencies: [test_dep, test_kernels_dep], override_options: cpp20)
+
+suites += executable('sweep_tests', 'sweep/sweep.cpp', 'sweep/sweep_test.cpp',
+  'sweep/contexts.cpp', 'sweep/memory.cpp', 'sweep/transfers.cpp', 'sweep/c_layer.cpp',
+  # A sticky fault ends a row with an exception, also from inside a check.
+  cpp_args: '-DDOCTEST_CONFIG_NO_TRY_CATCH_IN_ASSERTS',
+  dependencies: [test_dep, test_kernels_dep], override_options: cpp20)
+
+# What tests/misuse/run and tests/fuzz/run build.
+static_library('misuse', '../misuse/cases.cpp',
+  dependencies: ferrocu_dep, override_options: cpp20, build_by_default: false)
+
+if is_clang
+  fuzzing = ['-fsanitize=fuzzer,address,undefined', '-fno-sanitize-recover=all']
+  # Only the parsers are compiled again. The linker then has no need of the library's own copies.
+  parsers = static_library('parsers', '../../modules/error/text.cpp',
+    '../../modules/device/choose.cpp', '../../modules/device/pci.cpp', '../../modules/share/ipc.cpp',
+    cpp_args: fuzzing, dependencies: modules_dep, override_options: cpp20, build_by_default: false)
+  foreach name : ['handles', 'names', 'settings', 'sizes']
+    executable('fuzz_' + name, '../fuzz' / name + '.cpp', link_whole: parsers,
+      cpp_args: fuzzing, link_args: fuzzing,
+      dependencies: ferrocu_dep, override_options: cpp20, build_by_default: false)
+  endforeach
+endif

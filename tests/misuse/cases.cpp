@@ -1,0 +1,104 @@
+// Mistakes that must not compile. With no macro defined, each is its twin, which must.
+// `run` defines one macro at a time, and looks for the diagnostic that the comment beside it gives.
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+import ferrocu;
+
+namespace cu = ferrocu;
+using Floats = cu::DeviceBuffer<float>;
+
+bool ignores_results(const cu::Stream& stream, Floats& buffer) {
+#if defined(IGNORED_RESULT) // nodiscard
+    stream.synchronize();
+#elif defined(IGNORED_RESULT_OF_TEMPLATE) // nodiscard
+    cu::fill(stream, buffer, 1.0F);
+#elif defined(IGNORED_BUFFER)             // nodiscard
+    Floats::allocate(stream, 1);
+#endif
+    return stream.synchronize() && cu::fill(stream, buffer, 1.0F) && Floats::allocate(stream, 1);
+}
+
+Floats takes(Floats& buffer) {
+#if defined(COPIED_BUFFER) // deleted
+    return buffer;
+#else
+    return std::move(buffer);
+#endif
+}
+
+cu::DeviceVector<int> takes(cu::DeviceVector<int>& vector) {
+#if defined(COPIED_VECTOR) // deleted
+    return vector;
+#else
+    return std::move(vector);
+#endif
+}
+
+#if defined(INDEXED_DEVICE_BUFFER) // on_host|MemoryKind::device
+using Indexed = Floats;
+#elif defined(INDEXED_DEVICE_SPAN) // on_host|MemoryKind::device
+using Indexed = cu::DeviceSpan<float>;
+#else
+using Indexed = cu::PinnedSpan<float>;
+#endif
+
+float first_of(Indexed& memory) {
+    return memory[0];
+}
+
+#if defined(DEVICE_SPAN_AS_STD_SPAN) // no viable conversion|could not convert
+std::span<float> on_host(cu::DeviceSpan<float>& memory) {
+#else
+std::span<float> on_host(cu::ManagedSpan<float>& memory) {
+#endif
+    return memory;
+}
+
+#if defined(MISMATCHED_ELEMENTS) // SameElements
+cu::Result<> uploads(const std::vector<int>& values, Floats& buffer) {
+#else
+cu::Result<> uploads(const std::vector<float>& values, Floats& buffer) {
+#endif
+    return cu::copy(values, buffer);
+}
+
+#if defined(CONST_DESTINATION) // Writable
+cu::Result<> copies(const Floats& from, const Floats& to) {
+#elif defined(CONST_HOST_DESTINATION) // Writable
+cu::Result<> copies(const Floats& from, std::span<const float> to) {
+#else
+cu::Result<> copies(const Floats& from, Floats& to) {
+#endif
+    return cu::copy(from, to);
+}
+
+#if defined(CONST_FILL) // Writable
+cu::Result<> fills(cu::DeviceSpan<const float> span) {
+#else
+cu::Result<> fills(cu::DeviceSpan<float> span) {
+#endif
+    return cu::fill(span, 1.0F);
+}
+
+struct Record {
+#if defined(NOT_TRIVIALLY_COPYABLE) // is_trivially_copyable
+    std::string name;
+#else
+    char name[16];
+#endif
+};
+
+cu::DeviceBuffer<Record> no_records() {
+    return {};
+}
+
+#if defined(HOST_RANGE_AS_KERNEL_ARGUMENT) // KernelArgument
+cu::Result<> launches(const cu::Kernel& kernel, const cu::Stream& stream, std::span<float> data) {
+#else
+cu::Result<> launches(const cu::Kernel& kernel, const cu::Stream& stream, Floats& data) {
+#endif
+    return kernel.launch(stream, {}, data);
+}
