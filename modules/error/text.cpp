@@ -88,7 +88,9 @@ std::optional<std::uint64_t> parse_number(std::string_view text, int base) {
     std::uint64_t value = 0;
     const char* end = text.data() + text.size();
     const auto [stop, error] = std::from_chars(end - text.size(), end, value, base);
-    return error == std::errc{} && stop == end ? std::optional(value) : std::nullopt;
+    return error == std::errc{} && stop == end && text.size() <= longest_input
+               ? std::optional(value)
+               : std::nullopt;
 }
 
 Result<std::size_t> parse_size(std::string_view text) {

@@ -23,19 +23,24 @@ Result<RawMemory> allocate_pinned(const std::shared_ptr<Core>& core, std::size_t
         drain(Drain::waiting);
     }
     Release job{.core = core, .stalls = Stalls::on_process, .pinned_bytes = bytes};
-    const auto pages = std::make_shared<HostPages>(FERROCU_TRY(HostPages::map(bytes)));
-    pages->populate(core->identity().device.properties().numa_node);
-    void* data = pages->data();
-    if (const auto pinned = pin(data, bytes)) {
-        job.run = [pages] { return api().mem_host_unregister(pages->data()); };
-    } else if (pinned.error().kind() == ErrorKind::unsupported) {
-        *pages = {};
-        FERROCU_TRY(api().mem_host_alloc(&data, bytes,
-                                         CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP));
-        job.run = [data] { return api().mem_free_host(data); };
-    } else {
-        return fail(pinned.error());
+    // Kernels are given the host's address, which on some systems is not that of registered memory.
+    if (FERROCU_TRY(core->identity().device.attribute(
+            CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM)) != 0) {
+        const auto pages = std::make_shared<HostPages>(FERROCU_TRY(HostPages::map(bytes)));
+        pages->populate(core->identity().device.properties().numa_node);
+        const auto pinned = pin(pages->data(), bytes);
+        if (pinned) {
+            job.run = [pages] { return api().mem_host_unregister(pages->data()); };
+            return RawMemory{reinterpret_cast<std::uintptr_t>(pages->data()), std::move(job)};
+        }
+        if (pinned.error().kind() != ErrorKind::unsupported) {
+            return fail(pinned.error());
+        }
     }
+    void* data = nullptr;
+    FERROCU_TRY(
+        api().mem_host_alloc(&data, bytes, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP));
+    job.run = [data] { return api().mem_free_host(data); };
     return RawMemory{reinterpret_cast<std::uintptr_t>(data), std::move(job)};
 }
 

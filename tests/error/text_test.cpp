@@ -94,6 +94,8 @@ TEST_CASE("switches and numbers must be the whole text") {
     for (const char* bad : {"", "1x", "-1", "18446744073709551616"}) {
         CHECK_FALSE(text::parse_number(bad).has_value());
     }
+    CHECK(text::parse_number(std::string(256, '0')).has_value());
+    CHECK_FALSE(text::parse_number(std::string(257, '0')).has_value());
 }
 
 TEST_CASE("quoted text stays on one line") {

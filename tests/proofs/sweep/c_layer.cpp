@@ -176,8 +176,8 @@ void pool_memory(Trial& t) {
 
 void shapes(Trial& t) {
     CUstream stream = t.stream.native();
-    const ferrocu_layout layout{128, 8};
-    C(ferrocu_copy_box, stream, t.known.data(), layout, t.target.as_ptr(), layout, {128, 8, 4});
+    const ferrocu_placement all{{32, 8, 4}, {0, 0, 0}};
+    C(ferrocu_copy_box, stream, t.known.data(), all, t.target.as_ptr(), all, all.shape, 4);
     t.expect_known(t.target);
     const std::array<ferrocu_piece, 2> pieces{
         {{t.known.data(), t.target.as_ptr(), 8},
