@@ -106,6 +106,11 @@ void Timeline::forget_passed() {
     for (; !marks_.empty() && has_passed(marks_.front().point); marks_.pop_front()) {
         spare_events_.push_back(marks_.front().event);
     }
+    // A pool may remember a dropped stream for long, and that will record no more.
+    while (closed_ && !spare_events_.empty() &&
+           api().event_destroy.raw(spare_events_.back()) == CUDA_SUCCESS) {
+        spare_events_.pop_back();
+    }
 }
 
 Result<> Timeline::retire() {
@@ -316,6 +321,7 @@ Result<> Timeline::close() {
         marks_.back().point = std::numeric_limits<Point>::max();
     }
     closed_ = true;
+    forget_passed();
     return {};
 }
 

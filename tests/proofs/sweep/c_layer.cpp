@@ -160,7 +160,7 @@ void pool_memory(Trial& t) {
     C_INTO(pinned, ferrocu_alloc_pinned, context, bytes, &pinned);
     C(ferrocu_copy, stream, t.known.data(), device, bytes);
     C(ferrocu_copy, stream, device, pinned, bytes);
-    C(ferrocu_stream_wait, t.stream.native(), stream);
+    C(ferrocu_stream_wait_for, t.stream.native(), stream);
     C(ferrocu_copy, t.stream.native(), pinned, t.target.as_ptr(), bytes);
     C(ferrocu_note_use, t.stream.native(), device);
     C(ferrocu_free, stream, device);
