@@ -78,8 +78,19 @@ void timers(Trial& t) {
 }
 
 void callbacks(Trial& t) {
+    // After a sticky error the driver skips a callback without a word, so its closure must leak.
+    const auto tell_sanitizer = [](const char* function) {
+        if (void* found = dlsym(RTLD_DEFAULT, function)) {
+            reinterpret_cast<void (*)()>(found)();
+        }
+    };
     const auto runs = std::make_shared<std::atomic<int>>();
-    TRIED(t.stream.call([runs] { ++*runs; }));
+    t([&] {
+        tell_sanitizer("__lsan_disable");
+        auto queued = t.stream.call([runs] { ++*runs; });
+        tell_sanitizer("__lsan_enable");
+        return queued;
+    });
     must(t.stream.synchronize());
     CHECK(*runs == 1);
     CHECK(runs.use_count() == 1);
