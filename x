@@ -13,13 +13,16 @@ Usage: ./x VERB
   consumers [GROUP]       Build outside projects against a subproject and an installed copy
   sanitize [KIND]         Run the tests under the address or the thread sanitizer, or both
   coverage                Measure the library's line coverage, which must reach 90%
+  prove                   Check that misuse does not compile, and fuzz the parsers
 
 On Debian and Ubuntu each verb installs the packages that it lacks. CXX chooses the compiler.
 END
 }
 
 case ${1:-} in
-run | test | lint | bundle | consumers | sanitize | coverage) exec "$(dirname "$(realpath "$0")")/tools/scripts/$1" "${@:2}" ;;
+run | test | lint | bundle | consumers | sanitize | coverage | prove)
+    exec "$(dirname "$(realpath "$0")")/tools/scripts/$1" "${@:2}"
+    ;;
 help | -h | --help) usage ;;
 *)
     usage >&2
