@@ -121,6 +121,7 @@ Result<> destroy_context(CUcontext handle) {
     drop_kept(*identity);
     detail::drain(detail::Drain::now);
     if (identity->green == nullptr) {
+        identity->prepare_to_end();
         // This takes the context off the thread.
         return api().ctx_destroy(handle);
     }

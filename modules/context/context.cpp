@@ -70,7 +70,9 @@ Result<Context> Context::primary(const Device& device) {
     // The hold takes a reference of its own.
     const auto let_go =
         gsl::finally([&] { detail::insist(api().device_primary_ctx_release, device.native()); });
-    return borrow(handle).map_error(opening(device));
+    const auto context = FERROCU_TRY(borrow(handle).map_error(opening(device)));
+    detail::core_of(context)->claim();
+    return context;
 }
 
 Result<Context> Context::create(const Device& device, ContextOptions options) {

@@ -42,6 +42,12 @@ Core::~Core() {
     if (hold_ == Hold::borrowed) {
         return;
     }
+    if ((hold_ == Hold::created || is_claimed_) && identity_.tidy != nullptr) {
+        release({.stalls = Stalls::on_process, .run = [&identity = identity_] {
+                     identity.prepare_to_end();
+                     return Result<>();
+                 }});
+    }
     // The driver waits for every context's streams before it destroys one.
     const bool stalls = hold_ == Hold::created && identity_.green == nullptr;
     // A green context is destroyed before its primary is let go, so the release holds the parent.

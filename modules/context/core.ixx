@@ -30,12 +30,16 @@ public:
     /// Leaves a created context for the caller to destroy.
     void disown() noexcept { hold_ = hold_ == Hold::created ? Hold::borrowed : hold_; }
 
+    /// Says that the user opened this primary context, which is then likely to end with this hold.
+    inline void claim() noexcept { is_claimed_ = true; }
+
     /// Enters the context that owns this one's memory and events.
     [[nodiscard]] inline Result<Entered> enter() const { return Entered::enter(*identity_.root); }
 
 private:
     Identity& identity_;
     Hold hold_;
+    std::atomic<bool> is_claimed_ = false;
     std::shared_ptr<Core> parent_;
 };
 

@@ -77,6 +77,14 @@ bool Identity::is_alive() const noexcept {
                      code != CUDA_ERROR_DEINITIALIZED;
 }
 
+void Identity::prepare_to_end() noexcept {
+    if (const auto run = tidy.load(); run != nullptr && !was_tidied.exchange(true)) {
+        if (const auto entered = Entered::enter(*this)) {
+            run(*this);
+        }
+    }
+}
+
 void Identity::keep(const CudaError& error) noexcept {
     const std::scoped_lock lock(root->kept_mutex);
     if (!root->kept) {

@@ -29,6 +29,14 @@ struct Identity {
     std::mutex kept_mutex{};
     std::optional<CudaError> kept{};
 
+    /// Gives back what is kept in the context with no hold on it. The context is entered.
+    std::atomic<void (*)(const Identity&)> tidy = nullptr;
+    std::atomic<bool> was_tidied = false;
+
+    /// Runs `tidy`, so that a leak checker finds nothing when the context ends. It may wait for the
+    /// GPU. It runs only once: a primary context that goes on after that is another's to end.
+    void prepare_to_end() noexcept;
+
     [[nodiscard]] bool is_alive() const noexcept;
 
     /// Keeps the first failure that had no caller, for `Context::synchronize` to report.

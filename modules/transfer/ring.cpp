@@ -78,7 +78,28 @@ struct Ring::Rack {
                    : nullptr;
     }
 
-    Lease lease(std::span<Ring> rings, std::size_t capacity, const Identity& root,
+    static void unpin_idle(const Identity& root) noexcept {
+        Rack& rack = get();
+        for (const std::span<Ring> rings :
+             {std::span<Ring>(rack.large), std::span<Ring>(rack.small)}) {
+            for (;;) {
+                std::unique_lock lock(rack.mutex);
+                Ring* ring = find_ready(rings, root, no_stream);
+                if (ring == nullptr) {
+                    break;
+                }
+                ring->is_leased_ = true;
+                lock.unlock();
+                const Lease lease(ring);
+                if (!api().mem_host_unregister(ring->data())) {
+                    return;
+                }
+                ring->context_ = nullptr;
+            }
+        }
+    }
+
+    Lease lease(std::span<Ring> rings, std::size_t capacity, Identity& root,
                 unsigned long long stream) {
         std::unique_lock lock(mutex);
         Ring* ring = find_ready(rings, root, stream);
@@ -107,7 +128,7 @@ struct Ring::Rack {
     }
 };
 
-Ring::Lease Ring::lease(const Identity& root, unsigned long long stream, std::size_t bytes) {
+Ring::Lease Ring::lease(Identity& root, unsigned long long stream, std::size_t bytes) {
     Rack& rack = Rack::get();
     Lease lease;
     if (bytes > small_capacity) {
@@ -121,7 +142,7 @@ void Ring::Return::operator()(Ring* ring) const noexcept {
     ring->is_leased_ = false;
 }
 
-Result<> Ring::prepare(const Identity& root) {
+Result<> Ring::prepare(Identity& root) {
     const std::size_t size = capacity_ + unit;
     context_ = nullptr;
     if (data() == nullptr) {
@@ -137,6 +158,7 @@ Result<> Ring::prepare(const Identity& root) {
         device_address_ = address;
     }
     context_ = &root;
+    root.tidy = Rack::unpin_idle;
     counter() = queued_ = 0;
     return {};
 }

@@ -32,8 +32,7 @@ public:
     using Lease = std::unique_ptr<Ring, Return>;
 
     /// A ring for one transfer on a stream of the current context. Null if none can be had.
-    [[nodiscard]] static Lease lease(const Identity& root, unsigned long long stream,
-                                     std::size_t bytes);
+    [[nodiscard]] static Lease lease(Identity& root, unsigned long long stream, std::size_t bytes);
 
     [[nodiscard]] std::size_t capacity() const noexcept { return capacity_; }
     [[nodiscard]] std::byte* data() const noexcept { return pages_.data(); }
@@ -56,7 +55,7 @@ private:
 
     [[nodiscard]] Position& counter() const noexcept;
     [[nodiscard]] bool is_pinned() const noexcept;
-    [[nodiscard]] Result<> prepare(const Identity& root);
+    [[nodiscard]] Result<> prepare(Identity& root);
 
     std::size_t capacity_ = 0;
     HostPages pages_;

@@ -27,10 +27,12 @@ constexpr std::size_t most_piece_effort = 256 * kib;
 /// The link idles for some microseconds between runs. The shortest gets it going, and the longest
 /// is a quarter of a ring.
 constexpr std::size_t shortest_run = 512 * kib;
-constexpr std::size_t longest_run = 8 * mib;
 
-/// Workers that are this far ahead of the link can afford the slower stores that it prefers.
-constexpr std::size_t comfortable_lead = 8 * mib;
+/// A GPU reads a ring faster from the cache, but a core writes it there at half the speed. That
+/// pays once the ring has been round, and only if this many helpers keep up with the link
+/// regardless.
+constexpr std::size_t fewest_caching_helpers = 11;
+constexpr std::size_t least_cached = 32 * mib;
 
 /// A worker takes 30 to 50 us to wake, in which the caller has copied most of this by itself.
 constexpr std::size_t least_shared_effort = 768 * kib;
@@ -39,38 +41,31 @@ constexpr std::size_t least_shared_effort = 768 * kib;
 constexpr std::size_t most_upload_helpers = 15;
 constexpr std::size_t most_download_helpers = 8;
 
-constexpr std::size_t upload_window = 32 * mib;
+/// Pieces grow once there are this many, when waiting for the last one has stopped mattering.
 constexpr std::size_t piece_count = 512;
 
 /// The pieces of one transfer. Those below the limit may be claimed, in order, by any thread.
 class Parcels final : public Job {
 public:
-    Parcels(const Cargo& cargo, const Ring& ring, std::size_t piece_size)
-        : size(piece_size), count(divide_up(cargo.bytes, size)),
-          slots(std::min(ring.capacity(),
-                         cargo.direction == Direction::up ? upload_window : ring.capacity()) /
-                size),
+    Parcels(const Cargo& cargo, const Ring& ring, std::size_t piece_size, Stores stores)
+        : size(piece_size), count(divide_up(cargo.bytes, size)), slots(ring.capacity() / size),
           // An idle ring is not restarted: its oldest lines are the least likely to be cached.
           start(static_cast<Ring::Position>(round_up(ring.queued(), size / Ring::unit))),
-          cargo_(cargo), ring_(ring), is_upload_(cargo.direction == Direction::up),
-          finished_(std::min(count, slots)) {}
+          cargo_(cargo), ring_(ring), stores_(stores), finished_(std::min(count, slots)) {}
 
     Step step() noexcept override {
         std::size_t piece = next_.load(std::memory_order_relaxed);
-        std::size_t limit = 0;
         do {
             if (piece >= count) {
                 return Step::finished;
             }
-            if (piece >= (limit = limit_.load(std::memory_order_acquire))) {
+            if (piece >= limit_.load(std::memory_order_acquire)) {
                 return Step::starved;
             }
         } while (!next_.compare_exchange_weak(piece, piece + 1));
 
         // The cargo and the ring are there until every claimed piece is finished, and no longer.
-        const bool is_far_ahead = is_upload_ && (piece + slots - limit) * size >= comfortable_lead;
-        cargo_.handle(piece * size, window(piece, 1),
-                      is_far_ahead ? Stores::cached : Stores::streaming);
+        cargo_.handle(piece * size, window(piece, 1), stores_);
         finished_[piece % finished_.size()].store(piece + 1, std::memory_order_release);
         return Step::worked;
     }
@@ -108,7 +103,7 @@ public:
 
     /// How many pieces from this one lie before the ring wraps.
     [[nodiscard]] std::size_t unbroken(std::size_t piece) const noexcept {
-        return std::min(count - piece, (slots * size - offset(piece)) / size);
+        return std::min(count - piece, (ring_.capacity() - offset(piece)) / size);
     }
 
     [[nodiscard]] Window window(std::size_t first, std::size_t length) const noexcept {
@@ -123,12 +118,12 @@ public:
 
 private:
     [[nodiscard]] std::size_t offset(std::size_t piece) const noexcept {
-        return position(piece) * Ring::unit % (slots * size);
+        return position(piece) * Ring::unit % ring_.capacity();
     }
 
     const Cargo& cargo_;
     const Ring& ring_;
-    const bool is_upload_;
+    const Stores stores_;
     std::vector<std::atomic<std::size_t>> finished_;
     alignas(64) std::atomic<std::size_t> next_ = 0;
     alignas(64) std::atomic<std::size_t> limit_ = 0;
@@ -140,10 +135,10 @@ class Conveyor {
 public:
     Conveyor(CUstream stream, const Cargo& cargo, Ring& ring, unsigned helpers, unsigned threads)
         : stream_(stream), cargo_(cargo), ring_(ring),
-          pieces_(std::make_shared<Parcels>(cargo, ring, piece_size(cargo, ring))),
-          shift_(pieces_, helpers, threads),
-          longest_(std::min(longest_run, pieces_->slots * pieces_->size / 4) / pieces_->size),
-          shortest_(std::clamp<std::size_t>(shortest_run / pieces_->size, 1, longest_)) {}
+          pieces_(std::make_shared<Parcels>(cargo, ring, piece_size(cargo, ring),
+                                            stores_for(cargo, helpers))),
+          shift_(pieces_, helpers, threads), longest_(pieces_->slots / 4),
+          shortest_(std::min(shortest_run / pieces_->size, longest_)) {}
 
     Conveyor(const Conveyor&) = delete;
     Conveyor& operator=(const Conveyor&) = delete;
@@ -180,6 +175,13 @@ public:
     }
 
 private:
+    static Stores stores_for(const Cargo& cargo, unsigned helpers) noexcept {
+        return cargo.direction == Direction::up && cargo.bytes > least_cached &&
+                       helpers >= fewest_caching_helpers
+                   ? Stores::cached
+                   : Stores::streaming;
+    }
+
     static std::size_t piece_size(const Cargo& cargo, const Ring& ring) noexcept {
         const std::size_t effort =
             std::clamp(std::min(cargo.effort / piece_count, ring.capacity() / 64),

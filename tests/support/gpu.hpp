@@ -8,6 +8,7 @@
 #include <cuda.h>
 #include <cudaTypedefs.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <source_location>
@@ -94,15 +95,23 @@ public:
 private:
     /// Each word is used once: the stream may read it long after the gate is gone.
     static unsigned& next_word() {
+        static std::atomic<std::size_t> used = 0;
         static const auto pinned = [] {
             static std::vector<unsigned> words(std::size_t{1} << 16U);
             const auto guard = must(context().enter());
+            std::atexit([] {
+                // Unpinning would wait for ever behind a gate that was left closed.
+                const bool all_open =
+                    std::ranges::count(words, 1U) == std::ssize(std::span(words).first(used));
+                if (const auto entered = context().enter(); entered && all_open) {
+                    cu::detail::api().mem_host_unregister.raw(words.data());
+                }
+            });
             must(api().mem_host_register(words.data(), words.size() * sizeof(unsigned),
                                          CU_MEMHOSTREGISTER_PORTABLE |
                                              CU_MEMHOSTREGISTER_DEVICEMAP));
             return &words;
         }();
-        static std::atomic<std::size_t> used = 0;
         return pinned->at(used++);
     }
 

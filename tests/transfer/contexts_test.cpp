@@ -134,3 +134,24 @@ TEST_CASE("each GPU's copies run on that GPU") {
     must(cu::copy(here, there));
     CHECK(same(contents(there), sample(mib)));
 }
+
+TEST_CASE("rings are unpinned before their context ends, but only once if it goes on") {
+    ON_MACHINE();
+    const auto device = must(cu::Device::at(0));
+    const auto unpinned_by = [&](const auto& open) {
+        const auto before = ferrocu_sim()->calls("cuMemHostUnregister");
+        {
+            const auto stream = must(cu::Stream::create(must(open())));
+            CHECK(round_trip(stream, 5 * mib));
+        }
+        return ferrocu_sim()->calls("cuMemHostUnregister") - before;
+    };
+    const auto primary = [&] { return cu::Context::primary(device); };
+    CHECK(unpinned_by([&] { return cu::Context::create(device); }) == 1);
+    CHECK(unpinned_by(primary) == 1);
+    CUcontext held = nullptr;
+    must(api().device_primary_ctx_retain(&held, device.native()));
+    CHECK(unpinned_by(primary) == 1);
+    CHECK(unpinned_by(primary) == 0);
+    must(api().device_primary_ctx_release(device.native()));
+}
