@@ -89,7 +89,7 @@ cu::Result<> race_generators(Bench& bench, const cu::Stream& stream) {
 }
 
 cu::Result<> race_launches(Bench& bench, const cu::Stream& stream) {
-    constexpr std::size_t launches = 100;
+    static constexpr std::size_t launches = 100;
     const auto module = FERROCU_TRY(cu::Module::load(stream.context(), empty_kernel));
     const auto kernel = FERROCU_TRY(module.kernel("nothing"));
     auto data = FERROCU_TRY(cu::DeviceBuffer<int>::allocate(stream, 1));
