@@ -103,6 +103,8 @@ TEST_CASE("everything can be left in statics and thread-locals at exit") {
 TEST_CASE("a process can exit with transfers queued that will never run") {
     IN_QUIET_PROCESS("exiting\n")
     const auto stream = new_stream();
+    // The gates' memory is a static too, and must outlast the others.
+    Gate(stream).open();
     must(staged_trip(stream));
     static auto pinned = must(cu::PinnedBuffer<std::uint8_t>::allocate(context(), mib));
     static auto device = must(cu::DeviceBuffer<std::uint8_t>::allocate(context(), mib));
