@@ -23,7 +23,9 @@ public:
         block.is_revoked = true;
         const bool may_wait = !detail::should_leak() && detail::may_call_driver();
         std::vector<detail::Fence> fences;
-        if (!may_wait || !detail::wait_for_uses(block)) {
+        // The user frees the memory next, so whatever fails here gets its second try at once.
+        const auto wait = [&] { return detail::wait_for_uses(block); };
+        if (!may_wait || !wait().or_else([&](const CudaError&) { return wait(); })) {
             const std::scoped_lock lock(block.uses_lock);
             fences = block.uses;
         }
@@ -32,10 +34,12 @@ public:
              .after = std::move(fences),
              .stalls = may_wait ? detail::Stalls::never : detail::Stalls::on_process,
              .run = [data = reinterpret_cast<void*>(block.address)] {
-                 // The user frees the memory next, so there is no later time to retry.
                  return detail::api().mem_host_unregister(data).or_else(
                      [&](const CudaError&) { return detail::api().mem_host_unregister(data); });
              }});
+        if (may_wait) {
+            detail::drain(detail::Drain::now);
+        }
     }
 
     void release(Block& block) noexcept override {

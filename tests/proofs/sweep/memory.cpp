@@ -63,7 +63,10 @@ void pool_growth(Trial& t) {
 
 void registrations(Trial& t) {
     Ints memory(Trial::count);
-    use_and_drop(t, TRIED(cu::Registration<int>::create(t.context, memory)));
+    auto registered = TRIED(cu::Registration<int>::create(t.context, memory));
+    must(cu::copy(t.other, t.source, registered));
+    // The user may free the memory as soon as this returns.
+    t.drop(registered);
     CHECK(memory == t.known);
     CHECK(must(cu::inspect(memory.data())).kind == cu::MemoryKind::pageable);
 }

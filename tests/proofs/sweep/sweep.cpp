@@ -43,6 +43,9 @@ void allow_threads(bool allowed) {
 /// Finishes the deferred releases, and empties the caches of what the C layer keeps open.
 void settle() {
     const auto context = must(cu::Context::primary(gpu()));
+    // Kept open, but without its pools: a context that ends would take any leak away with it.
+    static std::shared_ptr<cu::detail::Core> kept_open;
+    kept_open = cu::detail::core_of(context);
     // The first wait may report a destructor's failure.
     REQUIRE((context.synchronize() || context.synchronize()));
     must(must(cu::Allocator::standard(context)).trim());
