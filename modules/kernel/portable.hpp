@@ -26,7 +26,7 @@ struct alignas(16) Chunk {
     U64 high;
 };
 
-constexpr U64 chunk_size = sizeof(Chunk);
+inline constexpr U64 chunk_size = sizeof(Chunk);
 
 /// One thread of a grid-stride loop: it takes item `first`, and every `stride`-th after it.
 struct Thread {

@@ -43,7 +43,7 @@ struct Moves {
     Packed side;
 };
 
-constexpr U64 warp_size = 32;
+inline constexpr U64 warp_size = 32;
 
 template <class Word, class Reach>
 FERROCU_PORTABLE void move_box_by(const BoxWindow& job, Thread thread, const Reach& reach) {

@@ -10,6 +10,9 @@ enum class Stores {
     streaming,
     /// Into the cache, from where a GPU reads faster than from memory that was just written.
     cached,
+    /// Into the shared cache, since a GPU reads at half speed from a core's own. Slower for the
+    /// core again; `streaming` on a processor that cannot do it.
+    shared,
 };
 
 /// One instruction set's way to copy whole cache lines to an aligned destination.
@@ -19,6 +22,7 @@ struct LineCopier {
     const char* name;
     Function streaming;
     Function cached;
+    Function shared;
 };
 
 /// Those that this processor can run, best first. The last is portable.

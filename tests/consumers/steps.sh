@@ -99,6 +99,8 @@ modules_subproject() {
     if [[ $("$1" --version) == 1.0.* ]]; then sed -i 's/c++23/c++20/' meson.build; fi
     git -C "$scratch/origin" archive --prefix=ferrocu/ HEAD | tar -C subprojects -xf -
     stand_in_for_downloads "$PWD/subprojects/ferrocu"
+    # Where older Mesons look.
+    cp -r subprojects/ferrocu/subprojects/packagecache subprojects
     local interface=subprojects/ferrocu/modules/workspace/workspace.ixx
     echo 'export namespace ferrocu { inline constexpr int edition = 1; }' >>"$interface"
     echo 'static_assert(ferrocu::edition == 1, "the edit arrived");' >>round_trip.cpp

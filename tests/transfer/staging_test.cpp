@@ -70,7 +70,8 @@ TEST_CASE("every line copier copies any size at any alignment") {
     CHECK(std::string(copiers.back().name) == "portable");
     std::mt19937_64 random(1);
     for (const auto& copier : copiers) {
-        for (const auto stores : {cu::detail::Stores::streaming, cu::detail::Stores::cached}) {
+        for (const auto stores : {cu::detail::Stores::streaming, cu::detail::Stores::cached,
+                                  cu::detail::Stores::shared}) {
             for (std::size_t offset = guard; offset < guard + 192; ++offset) {
                 const auto from = sample(any_size(random, 17) + offset % 2 * 4095, random() % 64);
                 INFO(std::string(copier.name), ": ", from.size(), " bytes at ", offset);
