@@ -119,7 +119,8 @@ private:
 class Table final : public Cargo {
 public:
     Table(const Lane& lane, const Group& group) noexcept
-        : Cargo(Direction::up, group.moves.size() * sizeof(gpu::Move)), lane_(lane), group_(group) {}
+        : Cargo(Direction::up, group.moves.size() * sizeof(gpu::Move)), lane_(lane), group_(group) {
+    }
 
     void handle(std::size_t offset, const Window& window, Stores stores) const noexcept override {
         copy_host(reinterpret_cast<const std::byte*>(group_.moves.data()) + offset, window.host,

@@ -151,6 +151,7 @@ Result<> with_plain_side(const Lane& lane, const Box& box, Direction way, HostRu
     const bool is_captured = FERROCU_TRY(check_host_rule(lane, rule));
     const PackedBox cargo(lane, box, way);
     if (way == Direction::up && cargo.effort < least_packed_effort && !is_captured) {
+        FERROCU_TRY(refuse_device_memory(host));
         const auto sent = by_driver(lane, box, rule);
         if (sent || sent.error().code() != CUDA_ERROR_INVALID_VALUE) {
             return sent ? settle_upload(lane, host, rule) : sent;

@@ -32,10 +32,12 @@ constexpr std::size_t shortest_run = 512 * kib;
 /// takes this many helpers to keep up with the link.
 constexpr std::size_t fewest_caching_helpers = 11;
 
-/// Once workers are a ring ahead of the link, their lines reach the shared cache unaided. Getting
-/// that far ahead pays only in a transfer of more than this many rings.
-constexpr std::size_t most_shared_laps = 2;
-constexpr std::size_t shared_start = 0;
+/// A shorter upload is over before the link is what it waits for.
+constexpr std::size_t least_cached = 8 * mib;
+
+/// Lines reach the shared cache unaided when a ring's worth of later ones push them out. At the end
+/// of an upload none will, so its last two laps are put there.
+constexpr std::size_t shared_tail = 64 * mib;
 
 /// A worker takes 30 to 50 us to wake, in which the caller has copied most of this by itself.
 constexpr std::size_t least_shared_effort = 768 * kib;
@@ -68,9 +70,9 @@ public:
         } while (!next_.compare_exchange_weak(piece, piece + 1));
 
         // The cargo and the ring are there until every claimed piece is finished, and no longer.
+        const bool is_tail = (count - piece) * size <= shared_tail;
         cargo_.handle(piece * size, window(piece, 1),
-                      stores_ == Stores::cached && piece * size < shared_start ? Stores::shared
-                                                                               : stores_);
+                      stores_ == Stores::cached && is_tail ? Stores::shared : stores_);
         finished_[piece % finished_.size()].store(piece + 1, std::memory_order_release);
         return Step::worked;
     }
@@ -141,7 +143,7 @@ public:
     Conveyor(CUstream stream, const Cargo& cargo, Ring& ring, unsigned helpers, unsigned threads)
         : stream_(stream), cargo_(cargo), ring_(ring),
           pieces_(std::make_shared<Parcels>(cargo, ring, piece_size(cargo, ring),
-                                            stores_for(cargo, ring, helpers))),
+                                            stores_for(cargo, helpers))),
           shift_(pieces_, helpers, threads), longest_(pieces_->slots / 4),
           shortest_(std::min(shortest_run / pieces_->size, longest_)) {}
 
@@ -180,11 +182,11 @@ public:
     }
 
 private:
-    static Stores stores_for(const Cargo& cargo, const Ring& ring, unsigned helpers) noexcept {
-        if (cargo.direction == Direction::down || helpers < fewest_caching_helpers) {
-            return Stores::streaming;
-        }
-        return cargo.bytes > most_shared_laps * ring.capacity() ? Stores::cached : Stores::shared;
+    static Stores stores_for(const Cargo& cargo, unsigned helpers) noexcept {
+        return cargo.direction == Direction::up && cargo.bytes >= least_cached &&
+                       helpers >= fewest_caching_helpers
+                   ? Stores::cached
+                   : Stores::streaming;
     }
 
     static std::size_t piece_size(const Cargo& cargo, const Ring& ring) noexcept {

@@ -66,6 +66,9 @@ protected:
                                        std::uint64_t device) const;
 };
 
+/// Fails if a plain range is device memory. It is for uploads that the driver sees first.
+[[nodiscard]] Result<> refuse_device_memory(const Region& host);
+
 /// Moves the cargo on a stream that is not being captured. When it returns, the user's memory is
 /// finished with. False means that nothing was done, and that it is for the driver to do.
 [[nodiscard]] Result<bool> stage(const Lane& lane, const Cargo& cargo);

@@ -150,7 +150,7 @@ pkg_config_shared() {
 # shellcheck disable=SC2046
 pkg_config_static() {
     enter
-    gcc round_trip.c -o round_trip -l:libferrocu.a -Wl,--as-needed $(pkg-config --static --cflags --libs ferrocu)
+    "$CC" round_trip.c -o round_trip -l:libferrocu.a -Wl,--as-needed $(pkg-config --static --cflags --libs ferrocu)
     verifies ./round_trip
     ! readelf -d round_trip | grep libferrocu
 }
