@@ -70,7 +70,7 @@ Result<Context> Context::primary(const Device& device) {
     // The hold takes a reference of its own.
     const auto let_go =
         gsl::finally([&] { detail::insist(api().device_primary_ctx_release, device.native()); });
-    const auto context = FERROCU_TRY(borrow(handle).map_error(opening(device)));
+    auto context = FERROCU_TRY(borrow(handle).map_error(opening(device)));
     detail::core_of(context)->claim();
     return context;
 }

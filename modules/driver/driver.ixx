@@ -83,10 +83,11 @@ private:
 
 // One number picks both the type and the revision that is asked for, so they cannot disagree.
 // Members are not named as in cuda.h, which makes many of those names macros.
+// NOLINTBEGIN(bugprone-macro-parentheses): `member` is a name being declared
 #define FERROCU_ENTRY(member, function, version)                                                   \
     Entry<PFN_##function##_v##version> member {                                                    \
-        #function, version                                                                         \
-    }
+        // NOLINTEND(bugprone-macro-parentheses)
+#function, version }
 
 /// The functions that ferrocu uses.
 struct Api {

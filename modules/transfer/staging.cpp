@@ -35,10 +35,6 @@ constexpr std::size_t fewest_caching_helpers = 11;
 /// A shorter upload is over before the link is what it waits for.
 constexpr std::size_t least_cached = 8 * mib;
 
-/// Lines reach the shared cache unaided when a ring's worth of later ones push them out. At the end
-/// of an upload none will, so its last two laps are put there.
-constexpr std::size_t shared_tail = 64 * mib;
-
 /// A worker takes 30 to 50 us to wake, in which the caller has copied most of this by itself.
 constexpr std::size_t least_shared_effort = 768 * kib;
 
@@ -70,9 +66,11 @@ public:
         } while (!next_.compare_exchange_weak(piece, piece + 1));
 
         // The cargo and the ring are there until every claimed piece is finished, and no longer.
-        const bool is_tail = (count - piece) * size <= shared_tail;
+        // Lines reach the shared cache when later ones push them out, which on the last lap none
+        // do.
+        const bool is_last_lap = count - piece <= slots;
         cargo_.handle(piece * size, window(piece, 1),
-                      stores_ == Stores::cached && is_tail ? Stores::shared : stores_);
+                      stores_ == Stores::cached && is_last_lap ? Stores::shared : stores_);
         finished_[piece % finished_.size()].store(piece + 1, std::memory_order_release);
         return Step::worked;
     }
