@@ -44,8 +44,8 @@ std::int64_t live_bytes(Source& source) {
 } // namespace
 
 Allocator::Allocator(const std::shared_ptr<Source>& source)
-    : source_(source.get(), [source](Source*) mutable {
-          detail::release({.run = [kept = std::move(source)] {
+    : source_(source.get(), [held = source](Source*) mutable {
+          detail::release({.run = [kept = std::move(held)] {
               kept->close();
               return Result<>();
           }});

@@ -100,9 +100,11 @@ void Heap::unlink(Node* node) noexcept {
     }
     const std::size_t index = size_class(node->size);
     lists_[index] = node->following();
-    if (lists_[index] == nullptr &&
-        (occupied_[index / 64] ^= std::uint64_t{1} << index % 64) == 0) {
-        occupied_words_ ^= std::uint64_t{1} << index / 64;
+    if (lists_[index] == nullptr) {
+        occupied_[index / 64] ^= std::uint64_t{1} << index % 64;
+        if (occupied_[index / 64] == 0) {
+            occupied_words_ ^= std::uint64_t{1} << index / 64;
+        }
     }
 }
 
