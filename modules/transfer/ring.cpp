@@ -104,7 +104,10 @@ struct Ring::Rack {
         std::unique_lock lock(mutex);
         Ring* ring = find_ready(rings, root, stream);
         const bool is_ready = ring != nullptr;
-        if (!is_ready && (stream == no_stream || (ring = find_vacant(rings, root)) == nullptr)) {
+        if (!is_ready && stream != no_stream) {
+            ring = find_vacant(rings, root);
+        }
+        if (ring == nullptr) {
             return nullptr;
         }
         ring->is_leased_ = true;

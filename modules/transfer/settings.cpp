@@ -30,7 +30,7 @@ Result<unsigned> detail::parse_staging(std::string_view text, unsigned cores) {
         return *on ? cores : 0;
     }
     return fail(ErrorKind::invalid_setting, "read FERROCU_STAGING",
-                concat(quote(text), " is not \"auto\", \"off\" or a number of threads"));
+                concat(quote(text), R"( is not "auto", "off" or a number of threads)"));
 }
 
 Result<unsigned> detail::staging_threads() {

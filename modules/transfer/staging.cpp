@@ -287,10 +287,10 @@ Result<bool> stage(const Lane& lane, const Cargo& cargo) {
         return true;
     }
     // C callers may pass a stream of another context than the one they name.
-    Identity* root = &lane.root;
+    Identity* root =
+        is_special(lane.stream) ? &lane.root : FERROCU_TRY(identify(lane.stream))->root;
     std::optional<Entered> entered;
-    if (!is_special(lane.stream) &&
-        (root = FERROCU_TRY(identify(lane.stream))->root) != &lane.root) {
+    if (root != &lane.root) {
         entered.emplace(FERROCU_TRY(Entered::enter(*root)));
     }
     unsigned long long stream = 0;

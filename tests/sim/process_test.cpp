@@ -1,6 +1,7 @@
 // Whatever needs a process of its own: settings, exit, fork and IPC.
 #include "support.hpp"
 
+#include <csignal>
 #include <cstdio>
 #include <cstring>
 #include <sys/wait.h>
@@ -196,8 +197,10 @@ TEST_CASE("the host faults on a device address") {
     SIMULATOR_ONLY();
     if (is_child()) {
         const Gpu gpu;
+        // doctest's own handler allocates, which ThreadSanitizer reports.
+        std::signal(SIGSEGV, SIG_DFL);
         *reinterpret_cast<volatile char*>(gpu.device) = 0;
         return;
     }
-    CHECK(test::run_this_case().says("SEGV"));
+    CHECK(test::run_this_case().status == 128 + SIGSEGV);
 }
