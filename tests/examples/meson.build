@@ -9,5 +9,8 @@ foreach name, page : {'readme': '../../README.md', 'guide': '../../docs/guide.md
   endforeach
 endforeach
 
-suites += executable('examples_tests', 'examples_test.cpp',
-  dependencies: support_dep, link_depends: examples, override_options: cpp20)
+link_report = custom_target(output: 'links.txt', depfile: 'links.txt.d',
+  command: [find_program('links'), meson.project_source_root(), '@OUTPUT@', '@DEPFILE@'])
+
+suites += executable('examples_tests', 'examples_test.cpp', 'links_test.cpp',
+  dependencies: support_dep, link_depends: [examples, link_report], override_options: cpp20)
