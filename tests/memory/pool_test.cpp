@@ -51,18 +51,20 @@ TEST_CASE("on one stream a warm pool makes no driver call, and its operations re
     must(Bytes::allocate(stream, 4 * kib));
     must(PinnedBytes::allocate(context(), 64 * kib));
     const Gate gate(stream);
-    CHECK(calls_in(nullptr, [&] {
-              MixedTrace().run(pool, {&stream, 1}, 5000);
-              for (int round = 0; round < 1000; ++round) {
-                  must(Bytes::allocate(stream, 4 * kib));
-                  must(PinnedBytes::allocate(context(), 64 * kib));
-              }
-          }) == 0);
-    CHECK(calls_in("cuEventRecord", [&] {
-              for (int round = 0; round < 100; ++round) {
-                  must(cu::fill(stream, must(Bytes::allocate(stream, pool, kib)), 1));
-              }
-          }) == 0);
+    const auto churn = [&] {
+        MixedTrace().run(pool, {&stream, 1}, 5000);
+        for (int round = 0; round < 1000; ++round) {
+            must(Bytes::allocate(stream, 4 * kib));
+            must(PinnedBytes::allocate(context(), 64 * kib));
+        }
+    };
+    const auto fill_and_drop = [&] {
+        for (int round = 0; round < 100; ++round) {
+            must(cu::fill(stream, must(Bytes::allocate(stream, pool, kib)), 1));
+        }
+    };
+    CHECK(calls_in(nullptr, churn) == 0);
+    CHECK(calls_in("cuEventRecord", fill_and_drop) == 0);
 }
 
 TEST_CASE("a stream reuses its own memory at once, with work still queued on it") {

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstdio>
 #include <filesystem>
 #include <fstream>
@@ -97,7 +98,7 @@ int main(int count, char** arguments) {
         if (parts.contains(word)) {
             chosen.push_back(word);
         } else if (seconds = std::strtod(word.c_str(), &end);
-                   *end != '\0' || !(seconds > 0 && seconds < 1e9)) {
+                   *end != '\0' || std::isnan(seconds) || seconds <= 0 || seconds >= 1e9) {
             std::fputs("Usage: load [SECONDS] [mixed] [transfer] [huge]\n"
                        "By default it runs all three, and the mixed load takes 120 seconds.\n",
                        stderr);

@@ -7,7 +7,7 @@ namespace {
 
 void add_device(CLI::App& command, std::string& device) {
     command
-        .add_option("--device", device, "An ordinal, a PCI address, a UUID, \"rank\" or \"best\"")
+        .add_option("--device", device, R"(An ordinal, a PCI address, a UUID, "rank" or "best")")
         ->type_name("D");
 }
 

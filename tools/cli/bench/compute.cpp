@@ -20,7 +20,7 @@ cu::Result<> race_growth(Bench& bench, const cu::Stream& stream) {
         auto vector = FERROCU_TRY(cu::DeviceVector<std::byte>::create(stream, before));
         const auto last = FERROCU_TRY(vector.slice(before - 1));
         FERROCU_TRY(cu::fill(last, std::byte{7}));
-        const auto sample = until_landed("", stream, [&] { return vector.reserve(after); }).run();
+        auto sample = until_landed("", stream, [&] { return vector.reserve(after); }).run();
         std::array<std::byte, 1> kept{};
         FERROCU_TRY(cu::copy(last, kept));
         FERROCU_TRY(expect_same(std::array{std::byte{7}}, kept));
@@ -32,7 +32,7 @@ cu::Result<> race_growth(Bench& bench, const cu::Stream& stream) {
         CUdeviceptr old = 0;
         CUdeviceptr grown = 0;
         FERROCU_TRY(api().mem_alloc(&old, before));
-        const auto sample = time_of([&]() -> cu::Result<> {
+        auto sample = time_of([&]() -> cu::Result<> {
             FERROCU_TRY(api().mem_alloc(&grown, after));
             FERROCU_TRY(api().memcpy_dtod_async(grown, old, before, stream.native()));
             FERROCU_TRY(api().stream_synchronize(stream.native()));

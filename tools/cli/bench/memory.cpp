@@ -25,10 +25,10 @@ constexpr Trace mixed{1000, 256, 4 * mib};
 template <class Allocator>
 class Player {
 public:
-    Player(const Allocator& allocator, const Trace& trace, std::vector<cu::Stream> streams,
+    Player(Allocator allocator, const Trace& trace, std::vector<cu::Stream> streams,
            std::size_t seed)
-        : allocator_(allocator), trace_(trace), streams_(std::move(streams)), held_(trace.live),
-          random_(seed) {}
+        : allocator_(std::move(allocator)), trace_(trace), streams_(std::move(streams)),
+          held_(trace.live), random_(seed) {}
     Player(const Player&) = delete;
     Player& operator=(const Player&) = delete;
 
