@@ -84,10 +84,11 @@ private:
 // One number picks both the type and the revision that is asked for, so they cannot disagree.
 // Members are not named as in cuda.h, which makes many of those names macros.
 // NOLINTBEGIN(bugprone-macro-parentheses): `member` is a name being declared
+// clang-format off
 #define FERROCU_ENTRY(member, function, version)                                                   \
-    Entry<PFN_##function##_v##version> member {                                                    \
-        // NOLINTEND(bugprone-macro-parentheses)
-#function, version }
+    Entry<PFN_##function##_v##version> member{#function, version}
+// clang-format on
+// NOLINTEND(bugprone-macro-parentheses)
 
 /// The functions that ferrocu uses.
 struct Api {
