@@ -216,15 +216,6 @@ void Holdings::add(Block* block) {
     }
 }
 
-void Holdings::keep(CUstream stream, const std::shared_ptr<void>& object) {
-    if (capture_count.load(std::memory_order_relaxed) != 0) [[unlikely]] {
-        const std::scoped_lock lock(captures_mutex);
-        if (Holdings* holdings = collecting(stream)) {
-            holdings->objects_.insert(object);
-        }
-    }
-}
-
 Result<> Holdings::admit(Timeline& timeline) const {
     for (const Block* block : blocks_) {
         if (block->is_revoked) {

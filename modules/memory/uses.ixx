@@ -106,9 +106,6 @@ public:
     void start(std::uint64_t capture);
     void stop() noexcept;
 
-    /// Keeps something else alive for as long, if the stream is in a capture that is collected.
-    static void keep(CUstream stream, const std::shared_ptr<void>& object);
-
     /// As `admit` and `note`, for a launch of the graph.
     [[nodiscard]] Result<> admit(Timeline& timeline) const;
     void note(Timeline& timeline) const noexcept;
@@ -121,7 +118,6 @@ private:
 
     std::optional<std::uint64_t> capture_;
     std::set<Block*> blocks_;
-    std::set<std::shared_ptr<void>> objects_;
 };
 
 } // namespace ferrocu::detail
