@@ -40,22 +40,35 @@ double entries_in(const char* folder) {
 }
 
 double resident_mib() {
+    malloc_trim(0);
     double pages = 0;
     std::ifstream("/proc/self/statm") >> pages >> pages;
     return pages * getpagesize() / mib;
 }
 
 cu::Result<> run_steadily(const cu::Context& context, double seconds) {
+    // Left to itself, malloc keeps up to 64 MiB of this program's own arrays for each thread.
+    mallopt(M_MMAP_THRESHOLD, 1 << 20U);
     const cu::Device device = context.device();
+    const auto pool = FERROCU_TRY(cu::Allocator::standard(context));
+    const auto pinned = FERROCU_TRY(cu::Allocator::standard(context, cu::MemoryKind::pinned));
+    const auto pool_mib = [&] { return static_cast<double>(pool.usage().reserved) / mib; };
+    const auto pinned_mib = [&] {
+        return static_cast<double>(pinned.usage().reserved + cu::staging_usage().pinned_bytes) /
+               mib;
+    };
     const auto gpu_mib = [&] {
         return static_cast<double>(device.properties().total_memory -
                                    device.free_memory().value_or(0)) /
                mib;
     };
-    std::array<Gauge, 5> gauges{{
-        {"resident MiB", resident_mib, 1.15, 64},
+    // The library's caches stand apart, so that their slack cannot hide a leak in the rest.
+    std::array<Gauge, 7> gauges{{
+        {"pool MiB", pool_mib, 1.25, 64},
+        {"pinned MiB", pinned_mib, 1.25, 64},
+        {"other GPU MiB", [&] { return gpu_mib() - pool_mib(); }, 1, 16},
+        {"other resident MiB", [&] { return resident_mib() - pinned_mib(); }, 1, 32},
         {"heap MiB", [] { return static_cast<double>(mallinfo2().uordblks) / mib; }, 1, 16},
-        {"GPU MiB", gpu_mib, 1.15, 64},
         {"threads", [] { return entries_in("/proc/self/task"); }, 1, 0},
         {"descriptors", [] { return entries_in("/proc/self/fd"); }, 1, 0},
     }};
