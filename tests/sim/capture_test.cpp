@@ -135,3 +135,50 @@ TEST_CASE("a graph allocates and frees at each launch") {
     CHECK(gpu.read(gpu.device) == 6);
     OK(cuGraphExecDestroy(executable));
 }
+
+TEST_CASE("launches of one executable are ordered, whatever their streams") {
+    const Gpu gpu;
+    OK(cuStreamBeginCapture(gpu.stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    OK(cuMemcpyDtoDAsync(gpu.device + 4, gpu.device, 4, gpu.stream));
+    CUgraphExec executable = end_and_instantiate(gpu.stream, 1);
+    // The first launch uploads the graph, which should not happen behind a gate.
+    OK(cuGraphLaunch(executable, gpu.stream));
+    OK(cuStreamSynchronize(gpu.stream));
+    const Gate gate(gpu, gpu.other);
+    OK(cuGraphLaunch(executable, gpu.other));
+    OK(cuGraphLaunch(executable, gpu.stream));
+    for (int poll = 0; poll < 20; ++poll) {
+        CHECK(cuStreamQuery(gpu.stream) == CUDA_ERROR_NOT_READY);
+    }
+    gate.open();
+    OK(cuStreamSynchronize(gpu.stream));
+    OK(cuGraphExecDestroy(executable));
+}
+
+TEST_CASE("a graph that allocates has one executable, and runs again only after a free") {
+    const Gpu gpu;
+    CUdeviceptr kept = 0;
+    CUgraph graph = nullptr;
+    CUgraphExec executable = nullptr, second = nullptr;
+    OK(cuStreamBeginCapture(gpu.stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    OK(cuMemAllocAsync(&kept, 4, gpu.stream));
+    OK(cuStreamEndCapture(gpu.stream, &graph));
+    OK(cuGraphInstantiateWithFlags(&executable, graph, 0));
+    CHECK(cuGraphInstantiateWithFlags(&second, graph, 0) == CUDA_ERROR_NOT_SUPPORTED);
+    OK(cuGraphLaunch(executable, gpu.stream));
+    CHECK(cuGraphLaunch(executable, gpu.stream) == CUDA_ERROR_INVALID_VALUE);
+    OK(cuMemFreeAsync(kept, gpu.stream));
+    OK(cuGraphLaunch(executable, gpu.stream));
+    OK(cuMemFreeAsync(kept, gpu.stream));
+    OK(cuStreamSynchronize(gpu.stream));
+    OK(cuGraphExecDestroy(executable));
+
+    OK(cuGraphInstantiateWithFlags(&second, graph,
+                                   CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH));
+    OK(cuGraphLaunch(second, gpu.stream));
+    OK(cuGraphLaunch(second, gpu.stream));
+    OK(cuMemFreeAsync(kept, gpu.stream));
+    OK(cuStreamSynchronize(gpu.stream));
+    OK(cuGraphExecDestroy(second));
+    OK(cuGraphDestroy(graph));
+}

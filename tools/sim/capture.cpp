@@ -1,6 +1,7 @@
 // Capture and graphs. A graph replays its nodes in the order in which they were captured.
 #include "capture.hpp"
 
+#include "region.hpp"
 #include "scheduler.hpp"
 
 #include <algorithm>
@@ -29,7 +30,7 @@ bool implicitly_joins(const Stream& stream, const Capture& capture) {
 
 bool is_joined(const Capture& capture) {
     std::set<std::size_t> seen = capture.streams.front()->frontier;
-    for (std::size_t node = capture.nodes.size(); node-- > 0;) {
+    for (std::size_t node = capture.graph.nodes.size(); node-- > 0;) {
         if (!seen.contains(node)) {
             return false;
         }
@@ -57,6 +58,24 @@ void describe_capture(CUstream handle, CUstreamCaptureStatus* status, cuuint64_t
     }
 }
 
+void launch(Executable& executable, const StreamPtr& stream) {
+    refuse_if_capturing(*stream);
+    Graph& graph = *executable.graph;
+    require(!graph.launched || executable.frees_on_launch ||
+            std::ranges::all_of(graph.allocations, &Region::freed));
+    // Launches of one executable never overlap, whatever their streams.
+    if (const Point last = executable.last_launch; last.stream && last.stream != stream) {
+        Operation wait;
+        wait.bind = [last](const StreamPtr&, Operation& self) { self.after.push_back(last); };
+        submit(stream, std::move(wait));
+    }
+    for (const Operation& node : graph.nodes) {
+        submit(stream, node);
+    }
+    graph.launched = true;
+    executable.last_launch = {stream, stream->queued};
+}
+
 } // namespace
 
 namespace ferrocu::sim {
@@ -64,8 +83,8 @@ namespace ferrocu::sim {
 void add_node(Stream& stream, Operation operation) {
     Capture& capture = *stream.capture;
     require(!capture.invalidated, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
-    capture.parents.push_back(std::exchange(stream.frontier, {capture.nodes.size()}));
-    capture.nodes.push_back(std::move(operation));
+    capture.parents.push_back(std::exchange(stream.frontier, {capture.graph.nodes.size()}));
+    capture.graph.nodes.push_back(std::move(operation));
 }
 
 void spoil(Capture& capture, CUresult code) {
@@ -109,7 +128,7 @@ void abandon(Capture& capture) {
         stream->capture = nullptr;
         stream->frontier.clear();
     }
-    capture.nodes.clear();
+    capture.graph = {};
     std::erase_if(state().captures, [&](const auto& other) { return other.get() == &capture; });
 }
 
@@ -142,13 +161,13 @@ CUresult cuStreamEndCapture(CUstream handle, CUgraph* graph) {
         const bool right_thread =
             capture->mode == CU_STREAM_CAPTURE_MODE_RELAXED || capture->thread == this_thread().id;
         const bool joined = is_joined(*capture);
-        auto nodes = std::make_shared<Graph>(std::move(capture->nodes));
+        auto captured = std::make_shared<Graph>(std::move(capture->graph));
         abandon(*capture);
         require(right_thread, CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD);
         require(!capture->invalidated, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
         require(joined, CUDA_ERROR_STREAM_CAPTURE_UNJOINED);
         if (graph != nullptr) {
-            *graph = state().graphs.add(std::move(nodes));
+            *graph = state().graphs.add(std::move(captured));
         }
     });
 }
@@ -180,31 +199,34 @@ CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
     });
 }
 
-CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph,
-                                     unsigned long long flags) {
+CUresult cuGraphInstantiateWithFlags(CUgraphExec* handle, CUgraph graph, unsigned long long flags) {
     return call(__func__, [&] {
         current_context();
-        require(executable != nullptr && flags < 16);
-        auto nodes = state().graphs.get(graph, CUDA_ERROR_INVALID_VALUE);
-        *executable = state().executable_graphs.add(std::move(nodes));
+        require(handle != nullptr && flags < 16);
+        const auto executable = std::make_shared<Executable>();
+        executable->graph = state().graphs.get(graph, CUDA_ERROR_INVALID_VALUE);
+        executable->frees_on_launch =
+            (flags & CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH) != 0;
+        // Two executables would allocate at the same addresses.
+        for (const auto& [known, other] : state().executable_graphs) {
+            require(other->graph != executable->graph || other->graph->allocations.empty(),
+                    CUDA_ERROR_NOT_SUPPORTED);
+        }
+        *handle = state().executable_graphs.add(executable);
     });
 }
 
-CUresult cuGraphLaunch(CUgraphExec executable, CUstream handle) {
+CUresult cuGraphLaunch(CUgraphExec handle, CUstream stream) {
     return call(__func__, [&] {
-        const auto nodes = state().executable_graphs.get(executable, CUDA_ERROR_INVALID_VALUE);
-        const auto stream = stream_at(handle);
-        refuse_if_capturing(*stream);
-        for (const Operation& node : *nodes) {
-            submit(stream, node);
-        }
+        const auto executable = state().executable_graphs.get(handle, CUDA_ERROR_INVALID_VALUE);
+        launch(*executable, stream_at(stream));
     });
 }
 
 CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode* nodes, size_t* count) {
     return call(__func__, [&] {
         require(nodes == nullptr, CUDA_ERROR_NOT_SUPPORTED);
-        required(count) = state().graphs.get(graph, CUDA_ERROR_INVALID_VALUE)->size();
+        required(count) = state().graphs.get(graph, CUDA_ERROR_INVALID_VALUE)->nodes.size();
     });
 }
 

@@ -10,7 +10,7 @@ struct Capture {
     CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
     std::uint64_t thread = 0;
     std::vector<StreamPtr> streams; // the origin first; empty once the capture has ended
-    Graph nodes;
+    Graph graph;
     std::vector<std::set<std::size_t>> parents; // of each node
     bool invalidated = false;
 

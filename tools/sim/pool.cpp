@@ -83,6 +83,7 @@ CUdeviceptr allocate_in_graph(std::size_t size, const PoolPtr& pool, const Strea
                                   }
                               })] { region->usable = true; };
     submit(stream, std::move(operation));
+    stream->capture->graph.allocations.push_back(region);
     return region->base;
 }
 
@@ -140,11 +141,11 @@ void free_pooled(const RegionPtr& region, const StreamPtr& stream) {
     const bool captured = stream && stream->capture;
     require(!region->freed && (!captured || region->in_graph));
     region->freed = true;
-    std::function<void()> release;
+    Operation release;
     if (region->charge) { // made by a graph, and so not in the pool's accounts
-        release = [region, captured] {
+        release.bind = [region](const StreamPtr&, Operation&) { region->freed = true; };
+        release.work = [region] {
             region->usable = false;
-            region->freed = region->freed || captured;
             if (!region->in_graph) {
                 state().regions.erase(region->base);
             }
@@ -152,19 +153,19 @@ void free_pooled(const RegionPtr& region, const StreamPtr& stream) {
     } else {
         region->pool->used -= region->size;
         region->pool->being_freed += region->size;
-        release = [done = when_dropped([region] {
-                       Pool& pool = *region->pool;
-                       pool.being_freed -= region->size;
-                       state().regions.erase(region->base);
-                       if (pool.destroyed) {
-                           trim(pool, 0);
-                       }
-                   })] {};
+        release.work = [done = when_dropped([region] {
+                            Pool& pool = *region->pool;
+                            pool.being_freed -= region->size;
+                            state().regions.erase(region->base);
+                            if (pool.destroyed) {
+                                trim(pool, 0);
+                            }
+                        })] {};
     }
     if (stream) {
-        submit_work(stream, std::move(release));
+        submit(stream, std::move(release));
     } else {
-        release();
+        release.work();
     }
 }
 

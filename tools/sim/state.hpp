@@ -119,7 +119,17 @@ struct Thread {
     std::map<std::uint64_t, StreamPtr> streams; // the per-thread stream, by context id
 };
 
-using Graph = std::vector<Operation>;
+struct Graph {
+    std::vector<Operation> nodes;
+    std::vector<RegionPtr> allocations;
+    bool launched = false;
+};
+
+struct Executable {
+    std::shared_ptr<Graph> graph;
+    bool frees_on_launch = false;
+    Point last_launch; // its stream is null before the first
+};
 
 struct SmSet {
     CUdevice device = 0;
@@ -153,7 +163,7 @@ struct State {
     Table<CUstream, Stream> streams;
     Table<CUevent, Event> events;
     Table<CUgraph, Graph> graphs;
-    Table<CUgraphExec, Graph> executable_graphs;
+    Table<CUgraphExec, Executable> executable_graphs;
     Table<CUmemGenericAllocationHandle, Physical> physical;
     Table<CUmemoryPool, Pool> pools;
     Table<CUmodule, Module> modules;
