@@ -31,6 +31,13 @@ Results during(CUstream stream, CUstreamCaptureMode mode, const std::function<CU
     return {result, end};
 }
 
+Results during_global(const Gpu& gpu, const std::function<CUresult()>& action) {
+    return during(gpu.stream, CU_STREAM_CAPTURE_MODE_GLOBAL, action);
+}
+
+constexpr const char* idle_ptx =
+    ".version 7.0\n.target sm_70\n.address_size 64\n.visible .entry idle() { ret; }\n";
+
 CUresult allocate() {
     CUdeviceptr block = 0;
     return cuMemAlloc(&block, 64);
@@ -84,6 +91,62 @@ TEST_CASE("the capture mode decides which calls are unsafe") {
     OK(cuThreadExchangeStreamCaptureMode(&mode));
     CHECK(during(gpu.stream, CU_STREAM_CAPTURE_MODE_GLOBAL, allocate) == fine);
     OK(cuThreadExchangeStreamCaptureMode(&mode));
+}
+
+TEST_CASE("managing a pool is unsafe in a capture") {
+    const Gpu gpu;
+    CUmemPoolProps properties{};
+    properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
+    properties.location = on_device(0);
+    CUmemoryPool pool = nullptr, another = nullptr;
+    CUmemAccessDesc access{on_device(0), CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    constexpr auto threshold = CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
+    cuuint64_t bytes = 0;
+    OK(cuMemPoolCreate(&pool, &properties));
+    CHECK(during_global(gpu, [&] { return cuMemPoolCreate(&another, &properties); }) == refused);
+    CHECK(during_global(gpu, [&] { return cuMemPoolGetAttribute(pool, threshold, &bytes); }) ==
+          refused);
+    CHECK(during_global(gpu, [&] { return cuMemPoolSetAttribute(pool, threshold, &bytes); }) ==
+          refused);
+    CHECK(during_global(gpu, [&] { return cuMemPoolSetAccess(pool, &access, 1); }) == refused);
+    CHECK(during_global(gpu, [&] {
+              return cuMemPoolGetAccess(&access.flags, pool, &access.location);
+          }) == refused);
+    CHECK(during_global(gpu, [&] { return cuMemPoolTrimTo(pool, 0); }) == refused);
+    REQUIRE(during_global(gpu, [&] { return cuMemPoolDestroy(pool); }) == refused);
+    OK(cuMemPoolDestroy(pool));
+}
+
+TEST_CASE("unloading code is unsafe in a capture, and loading it is not") {
+    const Gpu gpu;
+    CUmodule module = nullptr;
+    CUlibrary library = nullptr;
+    SUBCASE("a module") {
+        REQUIRE(during_global(gpu, [&] { return cuModuleLoadData(&module, idle_ptx); }) == fine);
+        REQUIRE(during_global(gpu, [&] { return cuModuleUnload(module); }) == refused);
+        OK(cuModuleUnload(module));
+    }
+    SUBCASE("a library") {
+        OK(cuLibraryLoadData(&library, idle_ptx, nullptr, nullptr, 0, nullptr, nullptr, 0));
+        CHECK(during_global(gpu, [&] { return cuLibraryGetModule(&module, library); }) == fine);
+        REQUIRE(during_global(gpu, [&] { return cuLibraryUnload(library); }) == refused);
+        OK(cuLibraryUnload(library));
+    }
+}
+
+TEST_CASE("making or destroying an executable is unsafe in a capture") {
+    const Gpu gpu;
+    CUgraph graph = nullptr;
+    CUgraphExec executable = nullptr;
+    OK(cuStreamBeginCapture(gpu.stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    OK(cuMemsetD8Async(gpu.device, 0, 1, gpu.stream));
+    OK(cuStreamEndCapture(gpu.stream, &graph));
+    const auto instantiate = [&] { return cuGraphInstantiateWithFlags(&executable, graph, 0); };
+    CHECK(during_global(gpu, instantiate) == refused);
+    OK(instantiate());
+    CHECK(during_global(gpu, [&] { return cuGraphDestroy(graph); }) == fine);
+    REQUIRE(during_global(gpu, [&] { return cuGraphExecDestroy(executable); }) == refused);
+    OK(cuGraphExecDestroy(executable));
 }
 
 TEST_CASE("some calls spoil a capture in every mode") {

@@ -201,6 +201,7 @@ CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
 
 CUresult cuGraphInstantiateWithFlags(CUgraphExec* handle, CUgraph graph, unsigned long long flags) {
     return call(__func__, [&] {
+        refuse_if_unsafe_in_capture();
         current_context();
         require(handle != nullptr && flags < 16);
         const auto executable = std::make_shared<Executable>();
@@ -235,5 +236,8 @@ CUresult cuGraphDestroy(CUgraph graph) {
 }
 
 CUresult cuGraphExecDestroy(CUgraphExec executable) {
-    return call(__func__, [&] { require(state().executable_graphs.erase(executable) == 1); });
+    return call(__func__, [&] {
+        refuse_if_unsafe_in_capture();
+        require(state().executable_graphs.erase(executable) == 1);
+    });
 }

@@ -1,6 +1,7 @@
 // Modules, libraries and the kernels in them.
 #include "module.hpp"
 
+#include "capture.hpp"
 #include "scheduler.hpp"
 
 #include <algorithm>
@@ -194,6 +195,7 @@ CUresult cuModuleLoadDataEx(CUmodule* module, const void* image, unsigned count,
 
 CUresult cuModuleUnload(CUmodule handle) {
     return call(__func__, [&] {
+        refuse_if_unsafe_in_capture();
         const auto module = state().modules.get(handle, CUDA_ERROR_INVALID_HANDLE);
         state().modules.erase(handle);
         unload(module);
@@ -218,6 +220,7 @@ CUresult cuLibraryLoadData(CUlibrary* library, const void* image, CUjit_option* 
 
 CUresult cuLibraryUnload(CUlibrary handle) {
     return call(__func__, [&] {
+        refuse_if_unsafe_in_capture();
         const auto library = state().libraries.get(handle, CUDA_ERROR_INVALID_VALUE);
         state().libraries.erase(handle);
         unload(library);

@@ -215,6 +215,7 @@ CUresult cuDeviceGetDefaultMemPool(CUmemoryPool* pool, CUdevice device) {
 
 CUresult cuMemPoolCreate(CUmemoryPool* handle, const CUmemPoolProps* properties) {
     return call(__func__, [&] {
+        refuse_if_unsafe_in_capture();
         require(handle != nullptr &&
                 required(properties).allocType == CU_MEM_ALLOCATION_TYPE_PINNED);
         const auto pool = make_pool(device_of(properties->location));
@@ -225,6 +226,7 @@ CUresult cuMemPoolCreate(CUmemoryPool* handle, const CUmemPoolProps* properties)
 
 CUresult cuMemPoolDestroy(CUmemoryPool handle) {
     return call(__func__, [&] {
+        refuse_if_unsafe_in_capture();
         const auto pool = pool_at(handle);
         require(handle != device_at(pool->device).default_pool);
         pool->destroyed = true;
@@ -234,11 +236,15 @@ CUresult cuMemPoolDestroy(CUmemoryPool handle) {
 }
 
 CUresult cuMemPoolTrimTo(CUmemoryPool pool, size_t keep) {
-    return call(__func__, [&] { trim(*pool_at(pool), keep); });
+    return call(__func__, [&] {
+        refuse_if_unsafe_in_capture();
+        trim(*pool_at(pool), keep);
+    });
 }
 
 CUresult cuMemPoolGetAttribute(CUmemoryPool handle, CUmemPool_attribute attribute, void* value) {
     return call(__func__, [&] {
+        refuse_if_unsafe_in_capture();
         const auto pool = pool_at(handle);
         if (const int* setting = reuse_switch(*pool, attribute)) {
             required(static_cast<int*>(value)) = *setting;
@@ -250,6 +256,7 @@ CUresult cuMemPoolGetAttribute(CUmemoryPool handle, CUmemPool_attribute attribut
 
 CUresult cuMemPoolSetAttribute(CUmemoryPool handle, CUmemPool_attribute attribute, void* value) {
     return call(__func__, [&] {
+        refuse_if_unsafe_in_capture();
         const auto pool = pool_at(handle);
         if (int* setting = reuse_switch(*pool, attribute)) {
             *setting = required(static_cast<int*>(value)) != 0;
@@ -269,6 +276,7 @@ CUresult cuMemPoolSetAttribute(CUmemoryPool handle, CUmemPool_attribute attribut
 
 CUresult cuMemPoolSetAccess(CUmemoryPool handle, const CUmemAccessDesc* grants, size_t count) {
     return call(__func__, [&] {
+        refuse_if_unsafe_in_capture();
         const auto pool = pool_at(handle);
         require(grants != nullptr);
         for (const CUmemAccessDesc& grant : std::span(grants, count)) {
@@ -284,6 +292,8 @@ CUresult cuMemPoolSetAccess(CUmemoryPool handle, const CUmemAccessDesc* grants, 
 }
 
 CUresult cuMemPoolGetAccess(CUmemAccess_flags* flags, CUmemoryPool pool, CUmemLocation* location) {
-    return call(__func__,
-                [&] { required(flags) = pool_at(pool)->grants[device_of(required(location))]; });
+    return call(__func__, [&] {
+        refuse_if_unsafe_in_capture();
+        required(flags) = pool_at(pool)->grants[device_of(required(location))];
+    });
 }
