@@ -107,6 +107,57 @@ TEST_CASE("a library's kernels describe their parameters and run in the stream's
     OK(cuLibraryUnload(library));
 }
 
+TEST_CASE("a kernel that requires a block takes no other") {
+    const Gpu gpu;
+    std::string ptx = store_ptx;
+    ptx.replace(ptx.find(".maxntid"), 8, ".reqntid");
+    CUfunction function = load("store", ptx.c_str());
+    CHECK(store(function, gpu.stream, gpu.device, 0, 128) == CUDA_ERROR_INVALID_VALUE);
+    OK(store(function, gpu.stream, gpu.device, 0, 256));
+}
+
+TEST_CASE("a function's attribute overrides its kernel's, and leaves that as it was") {
+    const Gpu gpu;
+    constexpr auto shared = CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+    CUlibrary library = nullptr;
+    CUkernel kernel = nullptr;
+    CUfunction function = nullptr;
+    int bytes = 0;
+    OK(cuLibraryLoadData(&library, store_ptx, nullptr, nullptr, 0, nullptr, nullptr, 0));
+    OK(cuLibraryGetKernel(&kernel, library, "store"));
+    OK(cuKernelGetFunction(&function, kernel));
+    OK(cuKernelSetAttribute(shared, 50000, kernel, 0));
+    OK(cuFuncGetAttribute(&bytes, shared, function));
+    CHECK(bytes == 50000);
+    OK(cuFuncSetAttribute(function, shared, 60000));
+    OK(cuKernelGetAttribute(&bytes, shared, kernel, 0));
+    CHECK(bytes == 50000);
+    OK(cuKernelSetAttribute(shared, 55000, kernel, 0));
+    OK(cuFuncGetAttribute(&bytes, shared, function));
+    CHECK(bytes == 60000);
+    OK(cuLibraryUnload(library));
+}
+
+TEST_CASE("a library's module cannot be unloaded by itself") {
+    const Gpu gpu;
+    CUlibrary library = nullptr;
+    CUmodule module = nullptr;
+    OK(cuLibraryLoadData(&library, store_ptx, nullptr, nullptr, 0, nullptr, nullptr, 0));
+    OK(cuLibraryGetModule(&module, library));
+    CHECK(cuModuleUnload(module) == CUDA_ERROR_NOT_PERMITTED);
+    OK(cuLibraryUnload(library));
+}
+
+TEST_CASE("unloading a module waits for the context's work") {
+    const Gpu gpu;
+    CUmodule module = nullptr;
+    OK(cuModuleLoadData(&module, store_ptx));
+    const Gate gate(gpu, gpu.stream);
+    const auto opener = gate.open_soon();
+    OK(cuModuleUnload(module));
+    CHECK(gate.is_open());
+}
+
 TEST_CASE("bad images are refused") {
     const Gpu gpu;
     CUmodule module = nullptr;

@@ -4,6 +4,7 @@
 #include "harness.hpp"
 
 #include <atomic>
+#include <thread>
 
 #define OK(call) REQUIRE((call) == CUDA_SUCCESS)
 
@@ -48,6 +49,15 @@ public:
     Gate& operator=(const Gate&) = delete;
 
     void open() const { std::atomic_ref(word_).store(1); }
+    bool is_open() const { return std::atomic_ref(word_).load() == 1; }
+
+    /// Opens it late enough for a call that does not wait to have returned.
+    [[nodiscard]] std::jthread open_soon() const {
+        return std::jthread([this] {
+            std::this_thread::sleep_for(std::chrono::milliseconds(50));
+            open();
+        });
+    }
 
 private:
     unsigned& word_;

@@ -19,6 +19,8 @@ void check_shape(const ferrocu_sim_launch& launch, const Function& function, CUd
         threads *= launch.block[axis];
     }
     require(std::cmp_less_equal(threads, function.entry.max_threads));
+    const auto& required_block = function.entry.required_block;
+    require(required_block.empty() || std::ranges::equal(required_block, launch.block));
     require(std::cmp_less_equal(
         launch.shared_bytes,
         attribute_of(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, device)));

@@ -57,7 +57,7 @@ void load_module(CUmodule* handle, const void* image) {
 }
 
 void unload(const ModulePtr& module) {
-    std::vector<Point> work;
+    auto work = module->context ? work_of(module->context) : std::vector<Point>{};
     for (const auto& [handle, function] : state().functions) {
         if (function->module == module && function->context) {
             std::ranges::copy(work_of(function->context), std::back_inserter(work));
@@ -116,8 +116,7 @@ FunctionPtr loaded_function_at(CUfunction handle) {
     return function;
 }
 
-void set_attribute(const Function& function, CUfunction_attribute attribute, int value,
-                   CUdevice device) {
+void set_attribute(Function& function, CUfunction_attribute attribute, int value, CUdevice device) {
     const int most_shared =
         attribute_of(device_at(device), CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
     if (attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES) {
@@ -129,7 +128,8 @@ void set_attribute(const Function& function, CUfunction_attribute attribute, int
                                     attribute < CU_FUNC_ATTRIBUTE_MAX;
         throw Failure{about_clusters ? CUDA_ERROR_NOT_SUPPORTED : CUDA_ERROR_INVALID_VALUE};
     }
-    (*function.overrides)[{device, attribute}] = value;
+    auto& overrides = function.context ? function.set_on_function : *function.set_on_kernel;
+    overrides[{device, attribute}] = value;
 }
 
 void describe_parameter(const Function& function, size_t index, size_t* offset, size_t* size) {
@@ -161,9 +161,12 @@ CUfunction instance_in(const ContextPtr& context, const Function& kernel) {
 
 int attribute_of(const Function& function, CUfunction_attribute attribute, CUdevice device) {
     const int binary = architecture(device);
-    if (const auto set = function.overrides->find({device, attribute});
-        set != function.overrides->end()) {
-        return set->second;
+    const Function::Overrides* const layers[] = {&function.set_on_function,
+                                                 function.set_on_kernel.get()};
+    for (const auto* overrides : layers) {
+        if (const auto set = overrides->find({device, attribute}); set != overrides->end()) {
+            return set->second;
+        }
     }
     const auto& ptx = function.module->ptx;
     switch (attribute) {
@@ -196,6 +199,8 @@ CUresult cuModuleLoadDataEx(CUmodule* module, const void* image, unsigned count,
 CUresult cuModuleUnload(CUmodule handle) {
     return call(__func__, [&] {
         refuse_if_unsafe_in_capture();
+        require(!state().libraries.contains(reinterpret_cast<CUlibrary>(handle)),
+                CUDA_ERROR_NOT_PERMITTED);
         const auto module = state().modules.get(handle, CUDA_ERROR_INVALID_HANDLE);
         state().modules.erase(handle);
         unload(module);

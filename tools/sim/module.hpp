@@ -15,6 +15,7 @@ struct Parameter {
 struct Entry {
     std::vector<Parameter> parameters;
     int max_threads = 1024;
+    std::vector<std::size_t> required_block; // three sides, or none if any block will do
     int static_shared = 0;
 
     void add_parameter(std::size_t size, std::size_t alignment) {
@@ -47,9 +48,10 @@ struct Function {
     std::shared_ptr<Module> module;
     std::string name;
     Entry entry;
-    /// Attributes that were set, by device. A kernel shares them with its functions.
+    /// Attributes that were set, by device. A function's own come before its kernel's.
     using Overrides = std::map<std::pair<CUdevice, CUfunction_attribute>, int>;
-    std::shared_ptr<Overrides> overrides = std::make_shared<Overrides>();
+    std::shared_ptr<Overrides> set_on_kernel = std::make_shared<Overrides>();
+    Overrides set_on_function{};
 };
 
 std::shared_ptr<Function> function_at(CUfunction handle);

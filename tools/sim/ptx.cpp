@@ -138,11 +138,16 @@ private:
                 return result;
             }
             if (word == ".maxntid" || word == ".reqntid") {
-                std::size_t threads = next_number();
+                std::vector<std::size_t> sides{next_number()};
                 while (accept(",")) {
-                    threads *= next_number();
+                    sides.push_back(next_number());
                 }
+                sides.resize(3, 1);
+                const std::size_t threads = sides[0] * sides[1] * sides[2];
                 require_ptx(threads > 0);
+                if (word == ".reqntid") {
+                    result.required_block = sides;
+                }
                 result.max_threads = static_cast<int>(std::min(threads, std::size_t{1024}));
             }
         }
