@@ -57,7 +57,11 @@ void reach_a_peer() {
     CHECK(first.read(second.device) == 1);
 
     CUfunction function = load("store");
+    CUdeviceptr seen = 0;
+    constexpr auto device_pointer = CU_POINTER_ATTRIBUTE_DEVICE_POINTER;
+    CHECK(cuPointerGetAttribute(&seen, device_pointer, second.device) == CUDA_ERROR_INVALID_VALUE);
     OK(cuCtxEnablePeerAccess(second.context, 0));
+    OK(cuPointerGetAttribute(&seen, device_pointer, second.device));
     CHECK(cuCtxEnablePeerAccess(second.context, 0) == CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED);
     CHECK(store(function, second.stream, second.device, 2) == CUDA_ERROR_INVALID_HANDLE);
     OK(store(function, first.stream, second.device, 2));

@@ -178,6 +178,106 @@ TEST_CASE("advice and prefetches can be read back, page by page") {
     CHECK(query(CU_MEM_RANGE_ATTRIBUTE_LAST_PREFETCH_LOCATION, mib) == 0);
 }
 
+TEST_CASE("some calls take no NUMA node as a location") {
+    const Gpu gpu;
+    CUdeviceptr managed = 0;
+    CUmemPoolProps properties{};
+    CUmemoryPool pool = nullptr;
+    properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
+    properties.location.type = CU_MEM_LOCATION_TYPE_HOST_NUMA_CURRENT;
+    CHECK(cuMemPoolCreate(&pool, &properties) == CUDA_ERROR_INVALID_VALUE);
+    OK(cuMemAllocManaged(&managed, mib, CU_MEM_ATTACH_GLOBAL));
+    CHECK(cuMemAdvise_v2(managed, mib, CU_MEM_ADVISE_SET_ACCESSED_BY, properties.location) ==
+          CUDA_ERROR_INVALID_VALUE);
+    OK(cuMemFree(managed));
+}
+
+TEST_CASE("a stream cannot wait on or write a value in managed memory") {
+    const Gpu gpu;
+    CUdeviceptr managed = 0;
+    OK(cuMemAllocManaged(&managed, 4, CU_MEM_ATTACH_GLOBAL));
+    OK(cuMemsetD32(managed, 1, 1));
+    CHECK(cuStreamWriteValue32(gpu.stream, managed, 1, 0) == CUDA_ERROR_INVALID_VALUE);
+    CHECK(cuStreamWaitValue32(gpu.stream, managed, 1, CU_STREAM_WAIT_VALUE_EQ) ==
+          CUDA_ERROR_INVALID_VALUE);
+    OK(cuMemFree(managed));
+}
+
+TEST_CASE("wide fills of rows have blocking forms") {
+    const Gpu gpu;
+    OK(cuMemsetD2D32(gpu.device, 512, 7, 2, 2));
+    OK(cuMemsetD2D16(gpu.device, 512, 1, 2, 2));
+    OK(cuStreamSynchronize(nullptr));
+    CHECK(gpu.read(gpu.device + 512) == 0x10001);
+    CHECK(gpu.read(gpu.device + 516) == 7);
+}
+
+TEST_CASE("setting SYNC_MEMOPS waits for the blocking calls that returned early") {
+    const Gpu gpu;
+    const unsigned on = 1;
+    const Gate gate(gpu, nullptr);
+    const auto opener = gate.open_soon();
+    SUBCASE("a fill") {
+        OK(cuMemsetD32(gpu.device, 1, 1));
+    }
+    SUBCASE("a copy") {
+        OK(cuMemcpyDtoD(gpu.device, gpu.device + 4, 4));
+    }
+    OK(cuPointerSetAttribute(&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, gpu.device));
+    CHECK(gate.is_open());
+}
+
+TEST_CASE("a device pointer is given only for a current context") {
+    const Gpu gpu;
+    CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_DEVICE_POINTER;
+    CUdeviceptr address = 0;
+    void* value = &address;
+    OK(cuPointerGetAttributes(1, &attribute, &value, gpu.device));
+    CHECK(address == gpu.device);
+    std::thread([&] {
+        CHECK(cuPointerGetAttribute(value, attribute, gpu.device) == CUDA_ERROR_INVALID_CONTEXT);
+        CHECK(cuPointerGetAttributes(1, &attribute, &value, gpu.device) == CUDA_SUCCESS);
+        CHECK(address == 0);
+    }).join();
+}
+
+#if CUDA_VERSION >= 12080
+TEST_CASE("pinned memory is not for hardware decompression") {
+    const Gpu gpu;
+    int capable = 0;
+    OK(cuPointerGetAttribute(&capable, CU_POINTER_ATTRIBUTE_IS_HW_DECOMPRESS_CAPABLE,
+                             reinterpret_cast<CUdeviceptr>(gpu.pinned)));
+    CHECK(capable == 0);
+}
+#endif
+
+TEST_CASE("addresses are reserved by the granule, and physical memory is mapped whole") {
+    const Gpu gpu;
+    CUmemAllocationProp properties{};
+    properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+    properties.location = on_device(0);
+    CUmemGenericAllocationHandle handle = 0;
+    CUdeviceptr base = 0;
+    CHECK(cuMemAddressReserve(&base, mib, 0, 0, 0) == CUDA_ERROR_INVALID_VALUE);
+    OK(cuMemAddressReserve(&base, 4 * mib, 0, 0, 0));
+    OK(cuMemCreate(&handle, 4 * mib, &properties, 0));
+    CHECK(cuMemMap(base, 2 * mib, 0, handle, 0) == CUDA_ERROR_NOT_SUPPORTED);
+    OK(cuMemRelease(handle));
+    OK(cuMemAddressFree(base, 4 * mib));
+}
+
+TEST_CASE("memory can be freed on a thread that has no context") {
+    const Gpu gpu;
+    CUdeviceptr block = 0;
+    void* pinned = nullptr;
+    OK(cuMemAlloc(&block, 4));
+    OK(cuMemAllocHost(&pinned, 4));
+    std::thread([&] {
+        CHECK(cuMemFree(block) == CUDA_SUCCESS);
+        CHECK(cuMemFreeHost(pinned) == CUDA_SUCCESS);
+    }).join();
+}
+
 TEST_CASE("whole pages are exported as a dma-buf") {
     const Gpu gpu;
     int supported = 0, descriptor = -1;

@@ -98,6 +98,9 @@ void copy_box(const Layout& to, const Layout& from, const Extent& extent, CUstre
         copy.stage();
     }
     submit_work(stream, std::move(copy));
+    if (mode == Mode::blocking) {
+        stream->last_blocking_call = stream->queued;
+    }
     if (waits) {
         finish(work_of(stream));
     }

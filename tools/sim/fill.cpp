@@ -34,8 +34,11 @@ bool fill_rows(CUdeviceptr address, std::size_t pitch, Element value, std::size_
 template <class Element>
 void fill_now(CUdeviceptr address, std::size_t pitch, Element value, std::size_t count,
               std::size_t rows) {
-    if (fill_rows(address, pitch, value, count, rows, nullptr)) {
-        finish(work_of(find_stream(nullptr)));
+    const bool waits = fill_rows(address, pitch, value, count, rows, nullptr);
+    const auto stream = find_stream(nullptr);
+    stream->last_blocking_call = stream->queued;
+    if (waits) {
+        finish(work_of(stream));
     }
 }
 
@@ -68,6 +71,16 @@ CUresult cuMemsetD32Async(CUdeviceptr address, unsigned value, size_t count, CUs
 
 CUresult cuMemsetD2D8_v2(CUdeviceptr address, size_t pitch, unsigned char value, size_t count,
                          size_t rows) {
+    return call(__func__, [&] { fill_now(address, pitch, value, count, rows); });
+}
+
+CUresult cuMemsetD2D16_v2(CUdeviceptr address, size_t pitch, unsigned short value, size_t count,
+                          size_t rows) {
+    return call(__func__, [&] { fill_now(address, pitch, value, count, rows); });
+}
+
+CUresult cuMemsetD2D32_v2(CUdeviceptr address, size_t pitch, unsigned value, size_t count,
+                          size_t rows) {
     return call(__func__, [&] { fill_now(address, pitch, value, count, rows); });
 }
 

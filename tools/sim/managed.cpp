@@ -65,6 +65,7 @@ int processor_at(const CUmemLocation& location) {
 }
 
 void advise(CUdeviceptr address, std::size_t size, CUmem_advise advice, CUmemLocation location) {
+    require(advice != CU_MEM_ADVISE_SET_ACCESSED_BY || location.type <= CU_MEM_LOCATION_TYPE_HOST);
     for (Run* run : runs_over(address, size)) {
         switch (advice) {
         case CU_MEM_ADVISE_SET_READ_MOSTLY: run->read_mostly = true; break;

@@ -1,6 +1,7 @@
 // What the driver can tell about an address.
 #include "pool.hpp"
 #include "region.hpp"
+#include "scheduler.hpp"
 
 #include <cstring>
 
@@ -30,6 +31,11 @@ bool is_rdma_capable(const Region& region) {
                : region.kind == Kind::device && device_at(region.device).model->data_centre;
 }
 
+bool visible_here(const Region& region) {
+    const auto& stack = this_thread().stack;
+    return !stack.empty() && visible_to(region, *owner(stack.back()));
+}
+
 /// With no region, gives the values that stand for memory the driver does not know.
 void describe(void* value, CUpointer_attribute attribute, CUdeviceptr address,
               const Region* region) {
@@ -42,7 +48,8 @@ void describe(void* value, CUpointer_attribute attribute, CUdeviceptr address,
         return put<unsigned>(value, !known              ? 0
                                     : region->on_host() ? CU_MEMORYTYPE_HOST
                                                         : CU_MEMORYTYPE_DEVICE);
-    case CU_POINTER_ATTRIBUTE_DEVICE_POINTER: return put<CUdeviceptr>(value, known ? address : 0);
+    case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
+        return put<CUdeviceptr>(value, known && visible_here(*region) ? address : 0);
     case CU_POINTER_ATTRIBUTE_HOST_POINTER:
         return put<CUdeviceptr>(value, known && region->on_device() ? 0 : address);
     case CU_POINTER_ATTRIBUTE_SYNC_MEMOPS: return put<int>(value, known && region->sync_memops);
@@ -76,6 +83,11 @@ void describe(void* value, CUpointer_attribute attribute, CUdeviceptr address,
         return put<unsigned>(value, known ? access_to(*region) : CU_MEM_ACCESS_FLAGS_PROT_NONE);
     case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
         return put<CUmemoryPool>(value, known && region->pool ? region->pool->handle : nullptr);
+#if CUDA_VERSION >= 12080
+    case CU_POINTER_ATTRIBUTE_IS_HW_DECOMPRESS_CAPABLE:
+        require(state().settings.driver >= 12080);
+        return put<int>(value, 0);
+#endif
     default: throw Failure{CUDA_ERROR_INVALID_VALUE};
     }
 }
@@ -92,6 +104,8 @@ CUresult cuPointerGetAttribute(void* value, CUpointer_attribute attribute, CUdev
     return call(__func__, Needs::init, [&] {
         const Region& region = required(known_region(address));
         require(attribute != CU_POINTER_ATTRIBUTE_HOST_POINTER || !region.on_device());
+        require(attribute != CU_POINTER_ATTRIBUTE_DEVICE_POINTER ||
+                visible_to(region, *owner(current_context())));
         describe(value, attribute, address, &region);
     });
 }
@@ -113,6 +127,10 @@ CUresult cuPointerSetAttribute(const void* value, CUpointer_attribute attribute,
         require(value != nullptr && attribute == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS);
         require(region.kind != Kind::mapped, CUDA_ERROR_NOT_SUPPORTED);
         region.sync_memops = *static_cast<const unsigned*>(value) != 0;
+        if (region.sync_memops && region.context) {
+            const StreamPtr legacy = region.context->legacy_stream;
+            finish({{legacy, legacy->last_blocking_call}});
+        }
     });
 }
 

@@ -30,17 +30,6 @@ bool granted(const Grants& grants, CUdevice device, Use use) {
                                                : CU_MEM_ACCESS_FLAGS_PROT_READ);
 }
 
-bool visible_to(const Region& region, const Context& context) {
-    switch (region.kind) {
-    case Kind::device:
-    case Kind::imported:
-        return region.context.get() == &context || context.peers.contains(region.context.get());
-    case Kind::pooled: return granted(region.pool->grants, context.device, Use::read);
-    case Kind::mapped: return granted(region.grants, context.device, Use::read);
-    default: return true;
-    }
-}
-
 std::byte* host_address(CUdeviceptr address) {
     const Region& region = *region_at(address);
     return region.data + (address - region.base);
@@ -124,6 +113,17 @@ RegionPtr add_device_region(Kind kind, CUdevice device, std::size_t size,
     }
     state().regions.insert_or_assign(region->base, region);
     return region;
+}
+
+bool visible_to(const Region& region, const Context& context) {
+    switch (region.kind) {
+    case Kind::device:
+    case Kind::imported:
+        return region.context.get() == &context || context.peers.contains(region.context.get());
+    case Kind::pooled: return granted(region.pool->grants, context.device, Use::read);
+    case Kind::mapped: return granted(region.grants, context.device, Use::read);
+    default: return true;
+    }
 }
 
 std::byte* reach(CUdeviceptr address, std::size_t bytes, const Context* context) {

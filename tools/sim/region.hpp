@@ -107,6 +107,9 @@ std::vector<Region*> regions_over(CUdeviceptr address, std::size_t bytes);
 RegionPtr add_device_region(Kind kind, CUdevice device, std::size_t size,
                             const std::shared_ptr<SharedFile>& file = nullptr);
 
+/// Whether the context's kernels may read the region.
+bool visible_to(const Region& region, const Context& context);
+
 /// The range as a kernel of the context sees it, or as anyone does for null. Null if it cannot.
 std::byte* reach(CUdeviceptr address, std::size_t bytes, const Context* context);
 

@@ -39,7 +39,9 @@ StreamPtr to_wait_for(CUstream handle) {
 template <class Word>
 Operand word_at(CUdeviceptr address, const Stream& stream, Use use) {
     require(address % sizeof(Word) == 0);
-    return {address, sizeof(Word), Expect::device, use, stream};
+    const Operand word(address, sizeof(Word), Expect::device, use, stream);
+    require(word.on_host || word.on_device); // managed memory is neither
+    return word;
 }
 
 template <class Word>

@@ -41,7 +41,8 @@ std::vector<Region*> whole_mappings(CUdeviceptr address, std::size_t size) {
 namespace ferrocu::sim {
 
 CUdevice device_of(const CUmemLocation& location) {
-    require(location.type != CU_MEM_LOCATION_TYPE_INVALID);
+    require(location.type != CU_MEM_LOCATION_TYPE_INVALID &&
+            location.type < CU_MEM_LOCATION_TYPE_HOST_NUMA_CURRENT);
     require(location.type == CU_MEM_LOCATION_TYPE_DEVICE, CUDA_ERROR_NOT_SUPPORTED);
     device_at(location.id);
     return location.id;
