@@ -58,6 +58,19 @@ TEST_CASE("the primary context keeps its handle and changes its id across a rese
     CHECK(cuDevicePrimaryCtxRelease(0) == CUDA_ERROR_INVALID_CONTEXT);
 }
 
+TEST_CASE("the primary context always maps host memory, and takes no flag for it") {
+    OK(cuInit(0));
+    CUcontext primary = nullptr;
+    unsigned flags = 0;
+    CHECK(cuDevicePrimaryCtxSetFlags(0, CU_CTX_MAP_HOST) == CUDA_ERROR_INVALID_VALUE);
+    OK(cuDevicePrimaryCtxRetain(&primary, 0));
+    OK(cuCtxPushCurrent(primary));
+    OK(cuCtxGetFlags(&flags));
+    CHECK(flags == CU_CTX_MAP_HOST);
+    OK(cuCtxPopCurrent(nullptr));
+    OK(cuDevicePrimaryCtxRelease(0));
+}
+
 TEST_CASE("destroying a context pops it and ends its registrations") {
     const Gpu outer;
     std::vector<char> memory(100);

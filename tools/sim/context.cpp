@@ -173,6 +173,7 @@ CUresult cuDevicePrimaryCtxSetFlags_v2(CUdevice ordinal, unsigned flags) {
     return call(__func__, [&] {
         Device& device = device_at(ordinal);
         require_flags(flags);
+        require((flags & CU_CTX_MAP_HOST) == 0);
         device.primary_flags = flags;
         if (device.primary) {
             device.primary->flags = flags;
@@ -268,7 +269,13 @@ CUresult cuCtxGetId(CUcontext context, unsigned long long* id) {
 }
 
 CUresult cuCtxGetFlags(unsigned* flags) {
-    return call(__func__, [&] { required(flags) = owner(current_context())->flags; });
+    return call(__func__, [&] {
+        const ContextPtr context = owner(current_context());
+        required(flags) = context->flags;
+        if (context == device_at(context->device).primary) {
+            *flags |= CU_CTX_MAP_HOST;
+        }
+    });
 }
 
 CUresult cuCtxSetFlags(unsigned flags) {
@@ -277,7 +284,7 @@ CUresult cuCtxSetFlags(unsigned flags) {
         require_flags(flags);
         context->flags = flags;
         if (Device& device = device_at(context->device); device.primary == context) {
-            device.primary_flags = flags;
+            device.primary_flags = flags & ~unsigned{CU_CTX_MAP_HOST};
         }
     });
 }
