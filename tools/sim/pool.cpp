@@ -83,6 +83,7 @@ CUdeviceptr allocate_in_graph(std::size_t size, const PoolPtr& pool, const Strea
                                   }
                               })] { region->usable = true; };
     submit(stream, std::move(operation));
+    stream->capture->graph.allocations.push_back(region);
     return region->base;
 }
 
@@ -140,11 +141,11 @@ void free_pooled(const RegionPtr& region, const StreamPtr& stream) {
     const bool captured = stream && stream->capture;
     require(!region->freed && (!captured || region->in_graph));
     region->freed = true;
-    std::function<void()> release;
+    Operation release;
     if (region->charge) { // made by a graph, and so not in the pool's accounts
-        release = [region, captured] {
+        release.bind = [region](const StreamPtr&, Operation&) { region->freed = true; };
+        release.work = [region] {
             region->usable = false;
-            region->freed = region->freed || captured;
             if (!region->in_graph) {
                 state().regions.erase(region->base);
             }
@@ -152,19 +153,19 @@ void free_pooled(const RegionPtr& region, const StreamPtr& stream) {
     } else {
         region->pool->used -= region->size;
         region->pool->being_freed += region->size;
-        release = [done = when_dropped([region] {
-                       Pool& pool = *region->pool;
-                       pool.being_freed -= region->size;
-                       state().regions.erase(region->base);
-                       if (pool.destroyed) {
-                           trim(pool, 0);
-                       }
-                   })] {};
+        release.work = [done = when_dropped([region] {
+                            Pool& pool = *region->pool;
+                            pool.being_freed -= region->size;
+                            state().regions.erase(region->base);
+                            if (pool.destroyed) {
+                                trim(pool, 0);
+                            }
+                        })] {};
     }
     if (stream) {
-        submit_work(stream, std::move(release));
+        submit(stream, std::move(release));
     } else {
-        release();
+        release.work();
     }
 }
 
@@ -214,6 +215,7 @@ CUresult cuDeviceGetDefaultMemPool(CUmemoryPool* pool, CUdevice device) {
 
 CUresult cuMemPoolCreate(CUmemoryPool* handle, const CUmemPoolProps* properties) {
     return call(__func__, [&] {
+        refuse_if_unsafe_in_capture();
         require(handle != nullptr &&
                 required(properties).allocType == CU_MEM_ALLOCATION_TYPE_PINNED);
         const auto pool = make_pool(device_of(properties->location));
@@ -224,6 +226,7 @@ CUresult cuMemPoolCreate(CUmemoryPool* handle, const CUmemPoolProps* properties)
 
 CUresult cuMemPoolDestroy(CUmemoryPool handle) {
     return call(__func__, [&] {
+        refuse_if_unsafe_in_capture();
         const auto pool = pool_at(handle);
         require(handle != device_at(pool->device).default_pool);
         pool->destroyed = true;
@@ -233,11 +236,15 @@ CUresult cuMemPoolDestroy(CUmemoryPool handle) {
 }
 
 CUresult cuMemPoolTrimTo(CUmemoryPool pool, size_t keep) {
-    return call(__func__, [&] { trim(*pool_at(pool), keep); });
+    return call(__func__, [&] {
+        refuse_if_unsafe_in_capture();
+        trim(*pool_at(pool), keep);
+    });
 }
 
 CUresult cuMemPoolGetAttribute(CUmemoryPool handle, CUmemPool_attribute attribute, void* value) {
     return call(__func__, [&] {
+        refuse_if_unsafe_in_capture();
         const auto pool = pool_at(handle);
         if (const int* setting = reuse_switch(*pool, attribute)) {
             required(static_cast<int*>(value)) = *setting;
@@ -249,6 +256,7 @@ CUresult cuMemPoolGetAttribute(CUmemoryPool handle, CUmemPool_attribute attribut
 
 CUresult cuMemPoolSetAttribute(CUmemoryPool handle, CUmemPool_attribute attribute, void* value) {
     return call(__func__, [&] {
+        refuse_if_unsafe_in_capture();
         const auto pool = pool_at(handle);
         if (int* setting = reuse_switch(*pool, attribute)) {
             *setting = required(static_cast<int*>(value)) != 0;
@@ -268,6 +276,7 @@ CUresult cuMemPoolSetAttribute(CUmemoryPool handle, CUmemPool_attribute attribut
 
 CUresult cuMemPoolSetAccess(CUmemoryPool handle, const CUmemAccessDesc* grants, size_t count) {
     return call(__func__, [&] {
+        refuse_if_unsafe_in_capture();
         const auto pool = pool_at(handle);
         require(grants != nullptr);
         for (const CUmemAccessDesc& grant : std::span(grants, count)) {
@@ -283,6 +292,8 @@ CUresult cuMemPoolSetAccess(CUmemoryPool handle, const CUmemAccessDesc* grants, 
 }
 
 CUresult cuMemPoolGetAccess(CUmemAccess_flags* flags, CUmemoryPool pool, CUmemLocation* location) {
-    return call(__func__,
-                [&] { required(flags) = pool_at(pool)->grants[device_of(required(location))]; });
+    return call(__func__, [&] {
+        refuse_if_unsafe_in_capture();
+        required(flags) = pool_at(pool)->grants[device_of(required(location))];
+    });
 }

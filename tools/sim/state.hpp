@@ -73,6 +73,7 @@ struct Stream {
 
     std::deque<Operation> queue;
     std::uint64_t queued = 0, finished = 0;
+    std::uint64_t last_blocking_call = 0; // `queued`, as the last blocking copy or fill left it
     bool in_host_function = false;
     std::shared_ptr<bool> held;
 
@@ -119,7 +120,17 @@ struct Thread {
     std::map<std::uint64_t, StreamPtr> streams; // the per-thread stream, by context id
 };
 
-using Graph = std::vector<Operation>;
+struct Graph {
+    std::vector<Operation> nodes;
+    std::vector<RegionPtr> allocations;
+    bool launched = false;
+};
+
+struct Executable {
+    std::shared_ptr<Graph> graph;
+    bool frees_on_launch = false;
+    Point last_launch; // its stream is null before the first
+};
 
 struct SmSet {
     CUdevice device = 0;
@@ -153,7 +164,7 @@ struct State {
     Table<CUstream, Stream> streams;
     Table<CUevent, Event> events;
     Table<CUgraph, Graph> graphs;
-    Table<CUgraphExec, Graph> executable_graphs;
+    Table<CUgraphExec, Executable> executable_graphs;
     Table<CUmemGenericAllocationHandle, Physical> physical;
     Table<CUmemoryPool, Pool> pools;
     Table<CUmodule, Module> modules;
