@@ -85,7 +85,8 @@ struct Place {
 [[nodiscard]] Result<Place> enter(const Queue& queue);
 
 [[nodiscard]] Result<> run(const Queue& queue,
-                           const std::function<Result<>(const detail::Lane&)>& work);
+                           const std::function<Result<>(const detail::Lane&)>& work,
+                           detail::Ending ending = detail::Ending::queued);
 
 /// Copies as the driver's own call would, only faster.
 [[nodiscard]] Result<> transfer(const Queue& queue, const void* from, MemoryKind from_kind,

@@ -123,13 +123,13 @@ Result<> destroy_context(CUcontext handle) {
     if (identity->green == nullptr) {
         identity->prepare_to_end();
         // This takes the context off the thread.
-        return api().ctx_destroy(handle);
+        return identity->destroy();
     }
     // First, so that it does not matter whether the driver would pop it too.
     if (current == handle) {
         FERROCU_TRY(api().ctx_pop_current(nullptr));
     }
-    auto destroyed = api().green_ctx_destroy(identity->green);
+    auto destroyed = identity->destroy();
     if (!destroyed && current == handle) {
         detail::insist(api().ctx_push_current, handle);
     }

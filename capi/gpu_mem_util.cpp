@@ -15,8 +15,16 @@ Result<void*> allocate_on_gpu(std::size_t length, const char* bdf) {
     FERROCU_TRY(capi::require(bdf, "bdf"));
     const auto address = FERROCU_TRY(PciAddress::parse(bdf));
     const auto context = FERROCU_TRY(detail::lasting_primary(FERROCU_TRY(Device::at(address))));
-    void* buffer = FERROCU_TRY(capi::allocate_plain(context, MemoryKind::device,
-                                                    detail::round_up(length, detail::rdma_page)));
+    const auto attempt = [&](std::size_t step) {
+        return capi::allocate_plain(context, MemoryKind::device, detail::round_up(length, step));
+    };
+    void* buffer = FERROCU_TRY(attempt(detail::rdma_page));
+    if (capi::address_of(buffer) % detail::rdma_page != 0) {
+        FERROCU_TRY(capi::free_plain(buffer, MemoryKind::device).or_else([&](const CudaError&) {
+            return capi::free_plain(buffer, MemoryKind::device);
+        }));
+        buffer = FERROCU_TRY(attempt(detail::aligned_allocation));
+    }
     auto ready = detail::prepare_for_rdma(context, capi::address_of(buffer)).and_then([&] {
         return set_active_device(context.device());
     });

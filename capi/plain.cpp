@@ -29,14 +29,11 @@ Result<Place> enter(const Queue& queue) {
                  FERROCU_TRY(detail::Entered::enter(is_default ? *context : *context->root))};
 }
 
-Result<> run(const Queue& queue, const std::function<Result<>(const detail::Lane&)>& work) {
+Result<> run(const Queue& queue, const std::function<Result<>(const detail::Lane&)>& work,
+             detail::Ending ending) {
     const Place place = FERROCU_TRY(enter(queue));
-    if (queue.stream != nullptr) {
-        return work({*place.context->root, place.stream});
-    }
-    FERROCU_TRY(detail::refuse_capture(place.stream, "use the default stream",
-                                       "it would join a capture; pass a stream"));
-    return detail::finish(place.stream, work({*place.context->root, place.stream, true}));
+    return queue.stream != nullptr ? work({*place.context->root, place.stream})
+                                   : detail::blocking(*place.context->root, work, ending);
 }
 
 Result<> transfer(const Queue& queue, const void* from, MemoryKind from_kind, void* to,
@@ -49,12 +46,14 @@ Result<> transfer(const Queue& queue, const void* from, MemoryKind from_kind, vo
     FERROCU_TRY(detail::size_in_bytes(bytes, 1));
     const detail::Region source{address_of(from), bytes, nullptr, 0, from_kind};
     const detail::Region target{address_of(to), bytes, nullptr, 0, to_kind};
-    return run(queue, [&](const detail::Lane& lane) {
+    detail::prefetch_ends(source, target);
+    const auto work = [&](const detail::Lane& lane) {
         return detail::route(lane, source, target, detail::HostRule::driver)
             .map_error([&](const CudaError& error) {
                 return detail::describe_copy(error, source, target);
             });
-    });
+    };
+    return run(queue, work, detail::ending_of(target));
 }
 
 Result<void*> allocate_plain(const Context& context, MemoryKind kind, std::size_t bytes) {

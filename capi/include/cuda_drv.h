@@ -28,7 +28,10 @@ int get_dev_attribute(int* ret_val, CUdevice dev, CUdevice_attribute attrib);
  *
  * Otherwise a green context, pushed only if to_set. num_sms is rounded down to the architecture's
  * step and up to its minimum. Partitions get SMs of their own while enough are free; after that
- * they overlap, on the SMs that are least used. total_sms and used_sms may be NULL. */
+ * they overlap, on the SMs that are least used. total_sms and used_sms may be NULL.
+ *
+ * The driver lets a green context be current on one thread only. While it is, other threads must
+ * pass it a stream of its own, and not wait for it or use its default stream. */
 int initialize_ctx(int device_id, CUcontext* ctx, int num_sms, int* total_sms, int* used_sms,
                    bool to_set);
 

@@ -57,11 +57,7 @@ Core::~Core() {
                      // Even after a reset, which leaves our reference in place.
                      return api().device_primary_ctx_release(identity.device.native());
                  }
-                 if (!identity.is_alive()) {
-                     return {};
-                 }
-                 return identity.green != nullptr ? api().green_ctx_destroy(identity.green)
-                                                  : api().ctx_destroy(identity.handle);
+                 return identity.is_alive() ? identity.destroy() : Result<>();
              }});
 }
 

@@ -68,13 +68,26 @@ Result<std::unique_ptr<Identity>> discover(CUcontext handle, unsigned long long 
 } // namespace
 
 bool Identity::is_alive() const noexcept {
+    if (has_ended.load(std::memory_order_relaxed)) [[unlikely]] {
+        return false;
+    }
     unsigned long long now = 0;
     const CUresult code = api().ctx_get_id.raw(handle, &now);
     // Any other failure says nothing about the context.
-    return code == CUDA_SUCCESS
-               ? now == id
-               : code != CUDA_ERROR_CONTEXT_IS_DESTROYED && code != CUDA_ERROR_INVALID_CONTEXT &&
-                     code != CUDA_ERROR_DEINITIALIZED;
+    if (code == CUDA_SUCCESS
+            ? now == id
+            : code != CUDA_ERROR_CONTEXT_IS_DESTROYED && code != CUDA_ERROR_INVALID_CONTEXT &&
+                  code != CUDA_ERROR_DEINITIALIZED) [[likely]] {
+        return true;
+    }
+    has_ended = true;
+    return false;
+}
+
+Result<> Identity::destroy() {
+    FERROCU_TRY(green != nullptr ? api().green_ctx_destroy(green) : api().ctx_destroy(handle));
+    has_ended = true;
+    return {};
 }
 
 void Identity::prepare_to_end() noexcept {

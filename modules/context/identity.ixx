@@ -37,7 +37,13 @@ struct Identity {
     /// GPU. It runs only once: a primary context that goes on after that is another's to end.
     void prepare_to_end() noexcept;
 
+    /// Set once it is known to be gone, after which the driver is not shown its handle again.
+    mutable std::atomic<bool> has_ended = false;
+
     [[nodiscard]] bool is_alive() const noexcept;
+
+    /// Destroys a context that is not a primary one.
+    [[nodiscard]] Result<> destroy();
 
     /// Keeps the first failure that had no caller, for `Context::synchronize` to report.
     void keep(const CudaError& error) noexcept;

@@ -59,8 +59,7 @@ bool Timeline::all_idle(const Identity* root) noexcept {
 bool Timeline::any_capturing(const Identity* root) noexcept {
     const auto timelines = timelines_of(root);
     return std::any_of(timelines.begin(), timelines.end(), [](const auto& timeline) {
-        const std::scoped_lock lock(timeline->mutex_);
-        return timeline->can_mark() && is_capturing(timeline->stream_).value_or(false);
+        return timeline->is_captured_ || timeline->is_in_capture();
     });
 }
 
@@ -282,11 +281,21 @@ Result<> Timeline::follow(Timeline& other, Point point) {
     return {};
 }
 
-Result<> Timeline::mark_then(const std::function<Result<>()>& action) {
+bool Timeline::is_in_capture() noexcept {
     const std::scoped_lock lock(mutex_);
-    if (can_mark()) {
-        FERROCU_TRY(record());
+    return can_mark() && is_capturing(stream_).value_or(false);
+}
+
+void Timeline::mark() noexcept {
+    const std::scoped_lock lock(mutex_);
+    // A missing mark only makes a wait fail for as long as that capture lasts.
+    if (can_mark() && !is_capturing(stream_).value_or(true)) {
+        [[maybe_unused]] const auto recorded = record();
     }
+}
+
+Result<> Timeline::exclusively(const std::function<Result<>()>& action) {
+    const std::scoped_lock lock(mutex_);
     return action();
 }
 
@@ -299,13 +308,6 @@ Result<> Timeline::close() {
     const std::scoped_lock lock(mutex_);
     if (!can_mark()) {
         return {};
-    }
-    if (is_capturing(stream_).value_or(false)) {
-        // Nobody is left to end it, and the work before it cannot be marked until it ends.
-        CUgraph graph = nullptr;
-        if (api().stream_end_capture.raw(stream_, &graph) == CUDA_SUCCESS) {
-            insist(api().graph_destroy, graph);
-        }
     }
     Result<> marked = advance(now());
     if (!marked) {

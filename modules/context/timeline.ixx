@@ -31,7 +31,7 @@ public:
     /// Whether no stream that the library knows in that root context, or in any, has work left.
     [[nodiscard]] static bool all_idle(const Identity* root) noexcept;
 
-    /// Whether a stream that the library owns in that root context is being captured.
+    /// Whether a stream that the library owns or captures in that root context is being captured.
     [[nodiscard]] static bool any_capturing(const Identity* root) noexcept;
 
     Timeline(const std::shared_ptr<Core>& core, CUstream stream, Marking marking) noexcept;
@@ -42,6 +42,9 @@ public:
     /// The hold on the root context. A timeline may linger, and must not keep a partition's SMs.
     [[nodiscard]] inline const std::shared_ptr<Core>& core() const noexcept { return core_; }
     [[nodiscard]] inline CUstream stream() const noexcept { return stream_; }
+
+    /// Never reused, unlike its address.
+    [[nodiscard]] inline std::uint64_t serial() const noexcept { return serial_; }
 
     /// The point that follows all noted work, and on a lazy timeline all other work too.
     [[nodiscard]] inline Point now() const noexcept { return now_.load(); }
@@ -69,13 +72,22 @@ public:
     /// Makes this stream's later work wait for a point of another. This one is not being captured.
     [[nodiscard]] Result<> follow(Timeline& other, Point point);
 
-    /// Marks the current point, then runs `action` while no other thread can query the stream.
-    [[nodiscard]] Result<> mark_then(const std::function<Result<>()>& action);
+    /// Marks the current point if it can, since a capture that begins later would hide it.
+    void mark() noexcept;
+
+    /// Runs `action`, which may start a capture, while no other thread can query the stream.
+    [[nodiscard]] Result<> exclusively(const std::function<Result<>()>& action);
+
+    /// Whether the stream is ours, and is being captured.
+    [[nodiscard]] bool is_in_capture() noexcept;
+
+    /// Says that the library is capturing the stream, which it could not ask of a borrowed one.
+    inline void set_captured(bool is_captured) noexcept { is_captured_ = is_captured; }
 
     /// Runs `action` if the stream is ours, still there and not being captured; says if it did.
     [[nodiscard]] bool try_on_stream(const std::function<Result<>()>& action);
 
-    /// Takes a last mark, after which the stream may be destroyed.
+    /// Takes a last mark, after which the stream may be destroyed. Errors: `capture`.
     [[nodiscard]] Result<> close();
 
 private:
@@ -112,6 +124,7 @@ private:
 
     std::mutex mutex_;
     bool closed_ = false;
+    std::atomic<bool> is_captured_ = false;
     /// How many records in a row have found no room for a mark.
     unsigned crowded_ = 0;
     std::deque<Mark> marks_;

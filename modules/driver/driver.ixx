@@ -134,7 +134,6 @@ struct Api {
     FERROCU_ENTRY(stream_query, cuStreamQuery, 2000);
     FERROCU_ENTRY(stream_synchronize, cuStreamSynchronize, 2000);
     FERROCU_ENTRY(stream_wait_event, cuStreamWaitEvent, 3020);
-    FERROCU_ENTRY(stream_write_value32, cuStreamWriteValue32, 11070);
 
     FERROCU_ENTRY(event_create, cuEventCreate, 2000);
     FERROCU_ENTRY(event_destroy, cuEventDestroy, 4000);
@@ -194,8 +193,6 @@ struct Api {
     FERROCU_ENTRY(memcpy_3d_async, cuMemcpy3DAsync, 3020);
     FERROCU_ENTRY(memcpy_peer_async, cuMemcpyPeerAsync, 4000);
 
-    FERROCU_ENTRY(func_get_attribute, cuFuncGetAttribute, 2020);
-    FERROCU_ENTRY(func_set_attribute, cuFuncSetAttribute, 9000);
     FERROCU_ENTRY(kernel_get_attribute, cuKernelGetAttribute, 12000);
     FERROCU_ENTRY(kernel_get_function, cuKernelGetFunction, 12000);
     FERROCU_ENTRY(kernel_get_param_info, cuKernelGetParamInfo, 12040);
@@ -205,7 +202,6 @@ struct Api {
     FERROCU_ENTRY(library_load_data, cuLibraryLoadData, 12000);
     FERROCU_ENTRY(library_unload, cuLibraryUnload, 12000);
     FERROCU_ENTRY(occupancy_active_blocks, cuOccupancyMaxActiveBlocksPerMultiprocessor, 6050);
-    FERROCU_ENTRY(occupancy_block_size, cuOccupancyMaxPotentialBlockSize, 6050);
 
     FERROCU_ENTRY(ctx_disable_peer_access, cuCtxDisablePeerAccess, 4000);
     FERROCU_ENTRY(ctx_enable_peer_access, cuCtxEnablePeerAccess, 4000);

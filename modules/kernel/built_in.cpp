@@ -62,7 +62,8 @@ Result<> BuiltIn::launch_bytes(const Lane& lane, const Grid& grid, void** argume
     if (handle_.load() == nullptr) [[unlikely]] {
         handle_ = FERROCU_TRY(find_kernel(image_, name_));
     }
-    return launch_kernel(lane.stream, handle_, grid, arguments);
+    return launch_kernel(lane.stream, reinterpret_cast<CUfunction>(handle_.load()), grid,
+                         arguments);
 }
 
 } // namespace ferrocu::detail

@@ -47,6 +47,7 @@ public:
     ~Capture() {
         if (is_open_) {
             [[maybe_unused]] const auto ended = end();
+            set_open(false);
         }
         holdings_.stop();
         if (graph_ != nullptr) {
@@ -63,11 +64,13 @@ public:
         }
         FERROCU_TRY(
             detail::refuse_capture(handle, capturing, "the stream is being captured already"));
+        detail::Timeline& timeline = detail::timeline_of(stream_);
+        timeline.mark();
         // Thread-local, so that other threads can go on allocating and waiting.
-        FERROCU_TRY(detail::timeline_of(stream_).mark_then([&] {
+        FERROCU_TRY(timeline.exclusively([&] {
             return api().stream_begin_capture(handle, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
         }));
-        is_open_ = true;
+        set_open(true);
         auto status = CU_STREAM_CAPTURE_STATUS_NONE;
         cuuint64_t id = 0;
         FERROCU_TRY(api().stream_get_capture_info(handle, &status, &id, nullptr, nullptr, nullptr));
@@ -79,11 +82,16 @@ public:
     Result<CUgraph> end() {
         const auto entered = FERROCU_TRY(detail::enter(stream_));
         const Result<> ended = api().stream_end_capture(stream_.native(), &graph_);
-        is_open_ = !ended && detail::is_capturing(stream_.native()).value_or(false);
+        set_open(!ended && detail::is_capturing(stream_.native()).value_or(false));
         return ended.map([&] { return graph_; });
     }
 
 private:
+    void set_open(bool is_open) noexcept {
+        is_open_ = is_open;
+        detail::timeline_of(stream_).set_captured(is_open);
+    }
+
     const Stream& stream_;
     Holdings& holdings_;
     bool is_open_ = false;

@@ -164,7 +164,7 @@ struct Occupancy {
 
 } // namespace
 
-Result<> detail::launch_kernel(CUstream stream, CUkernel kernel, const Grid& grid,
+Result<> detail::launch_kernel(CUstream stream, CUfunction kernel, const Grid& grid,
                                void** arguments) {
     if (grid.empty()) {
         return {};
@@ -174,8 +174,8 @@ Result<> detail::launch_kernel(CUstream stream, CUkernel kernel, const Grid& gri
                              format(largest_grid)));
     }
     const auto narrow = [](std::size_t count) { return static_cast<unsigned>(count); };
-    return api().launch_kernel(reinterpret_cast<CUfunction>(kernel), narrow(grid.blocks.x),
-                               narrow(grid.blocks.y), narrow(grid.blocks.z), narrow(grid.threads.x),
+    return api().launch_kernel(kernel, narrow(grid.blocks.x), narrow(grid.blocks.y),
+                               narrow(grid.blocks.z), narrow(grid.threads.x),
                                narrow(grid.threads.y), narrow(grid.threads.z),
                                narrow(grid.shared_bytes), stream, arguments, nullptr);
 }
@@ -183,7 +183,7 @@ Result<> detail::launch_kernel(CUstream stream, CUkernel kernel, const Grid& gri
 Result<Kernel> detail::KernelAccess::open(KernelState state) {
     const auto entered = FERROCU_TRY(detail::core_of(state.context)->enter());
     // Loading waits for the whole context, which is better done here than in the first launch.
-    FERROCU_TRY(function_of(state.handle));
+    state.function = FERROCU_TRY(function_of(state.handle));
     state.attributes = FERROCU_TRY(prepare(state.handle, state.context.device()));
     if (api().kernel_get_param_info.is_available()) {
         state.parameter_sizes = FERROCU_TRY(parameter_sizes(state.handle));
@@ -210,8 +210,14 @@ Result<> Kernel::launch_bytes(const Stream& stream, const Grid& grid, void** arg
             if (kernel.parameter_sizes) {
                 FERROCU_TRY(check_arguments(*kernel.parameter_sizes, sizes));
             }
+            if (stream.context() == kernel.context &&
+                &detail::core_of(kernel.context)->identity() == &lane.root) [[likely]] {
+                FERROCU_TRY(check_limits(kernel.attributes, grid));
+                return detail::launch_kernel(lane.stream, kernel.function, grid, arguments);
+            }
             FERROCU_TRY(check_limits(FERROCU_TRY(attributes_on(kernel, lane.root.device)), grid));
-            return detail::launch_kernel(lane.stream, kernel.handle, grid, arguments);
+            return detail::launch_kernel(lane.stream, reinterpret_cast<CUfunction>(kernel.handle),
+                                         grid, arguments);
         });
     if (!result) [[unlikely]] {
         return fail(result.error().during("launch " + kernel.name));

@@ -62,6 +62,8 @@ struct KernelState {
     std::shared_ptr<const Tracked> code;
     CUkernel handle;
     std::string name;
+    /// The kernel as loaded in `context`, which spares the driver looking for it.
+    CUfunction function = nullptr;
     KernelAttributes attributes{};
     /// None if the driver cannot tell.
     std::optional<std::vector<std::size_t>> parameter_sizes{};
@@ -70,7 +72,7 @@ struct KernelState {
 struct KernelAccess;
 
 /// Checks the count of blocks, and launches. The context is entered.
-[[nodiscard]] Result<> launch_kernel(CUstream stream, CUkernel kernel, const Grid& grid,
+[[nodiscard]] Result<> launch_kernel(CUstream stream, CUfunction kernel, const Grid& grid,
                                      void** arguments);
 
 /// Where the driver is to read an argument. Memory is read from the next region, which it fills.

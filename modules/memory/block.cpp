@@ -16,6 +16,7 @@ void recycle(Block& block) noexcept {
     block.next = nullptr;
     block.inherited = 0;
     block.home_use = 0;
+    block.is_awaited = false;
     block.is_revoked = false;
     give_nodes(static_cast<Node*>(&block));
 }

@@ -39,6 +39,8 @@ struct Block {
     SpinLock uses_lock;
     bool has_uses = false;
     bool is_watched = false;
+    /// Its drop must be able to wait for each use, even if a capture has begun since.
+    bool is_awaited = false;
     /// Set once the memory is gone although a graph still holds the block.
     std::atomic<bool> is_revoked = false;
 

@@ -113,7 +113,8 @@ public:
     Buffer() = default;
 
     /// From the context's pool, in nanoseconds. The buffer counts as used by this stream until it
-    /// is dropped, so your own work there needs no `note_use`.
+    /// is dropped, so your own work there needs no `note_use`, unless the stream is borrowed or is
+    /// a partition's default stream.
     [[nodiscard]] static Result<Buffer> allocate(const Stream& stream, std::size_t count,
                                                  Site site = Site::current())
         requires(Kind == MemoryKind::device)

@@ -127,6 +127,7 @@ public:
     }
 
     std::size_t reserved_bytes() override {
+        const Relaxed relaxed;
         cuuint64_t bytes = 0;
         return api().mem_pool_get_attribute(pool_, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &bytes)
                    ? bytes

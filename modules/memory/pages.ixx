@@ -20,7 +20,8 @@ public:
     HostPages& operator=(HostPages&& other) noexcept;
     ~HostPages();
 
-    [[nodiscard]] std::byte* data() const noexcept { return data_; }
+    [[nodiscard]] inline std::byte* data() const noexcept { return data_; }
+    [[nodiscard]] inline std::size_t size() const noexcept { return size_; }
 
     /// Makes the pages real, on several threads and on the given NUMA node if it has room. The
     /// driver would do this on one thread, and that is most of what pinning costs.

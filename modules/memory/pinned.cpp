@@ -66,7 +66,7 @@ Result<Block*> detail::register_block(const Context& context, const void* data, 
     block.owner->core = core;
     block.address = reinterpret_cast<std::uintptr_t>(data);
     block.size = bytes;
-    block.is_watched = true;
+    block.is_watched = block.is_awaited = true;
     return &block;
 }
 

@@ -24,6 +24,23 @@ std::map<std::uint64_t, Holdings*>& captures() {
     return all;
 }
 
+/// Whether this thread has just noted the same use, as a stream's point stands still until somebody
+/// waits for it. That spares a lock, which after a launch waits for its writes to reach the GPU.
+bool is_noted(const Timeline& timeline, Point point, const Region& region) noexcept {
+    struct Use {
+        const Block* block = nullptr;
+        std::uint32_t generation = 0;
+        std::uint64_t timeline = 0;
+        Point point = 0;
+
+        bool operator==(const Use&) const = default;
+    };
+    thread_local std::array<Use, 13> recent;
+    const Use use{region.block, region.generation, timeline.serial(), point};
+    return std::exchange(recent[reinterpret_cast<std::uintptr_t>(use.block) % recent.size()],
+                         use) == use;
+}
+
 Result<> order_after_earlier_buffer(Timeline& timeline, const Block& block) {
     Timeline* home = block.owner->home.get();
     if (home == nullptr || home == &timeline || home->has_passed(block.inherited)) {
@@ -112,11 +129,18 @@ void note(Timeline& timeline, std::span<const Region> regions) noexcept {
         }
     }
     std::optional<Point> point;
+    bool is_awaited = false;
     for (const Region& region : regions) {
         if (region.block != nullptr) {
             point = point ? *point : timeline.note();
-            note_block(timeline, *point, *region.block);
+            is_awaited |= region.block->is_awaited;
+            if (!is_noted(timeline, *point, region)) {
+                note_block(timeline, *point, *region.block);
+            }
         }
+    }
+    if (is_awaited) [[unlikely]] {
+        timeline.mark();
     }
 }
 

@@ -77,21 +77,29 @@ template <class Work>
 /// Waits for a stream, and gives the first of its failure and the work's own.
 [[nodiscard]] Result<> finish(CUstream stream, Result<> work);
 
-/// Runs `work(Lane)` on the default stream after the regions' earlier uses, and waits for it.
+/// How far work on a blocking lane has come when it succeeds.
+enum class Ending { queued, landed };
+
+/// Runs `work(Lane)` on the default stream of the context that is entered, and waits for it.
 template <class Work>
-[[nodiscard]] Result<> blocking(std::span<const Region> regions, const Work& work) {
-    const auto core = FERROCU_TRY(settle(regions));
-    const auto entered = FERROCU_TRY(core->enter());
+[[nodiscard]] Result<> blocking(Identity& root, const Work& work, Ending ending) {
     FERROCU_TRY(refuse_capture(CU_STREAM_LEGACY, "use the default stream",
                                "it would join a capture; pass a stream"));
-    return finish(CU_STREAM_LEGACY, work(Lane{*core->identity().root, CU_STREAM_LEGACY, true}));
+    Result<> result = work(Lane{root, CU_STREAM_LEGACY, true});
+    return result && ending == Ending::landed ? result
+                                              : finish(CU_STREAM_LEGACY, std::move(result));
 }
 
-/// In stream order, or with no stream blocking.
+/// In stream order, or with no stream blocking, after the regions' earlier uses.
 template <class Work>
 [[nodiscard]] Result<> run_on(const Stream* stream, std::span<const Region> regions,
-                              const Work& work) {
-    return stream != nullptr ? in_stream_order(*stream, regions, work) : blocking(regions, work);
+                              const Work& work, Ending ending = Ending::queued) {
+    if (stream != nullptr) {
+        return in_stream_order(*stream, regions, work);
+    }
+    const auto core = FERROCU_TRY(settle(regions));
+    const auto entered = FERROCU_TRY(core->enter());
+    return blocking(*core->identity().root, work, ending);
 }
 
 /// The blocks that were used in a capture. It keeps their memory from being reused.

@@ -104,8 +104,18 @@ Result<DeviceBuffer<std::byte>> detail::allocate_for_rdma(const Context& context
                     concat("allocate for RDMA on GPU ", context.device().ordinal()),
                     "it has neither GPUDirect RDMA nor dma-buf; use host memory");
     }
-    auto buffer =
-        FERROCU_TRY(DeviceBuffer<std::byte>::allocate(context, round_up(bytes, rdma_page)));
+    const std::size_t size = round_up(bytes, rdma_page);
+    const auto attempt = [&](std::size_t step) {
+        return allocate(source_in(context, Slot::plain_memory), nullptr, round_up(size, step), 1,
+                        std::source_location::current())
+            .map([&](Block* block) {
+                return BufferAccess::adopt<std::byte, MemoryKind::device>(block, size);
+            });
+    };
+    auto buffer = FERROCU_TRY(attempt(rdma_page));
+    if (buffer.native() % rdma_page != 0) {
+        buffer = FERROCU_TRY(attempt(aligned_allocation));
+    }
     FERROCU_TRY(prepare_for_rdma(context, buffer.native()));
     return buffer;
 }

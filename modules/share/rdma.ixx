@@ -121,6 +121,10 @@ export namespace ferrocu::detail {
 /// What nvidia-peermem pins GPU memory in.
 inline constexpr std::size_t rdma_page = 64 * kib;
 
+/// The driver puts a small allocation anywhere in a huge page, and a whole one at the start of one.
+/// So what does not land on an RDMA page is allocated again, in multiples of this.
+inline constexpr std::size_t aligned_allocation = huge_page;
+
 /// Whole pages that can be given to `free`. `bytes` is not 0.
 [[nodiscard]] Result<std::span<std::byte>> allocate_host_pages(std::size_t bytes);
 

@@ -16,6 +16,17 @@ namespace ferrocu {
 using detail::api;
 using detail::core_of;
 
+namespace {
+
+Result<> refuse_captured(const Event& event, const char* operation) {
+    if (detail::EventAccess::is_captured(event)) [[unlikely]] {
+        return fail(ErrorKind::capture, operation, "it was last recorded in a capture");
+    }
+    return {};
+}
+
+} // namespace
+
 Result<Event> Event::create(const Context& context, EventOptions options) {
     const auto entered = FERROCU_TRY(core_of(context)->enter());
     CUevent handle = nullptr;
@@ -40,12 +51,14 @@ Result<Event> Event::borrow(const Context& context, CUevent handle) {
 }
 
 Result<bool> Event::is_done() const {
+    FERROCU_TRY(refuse_captured(*this, "query an event"));
     const auto entered = FERROCU_TRY(core_of(context_)->enter());
     const detail::Relaxed relaxed;
     return detail::is_done(api().event_query.raw(native()));
 }
 
 Result<> Event::synchronize() const {
+    FERROCU_TRY(refuse_captured(*this, "wait for an event"));
     const auto entered = FERROCU_TRY(core_of(context_)->enter());
     const detail::Relaxed relaxed;
     FERROCU_TRY(api().event_synchronize(native()));

@@ -41,9 +41,11 @@ public:
     [[nodiscard]] const Context& context() const noexcept { return context_; }
 
     /// Whether the work before its latest record has finished. True if it was never recorded.
+    ///
+    /// Errors: `capture` if that record was captured, which leaves the capture intact.
     [[nodiscard]] Result<bool> is_done() const;
 
-    /// Waits until it is done.
+    /// Waits until it is done. Errors: likewise.
     [[nodiscard]] Result<> synchronize() const;
 
     /// Waits for both events, and gives the GPU's time from `start` to this one.
@@ -54,11 +56,12 @@ public:
 private:
     friend struct detail::EventAccess;
 
-    Event(const Context& context, std::shared_ptr<CUevent_st> handle) noexcept
+    Event(const Context& context, std::shared_ptr<CUevent_st> handle)
         : context_(context), handle_(std::move(handle)) {}
 
     Context context_;
     std::shared_ptr<CUevent_st> handle_;
+    std::shared_ptr<std::atomic<bool>> is_captured_ = std::make_shared<std::atomic<bool>>();
 };
 
 } // namespace ferrocu
@@ -68,6 +71,11 @@ export namespace ferrocu::detail {
 struct EventAccess {
     /// Takes over an event of this context, and the duty to destroy it.
     [[nodiscard]] static Event adopt(const Context& context, CUevent handle);
+
+    /// Whether the library's latest record of it was captured.
+    [[nodiscard]] static inline std::atomic<bool>& is_captured(const Event& event) noexcept {
+        return *event.is_captured_;
+    }
 };
 
 } // namespace ferrocu::detail

@@ -34,7 +34,16 @@ void retire(const std::shared_ptr<Timeline>& timeline, const std::shared_ptr<det
         detail::release({.core = core, .after = {{timeline, timeline->now()}}});
         return {};
     };
-    detail::release({.core = core, .run = finish});
+    detail::release({.core = core, .run = [timeline, core, finish]() -> Result<> {
+                         if (!timeline->is_in_capture()) {
+                             return finish();
+                         }
+                         // Only the stream that began a capture can end it, and the fence holds
+                         // until it has.
+                         detail::release(
+                             {.core = core, .after = {{timeline, timeline->now()}}, .run = finish});
+                         return {};
+                     }});
 }
 
 /// The streams of a context that the library did not make.
@@ -51,13 +60,14 @@ public:
 
     ~Unowned() {
         if (default_) {
-            retire(default_, default_->core());
+            retire(default_, core_);
         }
     }
 
     std::shared_ptr<Timeline> default_timeline(const Context& context) {
         const std::scoped_lock lock(mutex_);
         if (!default_) {
+            core_ = core_of(context);
             // A later mark would have to enter a partition, which another thread may hold.
             default_ =
                 Timeline::create(core_of(context), CU_STREAM_LEGACY,
@@ -82,6 +92,8 @@ public:
 private:
     std::mutex mutex_;
     std::shared_ptr<Timeline> default_;
+    /// A partition must outlast its default stream's work.
+    std::shared_ptr<detail::Core> core_;
     std::map<unsigned long long, std::weak_ptr<Timeline>> borrowed_;
 };
 
@@ -216,7 +228,14 @@ Result<> Stream::record(const Event& event) const {
                     "it belongs to another context than the stream");
     }
     const auto entered = FERROCU_TRY(detail::enter(*this));
-    return api().event_record(event.native(), native());
+    const bool is_captured = FERROCU_TRY(detail::is_capturing(native()));
+    if (is_captured && native() == CU_STREAM_LEGACY) {
+        return fail(ErrorKind::capture, "record an event",
+                    "the default stream would join a capture");
+    }
+    FERROCU_TRY(api().event_record(event.native(), native()));
+    detail::EventAccess::is_captured(event) = is_captured;
+    return {};
 }
 
 Result<Event> Stream::record(EventOptions options) const {
@@ -227,22 +246,30 @@ Result<Event> Stream::record(EventOptions options) const {
 
 Result<> Stream::wait_for(const Event& event) const {
     const auto entered = FERROCU_TRY(detail::enter(*this));
-    return api().stream_wait_event(native(), event.native(), 0);
+    if (detail::EventAccess::is_captured(event)) {
+        if (native() == CU_STREAM_LEGACY) {
+            return fail(ErrorKind::capture, "wait for an event",
+                        "the default stream would join a capture");
+        }
+        state_->timeline->mark();
+    }
+    return state_->timeline->exclusively(
+        [&] { return api().stream_wait_event(native(), event.native(), 0); });
 }
 
 Result<> Stream::wait_for(const Stream& other) const {
     if (other == *this) {
         return {};
     }
-    // The timeline's marks are cheaper, but they stay out of captures and special streams.
-    if (!detail::is_special(native()) && !detail::is_special(other.native())) {
-        const auto entered = FERROCU_TRY(detail::enter(other));
-        if (!FERROCU_TRY(detail::is_capturing(other.native()))) {
-            const detail::Point point = other.state_->timeline->note();
-            const auto here = FERROCU_TRY(detail::enter(*this));
-            FERROCU_TRY(detail::refuse_capture(native(), "wait for another stream",
-                                               "it is not part of this stream's capture"));
-            return state_->timeline->follow(*other.state_->timeline, point);
+    if (!FERROCU_TRY(other.is_capturing())) {
+        const auto here = FERROCU_TRY(detail::enter(*this));
+        FERROCU_TRY(detail::refuse_capture(native(), "wait for another stream",
+                                           "it is not part of this stream's capture"));
+        // The timeline's marks are cheaper, but they stay out of captures and special streams.
+        if (!detail::is_special(native()) && !detail::is_special(other.native())) {
+            Timeline& theirs = *other.state_->timeline;
+            const auto point = detail::enter(other).map([&](const auto&) { return theirs.note(); });
+            return state_->timeline->follow(theirs, FERROCU_TRY(point));
         }
     }
     return wait_for(FERROCU_TRY(other.record()));

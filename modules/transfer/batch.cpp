@@ -42,15 +42,21 @@ Result<> detail::Pieces::add(const Region& from, const Region& to, std::size_t e
     if (to.bytes == 0) {
         return {};
     }
-    const std::size_t size_class = size_class_of(to.bytes);
+    Group wanted{from.kind, to.kind, size_class_of(to.bytes)};
+    if (is_between_gpus(from, to)) {
+        wanted.from_peer = from.block;
+        wanted.to_peer = to.block;
+    }
     auto group = std::find_if(groups_.begin(), groups_.end(), [&](const Group& each) {
-        return each.from == from.kind && each.to == to.kind && each.size_class == size_class;
+        return each.from == from.kind && each.to == to.kind &&
+               each.size_class == wanted.size_class && each.from_peer == wanted.from_peer &&
+               each.to_peer == wanted.to_peer;
     });
     // Packed at the same alignment as on the GPU, so that the kernel can move whole words.
     const std::uint64_t on_gpu = from.kind == MemoryKind::pageable ? to.address : from.address;
     try {
         if (group == groups_.end()) {
-            group = groups_.insert(group, Group{from.kind, to.kind, size_class});
+            group = groups_.insert(group, wanted);
         }
         for (const Region* region : {&from, &to}) {
             group->has_untracked |=

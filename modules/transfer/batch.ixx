@@ -22,6 +22,9 @@ public:
         MemoryKind to;
         /// No piece is larger.
         std::size_t size_class;
+        /// For pieces that pass between two GPUs, the two buffers, which name the GPUs.
+        Block* from_peer = nullptr;
+        Block* to_peer = nullptr;
         /// Whether some piece has GPU memory that no buffer vouches for.
         bool has_untracked = false;
         std::vector<gpu::Move> moves{};

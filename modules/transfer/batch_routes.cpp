@@ -36,8 +36,9 @@ bool is_plain(const Group& group) {
 
 Result<> one_by_one(const Lane& lane, const Group& group, Moves moves) {
     for (const gpu::Move& move : moves) {
-        FERROCU_TRY(route(lane, Region{move.from, move.bytes, nullptr, 0, group.from},
-                          Region{move.to, move.bytes, nullptr, 0, group.to}, HostRule::finished));
+        FERROCU_TRY(route(lane, Region{move.from, move.bytes, group.from_peer, 0, group.from},
+                          Region{move.to, move.bytes, group.to_peer, 0, group.to},
+                          HostRule::finished));
     }
     return {};
 }

@@ -115,8 +115,8 @@ Result<> copy_box_bytes(const Stream* stream, const Region& from, const Placemen
         if (box.width == 0) {
             return {};
         }
-        return run_on(stream, whole,
-                      [&](const Lane& lane) { return route(lane, box, HostRule::finished); });
+        const auto work = [&](const Lane& lane) { return route(lane, box, HostRule::finished); };
+        return run_on(stream, whole, work, ending_of(to));
     };
     return attempt().map_error([&](const CudaError& error) {
         return error.during(concat("copy a box of ", spell(extent)));

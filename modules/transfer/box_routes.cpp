@@ -27,6 +27,8 @@ constexpr std::size_t row_effort = 256;
 constexpr std::size_t least_packed_effort = 256 * kib;
 /// About as many misses as a core can have in flight.
 constexpr std::size_t rows_ahead = 16;
+/// About as many pages as a core's TLB can take in while the GPU answers.
+constexpr std::size_t most_warmed_rows = 256;
 
 std::size_t bytes_of(const Box& box) {
     return box.width * box.height * box.depth;
@@ -100,6 +102,15 @@ public:
                                                   device_.slice, direction == Direction::up});
     }
 
+    void warm() const noexcept override {
+        Rows rows(host_, box_.height, 0);
+        for (std::size_t left = std::min(box_.height * box_.depth, most_warmed_rows); left > 0;
+             --left, rows.advance()) {
+            __builtin_prefetch(rows.data());
+            __builtin_prefetch(rows.data() + box_.width - 1);
+        }
+    }
+
     [[nodiscard]] bool can_ship() const {
         return is_in_reach(lane_, device_.region) ||
                (is_solid(box_, device_) && device_.region.block != nullptr);
@@ -151,6 +162,8 @@ Result<> with_plain_side(const Lane& lane, const Box& box, Direction way, HostRu
     const bool is_captured = FERROCU_TRY(check_host_rule(lane, rule));
     const PackedBox cargo(lane, box, way);
     if (way == Direction::up && cargo.effort < least_packed_effort && !is_captured) {
+        // The driver would miss on each row in turn.
+        cargo.warm();
         FERROCU_TRY(refuse_device_memory(host));
         const auto sent = by_driver(lane, box, rule);
         if (sent || sent.error().code() != CUDA_ERROR_INVALID_VALUE) {
@@ -179,9 +192,7 @@ Result<> with_plain_side(const Lane& lane, const Box& box, Direction way, HostRu
     const bool is_in_use =
         !is_pageable || way == Direction::down || lane.root.reads_pageable_memory;
     auto result = by_driver(lane, box, rule);
-    return is_in_use && rule == HostRule::finished && !lane.is_blocking
-               ? finish(lane.stream, std::move(result))
-               : result;
+    return is_in_use ? release_host(lane, rule, std::move(result)) : result;
 }
 
 } // namespace

@@ -139,9 +139,7 @@ Result<> move_plain(const Lane& lane, Direction direction, const Region& host, c
         }
         done += length;
     }
-    return is_in_use && rule == HostRule::finished && !lane.is_blocking
-               ? finish(lane.stream, std::move(result))
-               : result;
+    return is_in_use ? release_host(lane, rule, std::move(result)) : result;
 }
 
 const Identity& root_of(const Region& tracked) noexcept {
@@ -207,6 +205,11 @@ Result<> settle_upload(const Lane& lane, const Region& host, HostRule rule) {
                   found && found->kind == MemoryKind::device ? fail(device_as_host()) : Result<>());
 }
 
+Result<> release_host(const Lane& lane, HostRule rule, Result<> work) {
+    return rule == HostRule::finished || lane.is_blocking ? finish(lane.stream, std::move(work))
+                                                          : work;
+}
+
 bool is_between_gpus(const Region& from, const Region& to) noexcept {
     return from.kind == MemoryKind::device && to.kind == MemoryKind::device &&
            from.block != nullptr && to.block != nullptr &&
@@ -242,12 +245,14 @@ Result<> route(const Lane& lane, const Region& from, const Region& to, HostRule 
 
 Result<> copy_bytes(const Stream* stream, const Region& from, const Region& to,
                     std::size_t element_size) {
+    prefetch_ends(from, to);
     const std::array regions{from, to};
     Result<> result = check_pair(from, to, element_size);
     if (result && to.bytes != 0) {
-        result = run_on(stream, regions, [&](const Lane& lane) {
+        const auto work = [&](const Lane& lane) {
             return route(lane, from, to, HostRule::finished);
-        });
+        };
+        result = run_on(stream, regions, work, ending_of(to));
     }
     if (!result) [[unlikely]] {
         return fail(describe_copy(result.error(), from, to));

@@ -18,6 +18,19 @@ enum class HostRule {
 /// Queues a copy between regions of one size, by the fastest route.
 [[nodiscard]] Result<> route(const Lane& lane, const Region& from, const Region& to, HostRule rule);
 
+/// Any route to a plain range has landed when it returns on a blocking lane.
+[[nodiscard]] inline Ending ending_of(const Region& to) noexcept {
+    return to.kind == MemoryKind::pageable ? Ending::landed : Ending::queued;
+}
+
+/// Starts fetching a plain range's first line. That can take as long as all of a copy's checks.
+inline void prefetch_ends(const Region& from, const Region& to) noexcept {
+    if (from.kind == MemoryKind::pageable || to.kind == MemoryKind::pageable) {
+        const Region& host = from.kind == MemoryKind::pageable ? from : to;
+        __builtin_prefetch(reinterpret_cast<const void*>(host.address));
+    }
+}
+
 /// Fails unless both are alive, of one length, and apart.
 [[nodiscard]] Result<> check_pair(const Region& from, const Region& to, std::size_t element_size);
 
@@ -27,6 +40,9 @@ enum class HostRule {
 /// Follows the driver's own upload from a plain range, and waits if the rule and the memory call
 /// for that. Asking afterwards costs nothing, since the GPU is at work meanwhile.
 [[nodiscard]] Result<> settle_upload(const Lane& lane, const Region& host, HostRule rule);
+
+/// Follows work that leaves a plain range in use, and waits if the rule or the lane calls for that.
+[[nodiscard]] Result<> release_host(const Lane& lane, HostRule rule, Result<> work);
 
 /// Whether they are buffers in the memory of two different GPUs.
 [[nodiscard]] bool is_between_gpus(const Region& from, const Region& to) noexcept;

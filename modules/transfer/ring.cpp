@@ -13,14 +13,12 @@ import ferrocu.driver;
 import ferrocu.device;
 import ferrocu.context;
 import ferrocu.memory;
+import :progress;
 import :ring;
 
 namespace ferrocu::detail {
 namespace {
 
-/// Larger than the workers' private caches together: a GPU writes at half speed to lines that are
-/// still in one.
-constexpr std::size_t large_capacity = 32 * mib;
 constexpr std::size_t large_count = 14;
 
 /// One huge page, so that a program which only makes small copies pins little and starts fast.
@@ -36,8 +34,8 @@ std::atomic<std::size_t> total_bytes = 0;
 
 struct Ring::Rack {
     std::mutex mutex;
-    std::array<Ring, large_count> large;
     std::array<Ring, small_count> small;
+    std::array<Ring, large_count> large;
     Clock::time_point next_attempt;
 
     static Rack& get() {
@@ -45,19 +43,19 @@ struct Ring::Rack {
         return rack;
     }
 
-    /// A ring that is ready as it is. The stream's own comes first, since its work is in order.
-    static Ring* find_ready(std::span<Ring> rings, const Identity& root,
-                            unsigned long long stream) {
-        Ring* idle = nullptr;
-        for (Ring& ring : rings) {
-            if (!ring.is_leased_ && ring.context_ == &root) {
-                if (ring.stream_ == stream) {
-                    return &ring;
-                }
-                idle = idle == nullptr && ring.landed() == ring.queued_ ? &ring : idle;
-            }
-        }
-        return idle;
+    /// The stream's own ring, which it can use as it is, since its work is in order.
+    static Ring* find_own(std::span<Ring> rings, const Identity& root, unsigned long long stream) {
+        const auto own = std::find_if(rings.begin(), rings.end(), [&](const Ring& ring) {
+            return !ring.is_leased_ && ring.context_ == &root && ring.stream_ == stream;
+        });
+        return own != rings.end() ? &*own : nullptr;
+    }
+
+    static Ring* find_idle(std::span<Ring> rings, const Identity& root) {
+        const auto idle = std::find_if(rings.begin(), rings.end(), [&](Ring& ring) {
+            return !ring.is_leased_ && ring.context_ == &root && ring.progress.is_idle();
+        });
+        return idle != rings.end() ? &*idle : nullptr;
     }
 
     /// A ring whose context has ended, or else one that was never made. A context keeps its rings,
@@ -79,21 +77,23 @@ struct Ring::Rack {
     }
 
     static void unpin_idle(const Identity& root) noexcept {
+        const Relaxed relaxed;
         Rack& rack = get();
         for (const std::span<Ring> rings :
              {std::span<Ring>(rack.large), std::span<Ring>(rack.small)}) {
             for (;;) {
                 std::unique_lock lock(rack.mutex);
-                Ring* ring = find_ready(rings, root, no_stream);
+                Ring* ring = find_idle(rings, root);
                 if (ring == nullptr) {
                     break;
                 }
                 ring->is_leased_ = true;
                 lock.unlock();
                 const Lease lease(ring);
-                if (!api().mem_host_unregister(ring->data())) {
+                if (!api().mem_host_unregister(ring->pages_.data())) {
                     return;
                 }
+                ring->progress.destroy_events();
                 ring->context_ = nullptr;
             }
         }
@@ -102,9 +102,10 @@ struct Ring::Rack {
     Lease lease(std::span<Ring> rings, std::size_t capacity, Identity& root,
                 unsigned long long stream) {
         std::unique_lock lock(mutex);
-        Ring* ring = find_ready(rings, root, stream);
+        Ring* ring = find_own(rings, root, stream);
+        ring = ring != nullptr ? ring : find_idle(rings, root);
         const bool is_ready = ring != nullptr;
-        if (!is_ready && stream != no_stream) {
+        if (!is_ready) {
             ring = find_vacant(rings, root);
         }
         if (ring == nullptr) {
@@ -115,17 +116,12 @@ struct Ring::Rack {
         lock.unlock();
 
         Lease lease(ring);
-        ring->capacity_ = capacity;
         ring->stream_ = stream;
-        if (!is_ready && !ring->prepare(root)) {
+        if (!is_ready && !ring->prepare(root, capacity)) {
             const std::scoped_lock relock(mutex);
             next_attempt = Clock::now() + retry_interval;
             ring->is_leased_ = false;
             [[maybe_unused]] const Ring* returned = lease.release();
-        } else if (ring->landed() == ring->queued_) {
-            // Every size of piece divides this, so an idle ring never looks partly busy.
-            ring->counter() = ring->queued_ =
-                static_cast<Position>(round_up(ring->queued_, 256 * kib / unit));
         }
         return lease;
     }
@@ -135,7 +131,7 @@ Ring::Lease Ring::lease(Identity& root, unsigned long long stream, std::size_t b
     Rack& rack = Rack::get();
     Lease lease;
     if (bytes > small_capacity) {
-        lease = rack.lease(rack.large, large_capacity, root, stream);
+        lease = rack.lease(rack.large, longest_lap, root, stream);
     }
     return lease ? std::move(lease) : rack.lease(rack.small, small_capacity, root, stream);
 }
@@ -145,49 +141,47 @@ void Ring::Return::operator()(Ring* ring) const noexcept {
     ring->is_leased_ = false;
 }
 
-Result<> Ring::prepare(Identity& root) {
-    const std::size_t size = capacity_ + unit;
+Result<> Ring::prepare(Identity& root, std::size_t capacity) {
     context_ = nullptr;
-    if (data() == nullptr) {
-        pages_ = FERROCU_TRY(HostPages::map(size));
-        total_bytes += size;
+    if (pages_.data() == nullptr) {
+        pages_ = FERROCU_TRY(HostPages::map(capacity));
+        total_bytes += capacity;
         // Copy-on-write in a child could part our pages from the ones that the GPU sees.
-        madvise(data(), size, MADV_DONTFORK);
+        madvise(pages_.data(), capacity, MADV_DONTFORK);
         pages_.populate(root.device.properties().numa_node);
     }
-    FERROCU_TRY(pin(data(), size));
-    device_address_ = reinterpret_cast<std::uintptr_t>(data());
-    if (CUdeviceptr address = 0; api().mem_host_get_device_pointer(&address, data(), 0)) {
+    // A partition may be current, and may end before the ring does.
+    const auto entered = FERROCU_TRY(Entered::enter(root));
+    if (auto made = progress.start().and_then([&] { return pin(pages_.data(), capacity); });
+        !made) {
+        progress.destroy_events();
+        return made;
+    }
+    device_address_ = reinterpret_cast<std::uintptr_t>(pages_.data());
+    if (CUdeviceptr address = 0; api().mem_host_get_device_pointer(&address, pages_.data(), 0)) {
         device_address_ = address;
     }
     context_ = &root;
     root.tidy = Rack::unpin_idle;
-    counter() = queued_ = 0;
+    lap_ = capacity;
     return {};
-}
-
-Ring::Position& Ring::counter() const noexcept {
-    return *reinterpret_cast<Position*>(data() + capacity_);
-}
-
-Ring::Position Ring::landed() const noexcept {
-    return std::atomic_ref(counter()).load(std::memory_order_acquire);
 }
 
 bool Ring::is_pinned() const noexcept {
-    const auto found = locate(reinterpret_cast<std::uintptr_t>(data()));
+    const auto found = locate(reinterpret_cast<std::uintptr_t>(pages_.data()));
     return !found || found->kind != MemoryKind::pageable;
 }
 
-Result<> Ring::advance(CUstream stream, Position position) {
-    queued_ = position;
-    if (api().stream_write_value32.raw(stream, device_address_ + capacity_, position,
-                                       CU_STREAM_WRITE_VALUE_DEFAULT) != CUDA_SUCCESS) {
-        // Slower, but right on a system that has no stream memory operations.
-        FERROCU_TRY(finish(stream, {}));
-        std::atomic_ref(counter()).store(position, std::memory_order_release);
+void Ring::restart(std::size_t lap) noexcept {
+    lap_ = std::min(lap, pages_.size());
+    // A whole lap on, so that none of it looks free while earlier work is queued.
+    progress.skip_to(round_up(progress.queued(), longest_lap) + longest_lap);
+}
+
+void Ring::resume(std::size_t lap) noexcept {
+    if (lap_ != std::min(lap, pages_.size())) {
+        restart(lap);
     }
-    return {};
 }
 
 std::size_t ring_bytes() noexcept {

@@ -1,7 +1,3 @@
-module;
-
-#include <cuda.h>
-
 /// The pinned rings that pageable data passes through.
 module ferrocu.transfer:ring;
 
@@ -9,64 +5,66 @@ import ferrocu.std;
 import ferrocu.error;
 import ferrocu.context;
 import ferrocu.memory;
+import :progress;
 
 namespace ferrocu::detail {
 
-/// Pinned memory, and a counter in it to which the stream writes how far it has come.
-///
-/// A counter and not events: it is read with no driver call, and it is no handle that could go
-/// stale when a caller destroys the context while an upload's last bytes are still queued.
+/// Larger than the workers' private caches together: a GPU writes at half speed to lines that are
+/// still in one.
+inline constexpr std::size_t longest_lap = 32 * mib;
+
+/// A part of a ring, as the host and as a kernel see it.
+struct Window {
+    std::byte* host;
+    std::uint64_t device;
+    std::size_t bytes;
+};
+
+/// Pinned memory that transfers go round.
 class Ring {
 public:
-    /// Positions count units of this many bytes, and wrap.
-    using Position = std::uint32_t;
-    static constexpr std::size_t unit = 4 * kib;
-
-    /// In place of a stream's id, for a transfer that leaves nothing queued. It gets only a ring
-    /// that is there already, and idle.
-    static constexpr unsigned long long no_stream = ~0ULL;
-
     struct Return {
         void operator()(Ring* ring) const noexcept;
     };
     using Lease = std::unique_ptr<Ring, Return>;
 
-    /// A ring for one transfer on a stream of the current context. Null if none can be had.
+    /// A ring for one transfer on a stream of the current context, from a thread that is relaxed.
+    /// Null if none can be had.
     [[nodiscard]] static Lease lease(Identity& root, unsigned long long stream, std::size_t bytes);
 
-    [[nodiscard]] std::size_t capacity() const noexcept { return capacity_; }
-    [[nodiscard]] std::byte* data() const noexcept { return pages_.data(); }
+    /// How much of it is in use.
+    [[nodiscard]] inline std::size_t lap() const noexcept { return lap_; }
 
-    /// The same memory, as a kernel sees it.
-    [[nodiscard]] std::uint64_t device_address() const noexcept { return device_address_; }
+    /// Goes back to the first byte, to use a power of two of up to `lap` from now on. The host may
+    /// write there once the stream's earlier work has landed; the stream may at once.
+    void restart(std::size_t lap) noexcept;
 
-    /// The end of what was queued, by this transfer or by earlier ones on its stream.
-    [[nodiscard]] Position queued() const noexcept { return queued_; }
+    /// The same, unless that lap is in use already, in which case the host need not wait.
+    void resume(std::size_t lap) noexcept;
 
-    /// The end of what the stream has finished with.
-    [[nodiscard]] Position landed() const noexcept;
+    [[nodiscard]] inline Window window(std::size_t position, std::size_t bytes) const noexcept {
+        const std::size_t offset = position & (lap_ - 1);
+        return {pages_.data() + offset, device_address_ + offset, bytes};
+    }
 
-    /// Says that the work just queued reaches `position`.
-    [[nodiscard]] Result<> advance(CUstream stream, Position position);
+    Progress progress;
 
 private:
     friend std::size_t ring_bytes() noexcept;
     struct Rack;
 
-    [[nodiscard]] Position& counter() const noexcept;
     [[nodiscard]] bool is_pinned() const noexcept;
-    [[nodiscard]] Result<> prepare(Identity& root);
+    [[nodiscard]] Result<> prepare(Identity& root, std::size_t capacity);
 
-    std::size_t capacity_ = 0;
-    HostPages pages_;
-    std::uint64_t device_address_ = 0;
-    /// The registration ends with this context, so no other may rely on it.
+    /// The registration and the events end with this context, so no other may rely on them.
     const Identity* context_ = nullptr;
     /// The same, but set under the rack's lock, and before the ring is ready.
     const Identity* tenant_ = nullptr;
     unsigned long long stream_ = 0;
-    Position queued_ = 0;
     bool is_leased_ = false;
+    std::size_t lap_ = 0;
+    HostPages pages_;
+    std::uint64_t device_address_ = 0;
 };
 
 /// The bytes of all the rings that have been made.

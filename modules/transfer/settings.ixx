@@ -15,7 +15,7 @@ struct StagingUsage {
     unsigned workers = 0;
     /// Of those, how many are not asleep.
     unsigned busy_workers = 0;
-    /// At most 512 MiB, and a page for each ring.
+    /// At most 512 MiB.
     std::size_t pinned_bytes = 0;
 };
 

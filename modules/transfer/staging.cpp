@@ -13,6 +13,7 @@ import ferrocu.trace;
 import ferrocu.context;
 import ferrocu.memory;
 import :crew;
+import :progress;
 import :ring;
 import :staging;
 
@@ -24,9 +25,13 @@ namespace {
 constexpr std::size_t least_piece_effort = 32 * kib;
 constexpr std::size_t most_piece_effort = 256 * kib;
 
-/// The link idles for some microseconds between runs. The shortest gets it going, and the longest
-/// is a quarter of a ring.
-constexpr std::size_t shortest_run = 512 * kib;
+/// A piece of scattered bytes is smaller, down to this.
+constexpr std::size_t least_piece = 4 * kib;
+
+/// The link idles for some microseconds between runs. An upload's shortest gets it going, and a
+/// download's lands in the time that the workers take to wake.
+constexpr std::size_t shortest_upload = 256 * kib;
+constexpr std::size_t shortest_download = mib;
 
 /// A GPU reads a ring faster from the cache, but a core writes it there at half the speed, so it
 /// takes this many helpers to keep up with the link.
@@ -35,12 +40,24 @@ constexpr std::size_t fewest_caching_helpers = 11;
 /// A shorter upload is over before the link is what it waits for.
 constexpr std::size_t least_cached = 8 * mib;
 
+/// Leaving lines in the cores' own caches makes the cores a tenth faster, but the link loses 0.6 ms
+/// before those caches are full and spill. At the link's speed, that is won back over this.
+constexpr std::size_t least_spilled = 320 * mib;
+
+/// What an upload uses of a ring unless it must outrun the cores' caches. The shorter the lap, the
+/// more of it stays in the shared cache; this still has room for four long runs.
+constexpr std::size_t upload_lap = 16 * mib;
+
 /// A worker takes 30 to 50 us to wake, in which the caller has copied most of this by itself.
 constexpr std::size_t least_shared_effort = 768 * kib;
 
+/// Waking each worker costs the caller 2 us, which this much work for it repays.
+constexpr std::size_t effort_per_thread = 128 * kib;
+
 /// Enough to keep ahead of a 64 GB/s link, at 4 GB/s a core for cached stores and 8 for streaming.
-constexpr std::size_t most_upload_helpers = 15;
-constexpr std::size_t most_download_helpers = 8;
+/// More would only crowd the GPU out of the host's memory.
+constexpr std::size_t most_helpers = 15;
+constexpr std::size_t most_download_helpers = 7;
 
 /// Pieces grow once there are this many, when waiting for the last one has stopped mattering.
 constexpr std::size_t piece_count = 512;
@@ -49,10 +66,9 @@ constexpr std::size_t piece_count = 512;
 class Parcels final : public Job {
 public:
     Parcels(const Cargo& cargo, const Ring& ring, std::size_t piece_size, Stores stores)
-        : size(piece_size), count(divide_up(cargo.bytes, size)), slots(ring.capacity() / size),
-          // An idle ring is not restarted: its oldest lines are the least likely to be cached.
-          start(static_cast<Ring::Position>(round_up(ring.queued(), size / Ring::unit))),
-          cargo_(cargo), ring_(ring), stores_(stores), finished_(std::min(count, slots)) {}
+        : size(piece_size), count(divide_up(cargo.bytes, size)), slots(ring.lap() / size),
+          start(round_up(ring.progress.queued(), size)), cargo_(cargo), ring_(ring),
+          stores_(stores), finished_(std::min(count, slots)) {}
 
     Step step() noexcept override {
         std::size_t piece = next_.load(std::memory_order_relaxed);
@@ -102,30 +118,25 @@ public:
         }
     }
 
-    [[nodiscard]] Ring::Position position(std::size_t piece) const noexcept {
-        return start + static_cast<Ring::Position>(piece * (size / Ring::unit));
+    [[nodiscard]] std::size_t position(std::size_t piece) const noexcept {
+        return start + piece * size;
     }
 
     /// How many pieces from this one lie before the ring wraps.
     [[nodiscard]] std::size_t unbroken(std::size_t piece) const noexcept {
-        return std::min(count - piece, (ring_.capacity() - offset(piece)) / size);
+        return std::min(count - piece, slots - position(piece) / size % slots);
     }
 
     [[nodiscard]] Window window(std::size_t first, std::size_t length) const noexcept {
-        return {ring_.data() + offset(first), ring_.device_address() + offset(first),
-                std::min(length * size, cargo_.bytes - first * size)};
+        return ring_.window(position(first), std::min(length * size, cargo_.bytes - first * size));
     }
 
     const std::size_t size;
     const std::size_t count;
     const std::size_t slots;
-    const Ring::Position start;
+    const std::size_t start;
 
 private:
-    [[nodiscard]] std::size_t offset(std::size_t piece) const noexcept {
-        return position(piece) * Ring::unit % ring_.capacity();
-    }
-
     const Cargo& cargo_;
     const Ring& ring_;
     const Stores stores_;
@@ -138,67 +149,72 @@ private:
 /// The calling thread's side of a transfer: it alone talks to the driver.
 class Conveyor {
 public:
-    Conveyor(CUstream stream, const Cargo& cargo, Ring& ring, unsigned helpers, unsigned threads)
-        : stream_(stream), cargo_(cargo), ring_(ring),
-          pieces_(std::make_shared<Parcels>(cargo, ring, piece_size(cargo, ring),
-                                            stores_for(cargo, helpers))),
-          shift_(pieces_, helpers, threads), longest_(pieces_->slots / 4),
-          shortest_(std::min(shortest_run / pieces_->size, longest_)) {}
+    Conveyor(const Lane& lane, const Cargo& cargo, Ring& ring, Stores stores, unsigned helpers,
+             unsigned threads)
+        : lane_(lane), cargo_(cargo), progress_(ring.progress),
+          pieces_(std::make_shared<Parcels>(cargo, ring, piece_size(cargo, ring), stores)),
+          shift_(pieces_, helpers, threads),
+          longest_(pieces_->slots / (pieces_->count <= pieces_->slots ? 2 : 4)),
+          shortest_(std::min((is_upload() ? shortest_upload : shortest_download) / pieces_->size,
+                             longest_)) {}
 
     Conveyor(const Conveyor&) = delete;
     Conveyor& operator=(const Conveyor&) = delete;
     ~Conveyor() { pieces_->stop(); }
 
     Result<> run() {
-        const bool is_upload = cargo_.direction == Direction::up;
         Parcels& pieces = *pieces_;
         Backoff backoff;
+        allow();
         // Waking takes longer than a download's first run does.
         shift_.staff();
-        while ((is_upload ? shipped_ : pieces.handled()) < pieces.count) {
-            // Earlier transfers on this stream may still have part of the ring.
-            const std::size_t in_flight =
-                divide_up(Ring::Position(pieces.position(shipped_) - ring_.landed()),
-                          pieces.size / Ring::unit);
-            const std::size_t room = pieces.slots - std::min(in_flight, pieces.slots);
-            pieces.allow(is_upload ? shipped_ + room : shipped_ - std::min(in_flight, shipped_));
-
-            const std::size_t length = is_upload ? next_upload(in_flight) : next_download();
-            if (length != 0) {
+        while ((is_upload() ? shipped_ : pieces.handled()) < pieces.count) {
+            if (const std::size_t length = is_upload() ? next_upload() : next_download()) {
                 FERROCU_TRY(ship(length));
+                backoff.reset();
+                continue;
+            }
+            if (shipped_ != 0 || !pieces.has_ready()) {
+                FERROCU_TRY(progress_.poll());
+                allow();
             }
             if (pieces.has_ready()) {
                 shift_.staff();
             }
-            if (length != 0 || pieces.step() == Job::Step::worked) {
+            if (pieces.step() == Job::Step::worked) {
                 backoff.reset();
-            } else {
-                FERROCU_TRY(idle(backoff));
+            } else if (backoff.pause(); backoff.waited() >= Backoff::patience) {
+                shift_.rest();
             }
         }
         return {};
     }
 
 private:
-    static Stores stores_for(const Cargo& cargo, unsigned helpers) noexcept {
-        return cargo.direction == Direction::up && cargo.bytes >= least_cached &&
-                       helpers >= fewest_caching_helpers
-                   ? Stores::cached
-                   : Stores::streaming;
-    }
-
     static std::size_t piece_size(const Cargo& cargo, const Ring& ring) noexcept {
         const std::size_t effort =
-            std::clamp(std::min(cargo.effort / piece_count, ring.capacity() / 64),
-                       least_piece_effort, most_piece_effort);
-        return std::max(Ring::unit, std::bit_floor(effort / (cargo.effort / cargo.bytes)));
+            std::clamp(std::min(cargo.effort / piece_count, ring.lap() / 128), least_piece_effort,
+                       most_piece_effort);
+        return std::max(least_piece, std::bit_floor(effort / (cargo.effort / cargo.bytes)));
+    }
+
+    [[nodiscard]] bool is_upload() const noexcept { return cargo_.direction == Direction::up; }
+
+    /// In pieces. Earlier transfers on this stream may still have part of the ring.
+    [[nodiscard]] std::size_t in_flight() const noexcept {
+        return divide_up(pieces_->position(shipped_) - progress_.landed(), pieces_->size);
+    }
+
+    void allow() noexcept {
+        const std::size_t end = is_upload() ? shipped_ + pieces_->slots : shipped_;
+        pieces_->allow(end - std::min(in_flight(), end));
     }
 
     /// Two runs in flight keep the link busy. Until it needs another, the next one grows.
-    std::size_t next_upload(std::size_t in_flight) noexcept {
+    std::size_t next_upload() noexcept {
         const std::size_t most = std::min(pieces_->unbroken(shipped_), longest_);
         const std::size_t ready = std::min(pieces_->handled() - shipped_, most);
-        return ready == most || (ready >= shortest_ && in_flight <= last_run_) ? ready : 0;
+        return ready == most || (ready >= shortest_ && in_flight() <= last_run_) ? ready : 0;
     }
 
     /// Runs grow so that the workers start early, and shrink so that they finish with the link.
@@ -213,55 +229,73 @@ private:
         FERROCU_TRY(cargo_.ship(shipped_ * pieces_->size, pieces_->window(shipped_, length)));
         shipped_ += length;
         last_run_ = length;
-        return ring_.advance(stream_, pieces_->position(shipped_));
+        return progress_.advance(lane_.stream, pieces_->position(shipped_));
     }
 
-    Result<> idle(Backoff& backoff) {
-        backoff.pause();
-        if (backoff.waited() >= Backoff::patience) {
-            shift_.rest();
-        }
-        // After a fault the counter never moves. A healthy run is over before we ask.
-        if (backoff.waited() >= Backoff::patience / 2) {
-            FERROCU_TRY(is_done(api().stream_query.raw(stream_)));
-        }
-        return {};
-    }
-
-    CUstream stream_;
+    const Lane& lane_;
     const Cargo& cargo_;
-    Ring& ring_;
+    Progress& progress_;
     std::shared_ptr<Parcels> pieces_;
     Shift shift_;
     const std::size_t longest_;
     const std::size_t shortest_;
     std::size_t shipped_ = 0;
-    std::size_t last_run_ = 0;
+    std::size_t last_run_ = std::numeric_limits<std::size_t>::max();
 };
 
 /// A short download has nothing to overlap, and the driver's own wait is the quickest.
-Result<bool> download_at_once(const Lane& lane, const Cargo& cargo) {
-    const Ring::Lease ring = Ring::lease(lane.root, Ring::no_stream, cargo.bytes);
-    if (!ring) {
-        return false;
-    }
-    const Window window{ring->data(), ring->device_address(), cargo.bytes};
+Result<> download_at_once(const Lane& lane, const Cargo& cargo, const Ring& ring) {
+    const Window window = ring.window(0, cargo.bytes);
     auto shipped = cargo.ship(0, window);
     cargo.warm();
     FERROCU_TRY(finish(lane.stream, std::move(shipped)));
     cargo.handle(0, window, cargo.bytes < least_streamed ? Stores::cached : Stores::streaming);
+    return {};
+}
+
+/// Nor has a short upload. False means that the stream has yet to free the ring for it.
+Result<bool> upload_at_once(const Lane& lane, const Cargo& cargo, Ring& ring) {
+    Progress& progress = ring.progress;
+    const std::size_t length = round_up(cargo.bytes, least_piece);
+    const std::size_t start =
+        std::max(progress.queued(), (progress.queued() + length - 1) / ring.lap() * ring.lap());
+    if (start + length > progress.landed() + ring.lap() && !progress.is_idle()) {
+        return false;
+    }
+    const Window window = ring.window(start, cargo.bytes);
+    cargo.handle(0, window, Stores::streaming);
+    FERROCU_TRY(cargo.ship(0, window));
+    FERROCU_TRY(progress.advance(lane.stream, start + length));
     return true;
 }
 
 unsigned helpers_for(const Cargo& cargo, unsigned threads) noexcept {
-    if (cargo.effort < least_shared_effort) {
-        return 0;
-    }
     // Scattered bytes wait on memory and not on the link, so every core helps.
     const bool is_link_bound = cargo.direction == Direction::down && cargo.effort < 2 * cargo.bytes;
     return static_cast<unsigned>(
-        std::min({std::size_t{threads} - 1, cargo.effort / (2 * least_piece_effort) - 1,
-                  is_link_bound ? most_download_helpers : most_upload_helpers}));
+        std::min({std::size_t{threads} - 1, cargo.effort / effort_per_thread - 1,
+                  is_link_bound ? most_download_helpers : most_helpers}));
+}
+
+Stores stores_for(const Cargo& cargo, unsigned helpers) noexcept {
+    if (cargo.direction == Direction::down || cargo.bytes < least_cached ||
+        helpers < fewest_caching_helpers) {
+        return Stores::streaming;
+    }
+    return cargo.bytes < least_spilled ? Stores::shared : Stores::cached;
+}
+
+Result<> convey(const Lane& lane, const Cargo& cargo, Ring& ring, unsigned helpers,
+                unsigned threads) {
+    const bool is_upload = cargo.direction == Direction::up;
+    const TraceRange range(is_upload ? "ferrocu: upload" : "ferrocu: download");
+    const Stores stores = stores_for(cargo, helpers);
+    if (is_upload) {
+        ring.resume(stores == Stores::cached ? longest_lap : upload_lap);
+    } else {
+        ring.restart(longest_lap);
+    }
+    return Conveyor(lane, cargo, ring, stores, helpers, threads).run();
 }
 
 } // namespace
@@ -277,32 +311,24 @@ Result<bool> stage(const Lane& lane, const Cargo& cargo) {
     if (threads == 0) {
         return false;
     }
-    const unsigned wanted = helpers_for(cargo, threads);
-    const unsigned helpers = hire(wanted);
+    const bool is_short = cargo.effort < least_shared_effort;
+    const unsigned wanted = is_short ? 0 : helpers_for(cargo, threads);
+    const unsigned helpers = wanted != 0 ? hire(wanted) : 0;
     if (wanted != 0 && helpers == 0) {
         return false;
     }
-    if (cargo.direction == Direction::down && helpers == 0 && cargo.bytes <= least_shared_effort &&
-        FERROCU_TRY(download_at_once(lane, cargo))) {
-        return true;
-    }
-    // C callers may pass a stream of another context than the one they name.
-    Identity* root =
-        is_special(lane.stream) ? &lane.root : FERROCU_TRY(identify(lane.stream))->root;
-    std::optional<Entered> entered;
-    if (root != &lane.root) {
-        entered.emplace(FERROCU_TRY(Entered::enter(*root)));
-    }
     unsigned long long stream = 0;
     FERROCU_TRY(api().stream_get_id(lane.stream, &stream));
-    const Ring::Lease ring = Ring::lease(*root, stream, cargo.bytes);
+    const Relaxed relaxed;
+    const Ring::Lease ring = Ring::lease(lane.root, stream, cargo.bytes);
     if (!ring) {
         return false;
     }
-    const TraceRange range(cargo.direction == Direction::up ? "ferrocu: upload"
-                                                            : "ferrocu: download");
-    const Relaxed relaxed;
-    FERROCU_TRY(Conveyor(lane.stream, cargo, *ring, helpers, threads).run());
+    if (is_short && cargo.direction == Direction::down) {
+        FERROCU_TRY(download_at_once(lane, cargo, *ring));
+    } else if (!is_short || !FERROCU_TRY(upload_at_once(lane, cargo, *ring))) {
+        FERROCU_TRY(convey(lane, cargo, *ring, helpers, threads));
+    }
     return true;
 }
 

@@ -9,6 +9,8 @@ module ferrocu.transfer:staging;
 import ferrocu.std;
 import ferrocu.error;
 import ferrocu.memory;
+import :progress;
+import :ring;
 import :stores;
 
 namespace ferrocu::detail {
@@ -18,13 +20,6 @@ enum class Direction { up, down };
 /// A download below this is likely to be read next, and its lines can be fetched while it is waited
 /// for. Above, fetching them only to overwrite them takes longer than the copy.
 inline constexpr std::size_t least_streamed = 32 * kib;
-
-/// A part of the ring, as the host and as a kernel see it.
-struct Window {
-    std::byte* host;
-    std::uint64_t device;
-    std::size_t bytes;
-};
 
 /// What one transfer moves, laid out as a single run of bytes.
 class Cargo {
@@ -40,7 +35,7 @@ public:
     /// Queues their move between the window and the GPU, on the calling thread.
     [[nodiscard]] virtual Result<> ship(std::size_t offset, const Window& window) const = 0;
 
-    /// Gets the user's memory ready to be written, while a short download is on its way.
+    /// Starts fetching the user's memory, for a short transfer to find it in the cache.
     virtual void warm() const noexcept {}
 
     const Direction direction;

@@ -44,7 +44,8 @@ static void use_two_buffers(void) {
     byte* first = work_buffer_alloc(64 * KIB + 1, 1, address_of_gpu());
     EXPECT(current() == primary());
     OK(cuMemGetAddressRange(&base, &size, ADDRESS(first)));
-    EXPECT(base == ADDRESS(first) && size == 128 * KIB);
+    EXPECT(base == ADDRESS(first) && base % (64 * KIB) == 0);
+    EXPECT(size >= 128 * KIB && size % (64 * KIB) == 0);
     EXPECT_EQ(pointer_attribute(first, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS), 1);
     put_noise(first, 128 * KIB, 1);
 

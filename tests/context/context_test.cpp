@@ -164,3 +164,11 @@ TEST_CASE("objects in statics are dropped quietly at exit") {
     pinned = must(cu::PinnedBuffer<int>::allocate(context(), mib));
     CHECK(cu::copy(*stream, pooled, pinned).has_value());
 }
+
+TEST_CASE("the driver is not asked again about a context that has ended") {
+    SIMULATOR_ONLY()
+    const auto own = must(cu::Context::create(gpu()));
+    cu::detail::core_of(own)->disown();
+    must(cu::detail::core_of(own)->identity().destroy());
+    CHECK(calls_in("cuCtxGetId", [&] { CHECK(fails(own.synchronize(), Kind::expired)); }) == 0);
+}

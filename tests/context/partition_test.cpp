@@ -111,3 +111,17 @@ TEST_CASE("many threads can use one partition, which is current on one at a time
     };
     const std::array threads{std::jthread(use, 1), std::jthread(use, 2), std::jthread(use, 3)};
 }
+
+TEST_CASE("dropping a partition does not wait for its default stream") {
+    auto device = must(cu::DeviceBuffer<int>::allocate(context(), 1));
+    std::optional<Gate> gate;
+    {
+        const auto part = must(cu::Context::partition(gpu(), 8));
+        const auto stream = must(cu::Stream::default_of(part));
+        gate.emplace(stream);
+        must(cu::fill(stream, device, 5));
+    }
+    gate.reset();
+    CHECK(contents(device).front() == 5);
+    CHECK(context().synchronize());
+}

@@ -1,3 +1,4 @@
+#include <dlfcn.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -32,6 +33,22 @@ TEST_CASE("with no driver, the error says how to get one") {
     CHECK(fails(cu::Stream::borrow(nullptr), Kind::no_driver));
     CHECK(fails(cu::inspect(&kib), Kind::no_driver));
     CHECK(cu::driver::find_export("cuInit") == nullptr);
+}
+
+TEST_CASE("on a machine with no driver, the error says to install one") {
+    IN_NEW_PROCESS("FERROCU_DRIVER", "LD_LIBRARY_PATH");
+    if (dlopen("libcuda.so.1", RTLD_LAZY) != nullptr) {
+        SKIP("needs a machine with no driver");
+    }
+    CHECK(fails(cu::driver::load(), Kind::no_driver, "install the NVIDIA driver"));
+}
+
+TEST_CASE("the toolkit's own stub file is refused") {
+    if (access(FERROCU_STUB, R_OK) != 0) {
+        SKIP("needs the toolkit's stub");
+    }
+    IN_NEW_PROCESS("FERROCU_DRIVER=" FERROCU_STUB);
+    CHECK(fails(cu::driver::load(), Kind::stub_driver, "`stubs` folder"));
 }
 
 TEST_CASE("a library that is no driver is refused") {

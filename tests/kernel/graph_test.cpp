@@ -1,4 +1,6 @@
+#include <chrono>
 #include <stdexcept>
+#include <thread>
 #include <utility>
 
 #include "launching.hpp"
@@ -177,4 +179,65 @@ TEST_CASE("whichever driver call fails, loading, capturing and launching leave n
     }
     // The rest are calls that undo something, and get a second try.
     CHECK(failures > calls / 4);
+}
+
+TEST_CASE_FIXTURE(Doubling, "a stream that joined a capture can be dropped inside it") {
+    const auto graph = must(cu::Graph::capture(stream, [&]() -> cu::Result<> {
+        const auto side = new_stream();
+        FERROCU_TRY(side.wait_for(stream));
+        FERROCU_TRY(launch_scale(scale, side, data, 3.0F));
+        return stream.wait_for(side);
+    }));
+    must(graph.launch(stream));
+    CHECK(contents(data) == Floats{3, 6});
+    CHECK(context().synchronize());
+}
+
+TEST_CASE_FIXTURE(Doubling, "what a capture forbids is refused, and the capture goes on") {
+    const auto usual = must(cu::Stream::default_of(context()));
+    const auto pool = must(cu::Allocator::driver_pool(context()));
+    const auto event = must(cu::Event::create(context()));
+    const auto graph = must(cu::Graph::capture(stream, [&]() -> cu::Result<> {
+        CHECK(fails(stream.wait_for(usual), cu::ErrorKind::capture));
+        CHECK(fails(usual.wait_for(stream), cu::ErrorKind::capture));
+        FERROCU_TRY(stream.record(event));
+        CHECK(fails(event.is_done(), cu::ErrorKind::capture));
+        CHECK(fails(event.synchronize(), cu::ErrorKind::capture));
+        CHECK(pool.usage().live == 0);
+        return twice();
+    }));
+    must(graph.launch(stream));
+    must(stream.record(event));
+    CHECK(event.synchronize());
+    CHECK(contents(data) == Floats{2, 4});
+}
+
+TEST_CASE("a context is not waited for while the library captures a borrowed stream") {
+    const auto guard = must(context().enter());
+    CUstream handle = nullptr;
+    must(api().stream_create_with_priority(&handle, CU_STREAM_NON_BLOCKING, 0));
+    CHECK(cu::Graph::capture(must(cu::Stream::borrow(handle)), [] {
+        CHECK(fails(context().synchronize(), cu::ErrorKind::capture));
+        return cu::Result<>();
+    }));
+    CHECK(context().synchronize());
+    must(api().stream_destroy(handle));
+}
+
+TEST_CASE_FIXTURE(Doubling, "a stream joins a capture while another thread drops buffers") {
+    const auto side = new_stream();
+    const std::jthread dropper([](const std::stop_token& stop) {
+        while (!stop.stop_requested()) {
+            [[maybe_unused]] const auto dropped = cu::DeviceBuffer<int>::allocate(context(), 4);
+        }
+    });
+    const auto fork = [&] {
+        return side.wait_for(stream).and_then([&] { return stream.wait_for(side); });
+    };
+    int ruined = 0;
+    const auto end = std::chrono::steady_clock::now() + std::chrono::milliseconds(500);
+    while (std::chrono::steady_clock::now() < end) {
+        ruined += cu::Graph::capture(stream, fork) ? 0 : 1;
+    }
+    CHECK(ruined == 0);
 }

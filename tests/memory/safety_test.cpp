@@ -214,3 +214,20 @@ TEST_CASE("a bad FERROCU_SYNC is named before anything is queued") {
     cu::set_synchronous(true);
     CHECK(cu::fill(stream, buffer, 1).has_value());
 }
+
+TEST_CASE("a registration's drop waits for a copy from before a capture") {
+    const auto stream = new_stream();
+    std::vector<int> values(1000, 7);
+    auto pinned = must(cu::Registration<int>::create(context(), values));
+    auto device = must(cu::DeviceBuffer<int>::allocate(stream, values.size()));
+    must(cu::copy(stream, pinned, device));
+    const auto guard = must(context().enter());
+    must(api().stream_begin_capture(stream.native(), CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
+    pinned = {};
+    CHECK(must(cu::inspect(values.data())).kind == cu::MemoryKind::pageable);
+    std::ranges::fill(values, 0);
+    CUgraph graph = nullptr;
+    must(api().stream_end_capture(stream.native(), &graph));
+    must(api().graph_destroy(graph));
+    CHECK(contents(device) == std::vector(1000, 7));
+}

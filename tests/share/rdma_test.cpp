@@ -42,7 +42,9 @@ TEST_CASE("a host buffer is whole pages, and needs no driver") {
 
 TEST_CASE("a device buffer is whole 64 KiB pages, with SYNC_MEMOPS") {
     NEEDS(gpu_direct);
+    const auto neighbour = must(cu::DeviceBuffer<int>::allocate(context(), 1));
     auto buffer = must(RdmaBuffer::on_device(context(), 64 * kib + 1));
+    CHECK(buffer.device_span().native() % (64 * kib) == 0);
     CHECK(buffer.size() == 128 * kib);
     CHECK(buffer.is_on_device());
     CHECK(buffer.host_span().empty());
@@ -106,6 +108,14 @@ TEST_CASE("pool memory is exported as a dma-buf, or the error names what can be"
         ferrocu_sim()->fail("cuMemGetHandleForAddressRange:1:INVALID_VALUE");
         CHECK(fails(DmaBuf::of(pooled), ErrorKind::unsupported, "RdmaBuffer::on_device"));
     }
+}
+
+TEST_CASE("growable memory is exported as a dma-buf, or the error names what can be") {
+    NEEDS(dma_buf);
+    auto vector = must(cu::DeviceVector<int>::create(new_stream(), 32 * mib));
+    const auto exported = DmaBuf::of(vector);
+    CHECK((exported ? is_open(exported->native())
+                    : fails(exported, ErrorKind::unsupported, "RdmaBuffer::on_device")));
 }
 
 TEST_CASE("writes can be flushed for every scope") {

@@ -76,6 +76,18 @@ TEST_CASE("a destroyed context's rings serve the next one") {
     }
 }
 
+TEST_CASE("a dropped partition's rings serve the primary context") {
+    IN_NEW_PROCESS()
+    std::size_t pinned = 0;
+    for (int i = 0; i < 3; ++i) {
+        leave_upload_in(must(cu::Context::partition(context().device(), 16)));
+        must(context().synchronize());
+        CHECK(round_trip(new_stream(), 5 * mib, i));
+        pinned = i == 0 ? cu::staging_usage().pinned_bytes : pinned;
+        CHECK(cu::staging_usage().pinned_bytes == pinned);
+    }
+}
+
 TEST_CASE("copies work after the primary context is reset") {
     IN_NEW_PROCESS()
     const auto device = must(cu::Device::at(0));

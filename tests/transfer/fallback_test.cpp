@@ -129,8 +129,8 @@ TEST_CASE("copies work with no pinned memory to be had, and are staged once ther
     check_copies();
 }
 
-TEST_CASE("copies work with no stream memory operations") {
-    ON_MACHINE("FERROCU_SIM_FAIL=cuStreamWriteValue32:1+:NOT_SUPPORTED")
+TEST_CASE("copies work with no events to be had") {
+    ON_MACHINE("FERROCU_SIM_FAIL=cuEventCreate:1+")
     check_copies();
     CHECK(round_trip(new_stream(), large_ring + mib));
     CHECK(ferrocu_sim()->faults_fired() > 0);
@@ -171,7 +171,7 @@ TEST_CASE("a fault in the middle of a transfer ends it") {
     auto device = must(cu::DeviceBuffer<Byte>::allocate(stream, large_ring + 8 * mib));
     Bytes host(device.size());
     for (const bool is_upload : {true, false}) {
-        ferrocu_sim()->fail("cuStreamQuery:1:ILLEGAL_ADDRESS");
+        ferrocu_sim()->fail("cuEventQuery:1:ILLEGAL_ADDRESS");
         const auto result =
             is_upload ? cu::copy(stream, host, device) : cu::copy(stream, device, host);
         CHECK(fails(result, ErrorKind::device_fault, "copy 40 MiB"));

@@ -204,6 +204,8 @@ TEST_CASE("boxes and batches pass between GPUs") {
     for (std::size_t i = 0; i < 4; ++i) {
         must(batch.add(must(from.slice(2 * i + 1, 1)), must(to.slice(4 + i, 1))));
     }
+    const auto peer_copies = ferrocu_sim()->calls("cuMemcpyPeerAsync");
     must(cu::copy(here, batch));
+    CHECK(ferrocu_sim()->calls("cuMemcpyPeerAsync") == peer_copies + 4);
     CHECK(contents(to) == std::vector{1, 3, 5, 7, 2, 4, 6, 8});
 }
