@@ -45,6 +45,14 @@ public:
         }
     }
 
+    Result<> check() const override {
+        if (FERROCU_TRY(locate(reinterpret_cast<std::uintptr_t>(host_))).kind ==
+            MemoryKind::device) {
+            return fail(device_as_host());
+        }
+        return {};
+    }
+
     /// The plain driver call.
     [[nodiscard]] Result<> ship_directly() const { return ship(0, {host_, 0, bytes}); }
 
@@ -115,6 +123,13 @@ Result<> move_plain(const Lane& lane, Direction direction, const Region& host, c
                     HostRule rule) {
     if (direction == Direction::up && host.bytes <= largest_inline_upload &&
         FERROCU_TRY(upload_inline(lane, host, device, rule))) {
+        return {};
+    }
+    // So few bytes may as well be staged for memory of any kind, if we are to wait for them anyway.
+    if (direction == Direction::down && host.bytes < least_streamed && rule == HostRule::finished &&
+        !lane.root.reads_pageable_memory &&
+        FERROCU_TRY(stage(
+            lane, Stretch(direction, host.address, device.address, host.bytes, lane.stream)))) {
         return {};
     }
     bool is_in_use = false;

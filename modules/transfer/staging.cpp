@@ -44,9 +44,9 @@ constexpr std::size_t least_cached = 8 * mib;
 /// before those caches are full and spill. At the link's speed, that is won back over this.
 constexpr std::size_t least_spilled = 320 * mib;
 
-/// What an upload uses of a ring unless it must outrun the cores' caches. The shorter the lap, the
-/// more of it stays in the shared cache; this still has room for four long runs.
-constexpr std::size_t upload_lap = 16 * mib;
+/// An upload's first lap is slow, since it brings the ring into the cache, so it is kept to an
+/// eighth of the whole. The shortest still has runs beside which the gaps between them are small.
+constexpr std::size_t shortest_lap = 8 * mib;
 
 /// A worker takes 30 to 50 us to wake, in which the caller has copied most of this by itself.
 constexpr std::size_t least_shared_effort = 768 * kib;
@@ -246,7 +246,7 @@ private:
 /// A short download has nothing to overlap, and the driver's own wait is the quickest.
 Result<> download_at_once(const Lane& lane, const Cargo& cargo, const Ring& ring) {
     const Window window = ring.window(0, cargo.bytes);
-    auto shipped = cargo.ship(0, window);
+    auto shipped = cargo.ship(0, window).and_then([&] { return cargo.check(); });
     cargo.warm();
     FERROCU_TRY(finish(lane.stream, std::move(shipped)));
     cargo.handle(0, window, cargo.bytes < least_streamed ? Stores::cached : Stores::streaming);
@@ -291,7 +291,9 @@ Result<> convey(const Lane& lane, const Cargo& cargo, Ring& ring, unsigned helpe
     const TraceRange range(is_upload ? "ferrocu: upload" : "ferrocu: download");
     const Stores stores = stores_for(cargo, helpers);
     if (is_upload) {
-        ring.resume(stores == Stores::cached ? longest_lap : upload_lap);
+        ring.resume(stores == Stores::cached ? longest_lap
+                                             : std::clamp(std::bit_floor(cargo.bytes / 8),
+                                                          shortest_lap, longest_lap / 2));
     } else {
         ring.restart(longest_lap);
     }

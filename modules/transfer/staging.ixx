@@ -38,6 +38,10 @@ public:
     /// Starts fetching the user's memory, for a short transfer to find it in the cache.
     virtual void warm() const noexcept {}
 
+    /// Fails if the user's memory must not be written. It is asked while a short download is on its
+    /// way, where asking costs nothing.
+    [[nodiscard]] virtual Result<> check() const { return {}; }
+
     const Direction direction;
     const std::size_t bytes;
     /// How many contiguous bytes the host could copy in the time that handling these takes.
