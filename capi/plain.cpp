@@ -46,7 +46,6 @@ Result<> transfer(const Queue& queue, const void* from, MemoryKind from_kind, vo
     FERROCU_TRY(detail::size_in_bytes(bytes, 1));
     const detail::Region source{address_of(from), bytes, nullptr, 0, from_kind};
     const detail::Region target{address_of(to), bytes, nullptr, 0, to_kind};
-    detail::prefetch_ends(source, target);
     const auto work = [&](const detail::Lane& lane) {
         return detail::route(lane, source, target, detail::HostRule::driver)
             .map_error([&](const CudaError& error) {

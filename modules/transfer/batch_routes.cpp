@@ -11,7 +11,9 @@ import ferrocu.error;
 import ferrocu.context;
 import ferrocu.memory;
 import ferrocu.kernel;
+import :cargo;
 import :movers;
+import :ring;
 import :staging;
 
 namespace ferrocu::detail {

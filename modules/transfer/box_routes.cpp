@@ -15,7 +15,9 @@ import ferrocu.device;
 import ferrocu.context;
 import ferrocu.stream;
 import ferrocu.memory;
+import :cargo;
 import :movers;
+import :ring;
 import :staging;
 
 namespace ferrocu::detail {

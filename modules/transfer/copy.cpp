@@ -13,6 +13,8 @@ import ferrocu.device;
 import ferrocu.context;
 import ferrocu.stream;
 import ferrocu.memory;
+import :cargo;
+import :ring;
 import :staging;
 
 namespace ferrocu::detail {
@@ -24,10 +26,9 @@ constexpr std::size_t largest_inline_upload = 64 * kib;
 /// Contiguous bytes on the host, and on the GPU.
 class Stretch final : public Cargo {
 public:
-    Stretch(Direction way, std::uint64_t host, std::uint64_t device, std::size_t size,
-            CUstream stream) noexcept
-        : Cargo(way, size), host_(reinterpret_cast<std::byte*>(host)), device_(device),
-          stream_(stream) {}
+    Stretch(Direction way, std::uint64_t host, const Region& device, CUstream stream) noexcept
+        : Cargo(way, device.bytes), host_(reinterpret_cast<std::byte*>(host)),
+          device_(device.address), is_tracked_(device.block != nullptr), stream_(stream) {}
 
     void handle(std::size_t offset, const Window& window, Stores stores) const noexcept override {
         copy_across(host_ + offset, window.host, window.bytes, stores);
@@ -45,55 +46,55 @@ public:
         }
     }
 
-    Result<> check() const override {
-        if (FERROCU_TRY(locate(reinterpret_cast<std::uintptr_t>(host_))).kind ==
-            MemoryKind::device) {
-            return fail(device_as_host());
+    Result<bool> is_fit() const override {
+        if (FERROCU_TRY(locate(reinterpret_cast<std::uintptr_t>(host_))).kind !=
+            MemoryKind::pageable) {
+            return false;
         }
-        return {};
+        // The driver refuses a bad range before it moves a byte; run by run it would not.
+        return is_tracked_ || bytes < least_shared_effort ||
+               FERROCU_TRY(locate(device_)).room >= bytes;
     }
 
     /// The plain driver call.
     [[nodiscard]] Result<> ship_directly() const { return ship(0, {host_, 0, bytes}); }
 
-    [[nodiscard]] const std::byte* host() const noexcept { return host_; }
+    [[nodiscard]] Result<> upload_blocking() const {
+        return api().memcpy_htod(device_, host_, bytes);
+    }
 
 private:
     std::byte* host_;
     std::uint64_t device_;
+    bool is_tracked_;
     CUstream stream_;
 };
 
 /// While the driver waits for a stream with pageable data in hand, it holds up pageable copies on
 /// every other stream. So whatever might wait is staged, even where one thread is no faster.
-Result<bool> is_worth_staging(const Lane& lane, const Stretch& stretch, HostRule rule) {
-    return FERROCU_TRY(staging_threads()) != 0 && !lane.root.reads_pageable_memory &&
-           (stretch.direction == Direction::down || stretch.bytes > largest_inline_upload) &&
-           (rule == HostRule::finished || !FERROCU_TRY(check_host_rule(lane, rule)));
+Result<bool> try_staging(const Lane& lane, const Stretch& stretch, HostRule rule) {
+    const bool is_upload = stretch.direction == Direction::up;
+    if (FERROCU_TRY(staging_threads()) == 0 || lane.root.reads_pageable_memory ||
+        (is_upload && stretch.bytes <= largest_inline_upload) ||
+        (rule == HostRule::driver && FERROCU_TRY(check_host_rule(lane, rule)))) {
+        return false;
+    }
+    // The driver's blocking upload reads its source only after the stream's earlier work.
+    if (is_upload && lane.is_blocking) {
+        FERROCU_TRY(finish(lane.stream, {}));
+    }
+    return stage(lane, stretch);
 }
 
 /// Says whether the host's bytes may still be in use.
-Result<bool> move_pageable(const Lane& lane, const Stretch& stretch, const Region& device,
-                           HostRule rule) {
+Result<bool> move_pageable(const Lane& lane, const Stretch& stretch, HostRule rule) {
+    if (FERROCU_TRY(try_staging(lane, stretch, rule))) {
+        return false;
+    }
     const bool is_upload = stretch.direction == Direction::up;
-    // The driver's blocking upload reads its source only after the stream's earlier work.
-    const bool waits_first = is_upload && lane.is_blocking;
-    bool stages = FERROCU_TRY(is_worth_staging(lane, stretch, rule));
-    if (stages && device.block == nullptr && stretch.bytes > largest_inline_upload) {
-        // The driver refuses a bad range before it moves a byte; piece by piece it would not.
-        stages = FERROCU_TRY(locate(device.address)).room >= stretch.bytes;
-    }
-    if (stages) {
-        if (waits_first) {
-            FERROCU_TRY(finish(lane.stream, {}));
-        }
-        if (FERROCU_TRY(stage(lane, stretch))) {
-            return false;
-        }
-    }
     const Relaxed relaxed;
-    FERROCU_TRY(waits_first ? api().memcpy_htod(device.address, stretch.host(), stretch.bytes)
-                            : stretch.ship_directly());
+    FERROCU_TRY(is_upload && lane.is_blocking ? stretch.upload_blocking()
+                                              : stretch.ship_directly());
     return !is_upload || lane.root.reads_pageable_memory;
 }
 
@@ -125,11 +126,13 @@ Result<> move_plain(const Lane& lane, Direction direction, const Region& host, c
         FERROCU_TRY(upload_inline(lane, host, device, rule))) {
         return {};
     }
-    // So few bytes may as well be staged for memory of any kind, if we are to wait for them anyway.
-    if (direction == Direction::down && host.bytes < least_streamed && rule == HostRule::finished &&
-        !lane.root.reads_pageable_memory &&
-        FERROCU_TRY(stage(
-            lane, Stretch(direction, host.address, device.address, host.bytes, lane.stream)))) {
+    // Asking what the memory is takes a twentieth of a short copy's time, and a sixth after a
+    // sleep. So a thread whose last two ranges were pageable starts as if this one is, and asks
+    // meanwhile.
+    thread_local unsigned pageable_in_a_row = 0;
+    if (pageable_in_a_row >= 2 &&
+        FERROCU_TRY(
+            try_staging(lane, Stretch(direction, host.address, device, lane.stream), rule))) {
         return {};
     }
     bool is_in_use = false;
@@ -143,12 +146,15 @@ Result<> move_plain(const Lane& lane, Direction direction, const Region& host, c
         }
         const std::size_t rest = host.bytes - done;
         const std::size_t length = found->room != 0 ? std::min(found->room, rest) : rest;
-        const Stretch stretch(direction, host.address + done, device.address + done, length,
+        const Stretch stretch(direction, host.address + done, device.part(done, length),
                               lane.stream);
         if (found->kind == MemoryKind::pageable) {
-            result = move_pageable(lane, stretch, device.part(done, length), rule)
-                         .map([&](bool still_used) { is_in_use |= still_used; });
+            ++pageable_in_a_row;
+            result = move_pageable(lane, stretch, rule).map([&](bool still_used) {
+                is_in_use |= still_used;
+            });
         } else {
+            pageable_in_a_row = 0;
             result = stretch.ship_directly();
             is_in_use = true;
         }
@@ -260,7 +266,6 @@ Result<> route(const Lane& lane, const Region& from, const Region& to, HostRule 
 
 Result<> copy_bytes(const Stream* stream, const Region& from, const Region& to,
                     std::size_t element_size) {
-    prefetch_ends(from, to);
     const std::array regions{from, to};
     Result<> result = check_pair(from, to, element_size);
     if (result && to.bytes != 0) {

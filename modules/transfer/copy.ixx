@@ -23,14 +23,6 @@ enum class HostRule {
     return to.kind == MemoryKind::pageable ? Ending::landed : Ending::queued;
 }
 
-/// Starts fetching a plain range's first line. That can take as long as all of a copy's checks.
-inline void prefetch_ends(const Region& from, const Region& to) noexcept {
-    if (from.kind == MemoryKind::pageable || to.kind == MemoryKind::pageable) {
-        const Region& host = from.kind == MemoryKind::pageable ? from : to;
-        __builtin_prefetch(reinterpret_cast<const void*>(host.address));
-    }
-}
-
 /// Fails unless both are alive, of one length, and apart.
 [[nodiscard]] Result<> check_pair(const Region& from, const Region& to, std::size_t element_size);
 

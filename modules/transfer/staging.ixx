@@ -1,75 +1,26 @@
-module;
-
-#include <cuda.h>
-
-/// The staging engine: workers copy between pageable memory and a pinned ring, while the calling
-/// thread queues the ring's other side on the stream.
+/// The staging engine, which passes pageable memory through a pinned ring.
 module ferrocu.transfer:staging;
 
 import ferrocu.std;
 import ferrocu.error;
 import ferrocu.memory;
-import :progress;
-import :ring;
-import :stores;
+import :cargo;
 
 namespace ferrocu::detail {
-
-enum class Direction { up, down };
 
 /// A download below this is likely to be read next, and its lines can be fetched while it is waited
 /// for. Above, fetching them only to overwrite them takes longer than the copy.
 inline constexpr std::size_t least_streamed = 32 * kib;
 
-/// What one transfer moves, laid out as a single run of bytes.
-class Cargo {
-public:
-    Cargo(Direction way, std::size_t size) noexcept : direction(way), bytes(size), effort(size) {}
-    Cargo(const Cargo&) = delete;
-    Cargo& operator=(const Cargo&) = delete;
-    virtual ~Cargo() = default;
-
-    /// Copies the bytes at `offset` between the user's memory and the window, on any thread.
-    virtual void handle(std::size_t offset, const Window& window, Stores stores) const noexcept = 0;
-
-    /// Queues their move between the window and the GPU, on the calling thread.
-    [[nodiscard]] virtual Result<> ship(std::size_t offset, const Window& window) const = 0;
-
-    /// Starts fetching the user's memory, for a short transfer to find it in the cache.
-    virtual void warm() const noexcept {}
-
-    /// Fails if the user's memory must not be written. It is asked while a short download is on its
-    /// way, where asking costs nothing.
-    [[nodiscard]] virtual Result<> check() const { return {}; }
-
-    const Direction direction;
-    const std::size_t bytes;
-    /// How many contiguous bytes the host could copy in the time that handling these takes.
-    std::size_t effort;
-
-protected:
-    /// Copies between the user's memory and the ring, whichever way the cargo goes.
-    inline void copy_across(std::byte* user, std::byte* ring, std::size_t length,
-                            Stores stores) const noexcept {
-        const bool is_upload = direction == Direction::up;
-        // A face's rows are one number each, and a call would take longer than the copy.
-        if (length == 8) {
-            std::memcpy(is_upload ? ring : user, is_upload ? user : ring, 8);
-        } else {
-            copy_host(is_upload ? user : ring, is_upload ? ring : user, length, stores);
-        }
-    }
-
-    /// Queues a plain copy between the window and the GPU, likewise.
-    [[nodiscard]] Result<> ship_across(CUstream stream, const Window& window,
-                                       std::uint64_t device) const;
-};
+/// A worker takes 30 to 50 us to wake, in which the caller has copied most of this by itself. Less
+/// goes in one run.
+inline constexpr std::size_t least_shared_effort = 768 * kib;
 
 /// Fails if a plain range is device memory. It is for uploads that the driver sees first.
 [[nodiscard]] Result<> refuse_device_memory(const Region& host);
 
 /// Moves the cargo on a stream that is not being captured. When it returns, the user's memory is
-/// finished with. False means that nothing was done, and that it is for the driver to do.
+/// finished with. False means that none of it was moved, and that it is for the driver to do.
 [[nodiscard]] Result<bool> stage(const Lane& lane, const Cargo& cargo);
 
 } // namespace ferrocu::detail

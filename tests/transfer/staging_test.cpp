@@ -164,3 +164,15 @@ TEST_CASE("many threads copy at once, on their own streams and on a shared one")
     CHECK(wrong == 0);
     CHECK(workers_fall_asleep());
 }
+
+TEST_CASE("device memory after a row of pageable copies is still refused as a host range") {
+    const auto stream = new_stream();
+    for (const std::size_t size : {std::size_t{4}, 100 * kib, 3 * mib}) {
+        auto device = must(cu::DeviceBuffer<Byte>::allocate(stream, size));
+        auto other = must(cu::DeviceBuffer<Byte>::allocate(stream, size));
+        const std::span wrong(other.as_ptr(), size);
+        REQUIRE(round_trip(stream, 100 * kib));
+        CHECK(fails(cu::copy(stream, device, wrong), cu::ErrorKind::invalid_argument, "is device"));
+        CHECK(fails(cu::copy(stream, wrong, device), cu::ErrorKind::invalid_argument, "is device"));
+    }
+}

@@ -153,3 +153,26 @@ TEST_CASE("an upload that fits the ring returns at once, and its source can be r
     gate.open();
     CHECK(same(contents(device), sample(8 * mib)));
 }
+
+TEST_CASE("pinned memory after a row of pageable copies is still left to the stream") {
+    NEEDS_STAGING()
+    const auto stream = new_stream();
+    const auto guard = must(context().enter());
+    for (const std::size_t size : {100 * kib, 3 * mib}) {
+        INFO("size: ", size);
+        auto device = must(cu::DeviceBuffer<Byte>::allocate(stream, size));
+        auto pinned = must(cu::PinnedBuffer<Byte>::allocate(context(), size));
+        REQUIRE(round_trip(stream, device.span(), 1));
+        const Gate gate(stream);
+        // As the C layer copies, and behind a gate, so that waiting would hang.
+        must(cu::detail::route({cu::detail::core_of(context())->identity(), stream.native()},
+                               cu::detail::region_of(device), {pinned.native(), size},
+                               cu::detail::HostRule::driver));
+        // The ring has a download queued, so another stream must not be given it.
+        CHECK(round_trip(new_stream(), size, 2));
+        gate.open();
+        must(stream.synchronize());
+        CHECK(same(pinned, sample(size, 1)));
+        CHECK(round_trip(stream, device.span(), 3));
+    }
+}
