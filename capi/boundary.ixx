@@ -69,7 +69,7 @@ ferrocu_status give(const char* function, T* output, const char* name, const Bod
 
 /// Where a C caller wants work done.
 struct Queue {
-    /// Whose default stream is meant. With none, the active context's.
+    /// Whose default stream is meant. With none, the current context's.
     std::optional<CUcontext> context{};
     /// With none, the work comes after the default stream's and is waited for.
     const CUstream* stream = nullptr;

@@ -16,7 +16,7 @@ export namespace ferrocu::capi {
 /// The context, with its pools, which are kept until it is destroyed.
 [[nodiscard]] Result<Context> context_for(CUcontext handle);
 
-/// One of ours, or else borrowed. The special handles mean the active context's.
+/// One of ours, or else borrowed. The special handles mean the current context's.
 [[nodiscard]] Result<Stream> stream_for(CUstream handle);
 
 CUstream keep(const Stream& stream);
@@ -27,7 +27,8 @@ CUstream keep(const Stream& stream);
 /// Takes over the memory of a buffer, and gives its address.
 void* keep(const detail::Region& memory, std::shared_ptr<void> buffer);
 
-/// Finds out what pointers are in. Within one call, it remembers the last allocation that it met.
+/// Finds out what pointers are in. Within one call, it remembers the last allocation that it met,
+/// and where it met pageable memory.
 class Finder {
 public:
     /// The bytes at an address: tracked if they are ours, and `pageable` if only a part is pinned.
@@ -37,6 +38,7 @@ public:
 
 private:
     detail::Region known_;
+    std::set<std::uint64_t> pageable_pages_;
 };
 
 /// Notes a use of the kept buffer that holds `pointer`. To free it too, that must be its start.

@@ -20,7 +20,7 @@ Result<void*> new_array(MemoryKind kind, int length, std::size_t element_size) {
         return nullptr;
     }
     const auto context =
-        FERROCU_TRY(Context::borrow(FERROCU_TRY(detail::active_context())->handle));
+        FERROCU_TRY(Context::borrow(FERROCU_TRY(detail::implied_context())->handle));
     return capi::allocate_plain(context, kind, bytes);
 }
 

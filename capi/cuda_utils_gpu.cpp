@@ -22,16 +22,16 @@ T answer(const char* function, T otherwise, const Ask& ask) {
 }
 
 Result<int> attribute(CUdevice_attribute which) {
-    return FERROCU_TRY(active_device()).attribute(which);
+    return FERROCU_TRY(current_device()).attribute(which);
 }
 
 Result<int> architecture() {
-    const ComputeCapability is = FERROCU_TRY(active_device()).properties().compute_capability;
+    const ComputeCapability is = FERROCU_TRY(current_device()).properties().compute_capability;
     return is.major * 100 + is.minor * 10;
 }
 
 Result<PriorityRange> priorities() {
-    return FERROCU_TRY(Context::borrow(FERROCU_TRY(detail::active_context())->handle))
+    return FERROCU_TRY(Context::borrow(FERROCU_TRY(detail::implied_context())->handle))
         .priority_range();
 }
 
@@ -49,7 +49,7 @@ int start_gpu(int numnode, int mynode, const int* devices, int ndevices) {
         }
         const auto device = FERROCU_TRY(ndevices == numnode ? Device::at(devices[mynode])
                                                             : Device::for_rank(mynode));
-        FERROCU_TRY(set_active_device(device));
+        FERROCU_TRY(set_current_device(device));
         started_gpu = device.ordinal();
         return {};
     });
@@ -115,12 +115,12 @@ int read_CUDA_ARCH() {
 }
 
 int gpu_range_start(const char* name) {
-    static constexpr std::array colours{Colour{255, 0, 0}, Colour{0, 255, 0}, Colour{0, 0, 255},
-                                        Colour{255, 0, 255}};
+    static constexpr std::array colors{Color{255, 0, 0}, Color{0, 255, 0}, Color{0, 0, 255},
+                                       Color{255, 0, 255}};
     static std::atomic<unsigned> started = 0;
     return legacy(__func__, [&] {
         return capi::require(name, "name").map([&] {
-            detail::push_range(name, colours[started++ % colours.size()]);
+            detail::push_range(name, colors[started++ % colors.size()]);
         });
     });
 }

@@ -78,7 +78,7 @@ ferrocu_status ferrocu_device_find(const char* name, int* device) {
     });
 }
 
-ferrocu_status ferrocu_device_describe(int device, ferrocu_device_properties* properties) {
+ferrocu_status ferrocu_device_get_properties(int device, ferrocu_device_properties* properties) {
     return give(__func__, properties, "properties", [&]() -> Result<ferrocu_device_properties> {
         const auto gpu = FERROCU_TRY(Device::at(device));
         const auto rdma = FERROCU_TRY(rdma_capabilities(gpu));

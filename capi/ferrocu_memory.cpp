@@ -32,21 +32,21 @@ ferrocu_status give_buffer(const char* function, std::size_t bytes, void** point
 
 } // namespace
 
-ferrocu_status ferrocu_alloc(CUstream stream, size_t bytes, void** pointer) {
+ferrocu_status ferrocu_allocate(CUstream stream, size_t bytes, void** pointer) {
     return give_buffer(__func__, bytes, pointer, [&] {
         return capi::stream_for(stream).and_then(
             [&](const Stream& home) { return DeviceBuffer<std::byte>::allocate(home, bytes); });
     });
 }
 
-ferrocu_status ferrocu_alloc_pinned(CUcontext context, size_t bytes, void** pointer) {
+ferrocu_status ferrocu_allocate_pinned(CUcontext context, size_t bytes, void** pointer) {
     return give_buffer(__func__, bytes, pointer, [&] {
         return context_for(context).and_then(
             [&](const Context& home) { return PinnedBuffer<std::byte>::allocate(home, bytes); });
     });
 }
 
-ferrocu_status ferrocu_alloc_rdma(CUcontext context, size_t bytes, void** pointer) {
+ferrocu_status ferrocu_allocate_rdma(CUcontext context, size_t bytes, void** pointer) {
     return give_buffer(__func__, bytes, pointer, [&] {
         return context_for(context).and_then(
             [&](const Context& home) { return detail::allocate_for_rdma(home, bytes); });
@@ -68,7 +68,7 @@ ferrocu_status ferrocu_free(CUstream stream, void* pointer) {
     });
 }
 
-ferrocu_status ferrocu_pool_query(CUcontext context, ferrocu_pool_usage* usage) {
+ferrocu_status ferrocu_pool_get_usage(CUcontext context, ferrocu_pool_usage* usage) {
     return give(__func__, usage, "usage", [&]() -> Result<ferrocu_pool_usage> {
         const auto now =
             FERROCU_TRY(Allocator::standard(FERROCU_TRY(context_for(context)))).usage();
@@ -84,7 +84,7 @@ ferrocu_status ferrocu_pool_trim(CUcontext context) {
     });
 }
 
-ferrocu_status ferrocu_pin(CUcontext context, void* host_pointer, size_t bytes) {
+ferrocu_status ferrocu_register(CUcontext context, void* host_pointer, size_t bytes) {
     return guarded(__func__, [&]() -> Result<> {
         FERROCU_TRY(require(host_pointer, "host_pointer"));
         if (FERROCU_TRY(detail::size_in_bytes(bytes, 1)) == 0) {
@@ -96,7 +96,7 @@ ferrocu_status ferrocu_pin(CUcontext context, void* host_pointer, size_t bytes) 
     });
 }
 
-ferrocu_status ferrocu_unpin(void* host_pointer) {
+ferrocu_status ferrocu_unregister(void* host_pointer) {
     return guarded(__func__, [&]() -> Result<> {
         if (FERROCU_TRY(capi::Finder().find(host_pointer, 0, "host_pointer")).block != nullptr) {
             return fail(ErrorKind::invalid_argument, "unpin memory",

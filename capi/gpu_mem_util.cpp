@@ -26,7 +26,7 @@ Result<void*> allocate_on_gpu(std::size_t length, const char* bdf) {
         buffer = FERROCU_TRY(attempt(detail::aligned_allocation));
     }
     auto ready = detail::prepare_for_rdma(context, capi::address_of(buffer)).and_then([&] {
-        return set_active_device(context.device());
+        return set_current_device(context.device());
     });
     if (!ready) {
         [[maybe_unused]] const auto undone = capi::free_plain(buffer, MemoryKind::device);

@@ -34,6 +34,9 @@ struct Kept {
     std::map<CUstream, Stream> streams;
     std::map<std::uint64_t, KeptBuffer> buffers;
 
+    /// The pools go; what the caller did not give back is the caller's leak.
+    void clear() { contexts.clear(); }
+
     void drop_if(const std::function<bool(const Identity&)>& is_over) {
         const std::scoped_lock lock(mutex);
         std::erase_if(buffers, [&](const auto& entry) { return is_over(entry.second.context()); });
@@ -67,15 +70,7 @@ struct Kept {
 };
 
 Kept& kept() {
-    static auto& all = *new Kept;
-    // The pools go; what the caller did not give back is the caller's leak.
-    [[maybe_unused]] static const int registered = std::atexit([] {
-        if (!detail::is_forked_child()) {
-            const std::scoped_lock lock(all.mutex);
-            all.contexts.clear();
-        }
-    });
-    return all;
+    return detail::cleared_at_exit<Kept>();
 }
 
 Result<Context> kept_context(Identity& identity) {
@@ -155,7 +150,15 @@ Result<Region> Finder::find(const void* pointer, std::size_t bytes, const char* 
     FERROCU_TRY(detail::size_in_bytes(bytes, 1));
     const std::uint64_t address = address_of(pointer);
     if (address - known_.address >= known_.bytes) {
+        // A GPU's addresses come in whole huge pages, and pinned bytes can pass for pageable.
+        const std::uint64_t page = address / detail::huge_page;
+        if (pageable_pages_.contains(page)) {
+            return Region{address, bytes};
+        }
         known_ = FERROCU_TRY(allocation_at(address));
+        if (known_.kind == MemoryKind::pageable) {
+            pageable_pages_.insert(page);
+        }
     }
     const std::size_t offset = address - known_.address;
     Region region = known_.part(offset, bytes);

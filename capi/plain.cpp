@@ -22,7 +22,7 @@ Result<Place> enter(const Queue& queue) {
         queue.context ? FERROCU_TRY(detail::identify(*queue.context)) : nullptr;
     // The driver accepts a stream of any context, but our events and kernels must be in its own.
     if (!is_default || context == nullptr) {
-        context = FERROCU_TRY(is_default ? detail::active_context() : detail::identify(stream));
+        context = FERROCU_TRY(is_default ? detail::implied_context() : detail::identify(stream));
     }
     // A green context may be current on another thread, and only its default stream needs it.
     return Place{context, stream,

@@ -82,8 +82,8 @@ int save_float3(int n, const float3* buf, const char* filename);
 
 /* ---- The GPU ---- */
 
-/* Makes a GPU active for rank mynode of numnode. If the list has numnode ordinals, it is the rank's
- * entry; otherwise ranks are dealt over the GPUs in turn, strongest first. */
+/* Makes a GPU current for rank mynode of numnode. If the list has numnode ordinals, it is the
+ * rank's entry; otherwise ranks are dealt over the GPUs in turn, strongest first. */
 int start_gpu(int numnode, int mynode, const int* devices, int ndevices);
 
 /* Waits for that GPU's work. Its memory and its context stay as they are. */
@@ -92,7 +92,7 @@ int stop_gpu(void);
 /* The ordinal that start_gpu chose; -1 before it, and after stop_gpu. */
 int get_gpu_ind(void);
 
-/* Of the active GPU. On failure the int3 holds -1, and the bool is false. */
+/* Of the current GPU. On failure the int3 holds -1, and the bool is false. */
 int3 get_max_nblock(void);
 int get_max_nthread(void);
 int get_max_shmem_size(void);
@@ -103,7 +103,7 @@ bool has_stream_priorities(void);
 int low_stream_priority(void);
 int high_stream_priority(void);
 
-/* Both give the active GPU's architecture: 900 for 9.0. */
+/* Both give the current GPU's architecture: 900 for 9.0. */
 int get_cuda_arch(void);
 int read_CUDA_ARCH(void);
 

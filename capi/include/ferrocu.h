@@ -94,7 +94,7 @@ ferrocu_status ferrocu_device_count(int* count);
  * process's rank on its node is dealt, as MPI, Slurm or torchrun gives it. */
 ferrocu_status ferrocu_device_find(const char* name, int* device);
 
-ferrocu_status ferrocu_device_describe(int device, ferrocu_device_properties* properties);
+ferrocu_status ferrocu_device_get_properties(int device, ferrocu_device_properties* properties);
 
 /* ---- Contexts. None is made current, and none needs to be. ---- */
 
@@ -142,13 +142,13 @@ typedef struct ferrocu_pool_usage {
 
 /* Device memory from the context's pool, for the stream's later work. Another stream must wait for
  * this one before it uses it. In all three, 0 bytes gives NULL. */
-ferrocu_status ferrocu_alloc(CUstream stream, size_t bytes, void** pointer);
+ferrocu_status ferrocu_allocate(CUstream stream, size_t bytes, void** pointer);
 
 /* Pinned host memory from the context's cache, which every context can use. */
-ferrocu_status ferrocu_alloc_pinned(CUcontext context, size_t bytes, void** pointer);
+ferrocu_status ferrocu_allocate_pinned(CUcontext context, size_t bytes, void** pointer);
 
 /* Plain device memory for ibv_reg_mr or a dma-buf: whole pages of 64 KiB, with SYNC_MEMOPS. */
-ferrocu_status ferrocu_alloc_rdma(CUcontext context, size_t bytes, void** pointer);
+ferrocu_status ferrocu_allocate_rdma(CUcontext context, size_t bytes, void** pointer);
 
 /* Notes that work which you have just queued on the stream uses the allocation that `pointer` is
  * in. This header's own copies and fills do so themselves. */
@@ -159,16 +159,16 @@ ferrocu_status ferrocu_note_use(CUstream stream, const void* pointer);
 ferrocu_status ferrocu_free(CUstream stream, void* pointer);
 
 /* The accounts of the context's pool of device memory. */
-ferrocu_status ferrocu_pool_query(CUcontext context, ferrocu_pool_usage* usage);
+ferrocu_status ferrocu_pool_get_usage(CUcontext context, ferrocu_pool_usage* usage);
 
 /* Gives the driver the cached device and pinned memory that the GPU has finished with. */
 ferrocu_status ferrocu_pool_trim(CUcontext context);
 
 /* Pins your own memory for every context, until it is unpinned or this context ends. */
-ferrocu_status ferrocu_pin(CUcontext context, void* host_pointer, size_t bytes);
+ferrocu_status ferrocu_register(CUcontext context, void* host_pointer, size_t bytes);
 
 /* Ends the pinning that began at `host_pointer`. It waits for the GPU. */
-ferrocu_status ferrocu_unpin(void* host_pointer);
+ferrocu_status ferrocu_unregister(void* host_pointer);
 
 /* A dma-buf of the whole pages under some device memory, and the offset of its first byte there,
  * for ibv_reg_dmabuf_mr. Close the descriptor before you free the memory. */

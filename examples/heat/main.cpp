@@ -12,7 +12,7 @@ namespace {
 
 cu::Result<cu::Device> choose_gpu(const Options& options) {
     const auto devices = FERROCU_TRY(options.devices ? cu::Device::find_all(*options.devices)
-                                                     : cu::Device::ranked());
+                                                     : cu::Device::best_first());
     return cu::Device::for_rank(FERROCU_TRY(cu::local_rank()).value_or(0), devices);
 }
 

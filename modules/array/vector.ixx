@@ -71,7 +71,7 @@ export namespace ferrocu {
 /// A call that fails leaves the size and the elements as they were. Errors: as for `Buffer`;
 /// `capture` if elements would have to move while the stream is being captured.
 ///
-///     auto hits = FERROCU_TRY(ferrocu::DeviceVector<int>::create(stream));
+///     auto hits = FERROCU_TRY(ferrocu::DeviceVector<int>::allocate(stream));
 ///     FERROCU_TRY(hits.append(batch));
 template <Element T, MemoryKind Kind>
 class Vector : public detail::Holder<T, Kind> {
@@ -82,9 +82,9 @@ class Vector : public detail::Holder<T, Kind> {
 
 public:
     /// A vector of `count` uninitialised elements.
-    [[nodiscard]] static Result<Vector> create(const Stream& stream, std::size_t count = 0,
-                                               const VectorOptions& options = {},
-                                               Site site = Site::current()) {
+    [[nodiscard]] static Result<Vector> allocate(const Stream& stream, std::size_t count = 0,
+                                                 const VectorOptions& options = {},
+                                                 Site site = Site::current()) {
         Vector vector = FERROCU_TRY(with_capacity(stream, count, options, site));
         vector.size_ = count;
         return vector;

@@ -3,6 +3,7 @@ export module ferrocu.context:deferred;
 
 import ferrocu.std;
 import ferrocu.error;
+import ferrocu.driver;
 import :identity;
 import :core;
 import :timeline;
@@ -44,5 +45,19 @@ enum class Drain {
 void drain(Drain how) noexcept;
 
 [[nodiscard]] std::size_t deferred_pinned_bytes() noexcept;
+
+/// The process's one `T`, which has a `mutex` and a `clear`. It is cleared at exit, so that what it
+/// holds is released, but never destroyed, since other threads and later destructors may use it.
+template <class T>
+[[nodiscard]] T& cleared_at_exit() {
+    static T& one = *new T;
+    [[maybe_unused]] static const int registered = std::atexit([] {
+        if (!is_forked_child()) {
+            const std::scoped_lock lock(one.mutex);
+            one.clear();
+        }
+    });
+    return one;
+}
 
 } // namespace ferrocu::detail

@@ -63,7 +63,7 @@ std::optional<std::uint64_t> parse_ordinal(std::string_view text) {
 
 } // namespace
 
-Result<std::vector<Device>> Device::ranked() {
+Result<std::vector<Device>> Device::best_first() {
     auto devices = FERROCU_TRY(all());
     const auto strength = [](const Device& device) {
         const DeviceProperties& is = device.properties();
@@ -75,7 +75,7 @@ Result<std::vector<Device>> Device::ranked() {
 }
 
 Result<Device> Device::best() {
-    const auto devices = FERROCU_TRY(ranked());
+    const auto devices = FERROCU_TRY(best_first());
     if (devices.empty()) {
         return fail(CUDA_ERROR_NO_DEVICE, "choose a GPU");
     }
@@ -139,7 +139,7 @@ Result<std::vector<Device>> Device::find_all(std::string_view names) {
 }
 
 Result<Device> Device::for_rank(int rank) {
-    return for_rank(rank, FERROCU_TRY(ranked()));
+    return for_rank(rank, FERROCU_TRY(best_first()));
 }
 
 Result<Device> Device::for_rank(int rank, std::span<const Device> devices) {

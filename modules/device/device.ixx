@@ -53,7 +53,7 @@ public:
     [[nodiscard]] static Result<std::vector<Device>> all();
 
     /// Every GPU, strongest first: by compute capability, then SMs, then ordinal.
-    [[nodiscard]] static Result<std::vector<Device>> ranked();
+    [[nodiscard]] static Result<std::vector<Device>> best_first();
 
     /// The strongest GPU.
     [[nodiscard]] static Result<Device> best();

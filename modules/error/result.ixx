@@ -58,6 +58,8 @@ public:
     /// The same failure, as part of a larger operation.
     [[nodiscard]] CudaError during(std::string_view operation) const;
 
+    bool operator==(const CudaError&) const = default;
+
 private:
     ErrorKind kind_;
     CUresult code_;
@@ -104,3 +106,8 @@ using tl::detail::map_error_impl;
 using tl::detail::or_else_impl;
 } // namespace tl::detail
 #endif
+
+/// So that a `Result` can be compared, with another or with a value.
+export namespace tl {
+using tl::operator==; // NOLINT(misc-unused-using-decls)
+} // namespace tl

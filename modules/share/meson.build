@@ -1,4 +1,4 @@
 module = {
-  'partitions': ['active', 'peer', 'rdma', 'ipc'],
-  'sources': ['active', 'ipc', 'peer', 'rdma'],
+  'partitions': ['current', 'peer', 'rdma', 'ipc'],
+  'sources': ['current', 'ipc', 'peer', 'rdma'],
 }

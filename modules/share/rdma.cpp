@@ -178,7 +178,7 @@ Result<DmaBuf> DmaBuf::of_region(const detail::Region& region) {
     if (code == CUDA_ERROR_INVALID_VALUE || code == CUDA_ERROR_NOT_SUPPORTED) {
         return fail(ErrorKind::unsupported, operation(),
                     "the driver cannot export these pages; use RdmaBuffer::on_device, or "
-                    "ferrocu_alloc_rdma in C",
+                    "ferrocu_allocate_rdma in C",
                     code);
     }
     if (code != CUDA_SUCCESS) {

@@ -1,7 +1,7 @@
 /// Sharing with the runtime API, other GPUs, network cards and other processes.
 export module ferrocu.share;
 
-export import :active;
+export import :current;
 export import :peer;
 export import :rdma;
 export import :ipc;

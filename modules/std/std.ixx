@@ -119,7 +119,7 @@ using std::this_thread::sleep_for, std::this_thread::yield;
 } // namespace std::this_thread
 
 export namespace tl {
-using tl::expected, tl::unexpected;
+using tl::expected, tl::unexpected, tl::operator==;
 } // namespace tl
 
 // NOLINTEND(misc-unused-using-decls)

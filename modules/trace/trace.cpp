@@ -9,24 +9,24 @@ import ferrocu.std;
 namespace ferrocu {
 namespace {
 
-nvtxEventAttributes_t describe(gsl::czstring name, std::optional<Colour> colour) noexcept {
+nvtxEventAttributes_t describe(gsl::czstring name, std::optional<Color> color) noexcept {
     nvtxEventAttributes_t event{};
     event.version = NVTX_VERSION;
     event.size = sizeof event;
     event.messageType = NVTX_MESSAGE_TYPE_ASCII;
     event.message.ascii = name != nullptr ? name : "";
-    if (colour) {
+    if (color) {
         event.colorType = NVTX_COLOR_ARGB;
-        event.color = 0xff000000U | std::uint32_t{colour->red} << 16U |
-                      std::uint32_t{colour->green} << 8U | colour->blue;
+        event.color = 0xff000000U | std::uint32_t{color->red} << 16U |
+                      std::uint32_t{color->green} << 8U | color->blue;
     }
     return event;
 }
 
 } // namespace
 
-void detail::push_range(gsl::czstring name, std::optional<Colour> colour) noexcept {
-    const nvtxEventAttributes_t event = describe(name, colour);
+void detail::push_range(gsl::czstring name, std::optional<Color> color) noexcept {
+    const nvtxEventAttributes_t event = describe(name, color);
     nvtxRangePushEx(&event);
 }
 
@@ -34,13 +34,13 @@ void detail::pop_range() noexcept {
     nvtxRangePop();
 }
 
-void trace_mark(gsl::czstring name, std::optional<Colour> colour) noexcept {
-    const nvtxEventAttributes_t event = describe(name, colour);
+void trace_mark(gsl::czstring name, std::optional<Color> color) noexcept {
+    const nvtxEventAttributes_t event = describe(name, color);
     nvtxMarkEx(&event);
 }
 
-void trace_mark(const std::string& name, std::optional<Colour> colour) noexcept {
-    trace_mark(name.c_str(), colour);
+void trace_mark(const std::string& name, std::optional<Color> color) noexcept {
+    trace_mark(name.c_str(), color);
 }
 
 } // namespace ferrocu

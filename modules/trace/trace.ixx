@@ -6,7 +6,7 @@ import ferrocu.std;
 
 export namespace ferrocu {
 
-struct Colour {
+struct Color {
     std::uint8_t red = 0;
     std::uint8_t green = 0;
     std::uint8_t blue = 0;
@@ -15,24 +15,24 @@ struct Colour {
 namespace detail {
 
 /// The two halves of a `TraceRange`, for callers that have no scope to hold one.
-void push_range(gsl::czstring name, std::optional<Colour> colour = {}) noexcept;
+void push_range(gsl::czstring name, std::optional<Color> color = {}) noexcept;
 void pop_range() noexcept;
 
 } // namespace detail
 
 /// Names this thread's time until it is dropped. Ranges nest.
 ///
-///     const ferrocu::TraceRange range("assemble", ferrocu::Colour{0, 128, 255});
+///     const ferrocu::TraceRange range("assemble", ferrocu::Color{0, 128, 255});
 class [[nodiscard]] TraceRange {
 public:
     [[nodiscard]] explicit TraceRange(gsl::czstring name,
-                                      std::optional<Colour> colour = {}) noexcept {
-        detail::push_range(name, colour);
+                                      std::optional<Color> color = {}) noexcept {
+        detail::push_range(name, color);
     }
 
     [[nodiscard]] explicit TraceRange(const std::string& name,
-                                      std::optional<Colour> colour = {}) noexcept
-        : TraceRange(name.c_str(), colour) {}
+                                      std::optional<Color> color = {}) noexcept
+        : TraceRange(name.c_str(), color) {}
 
     TraceRange(const TraceRange&) = delete;
     TraceRange& operator=(const TraceRange&) = delete;
@@ -40,7 +40,7 @@ public:
 };
 
 /// Names this instant.
-void trace_mark(gsl::czstring name, std::optional<Colour> colour = {}) noexcept;
-void trace_mark(const std::string& name, std::optional<Colour> colour = {}) noexcept;
+void trace_mark(gsl::czstring name, std::optional<Color> color = {}) noexcept;
+void trace_mark(const std::string& name, std::optional<Color> color = {}) noexcept;
 
 } // namespace ferrocu

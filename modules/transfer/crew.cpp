@@ -144,7 +144,7 @@ unsigned worker_count() noexcept {
     return hired;
 }
 
-unsigned busy_worker_count() noexcept {
+unsigned busy_workers() noexcept {
     return busy;
 }
 

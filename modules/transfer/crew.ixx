@@ -48,6 +48,5 @@ private:
 [[nodiscard]] unsigned hire(unsigned count) noexcept;
 
 [[nodiscard]] unsigned worker_count() noexcept;
-[[nodiscard]] unsigned busy_worker_count() noexcept;
 
 } // namespace ferrocu::detail

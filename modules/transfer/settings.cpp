@@ -19,7 +19,7 @@ void set_staging_limit(std::optional<unsigned> threads) noexcept {
 }
 
 StagingUsage staging_usage() {
-    return {detail::worker_count(), detail::busy_worker_count(), detail::ring_bytes()};
+    return {detail::worker_count(), detail::ring_bytes()};
 }
 
 Result<unsigned> detail::parse_staging(std::string_view text, unsigned cores) {

@@ -13,8 +13,6 @@ void set_staging_limit(std::optional<unsigned> threads) noexcept;
 /// What the staging engine holds. It starts with nothing, and keeps what it has taken.
 struct StagingUsage {
     unsigned workers = 0;
-    /// Of those, how many are not asleep.
-    unsigned busy_workers = 0;
     /// At most 512 MiB.
     std::size_t pinned_bytes = 0;
 };
@@ -24,6 +22,9 @@ struct StagingUsage {
 } // namespace ferrocu
 
 export namespace ferrocu::detail {
+
+/// How many workers are not asleep.
+[[nodiscard]] unsigned busy_workers() noexcept;
 
 /// The threads that normalised `FERROCU_STAGING` text allows, given the usable cores.
 [[nodiscard]] Result<unsigned> parse_staging(std::string_view text, unsigned cores);

@@ -28,30 +28,21 @@ Result<Allocator> choose_allocator(const Context& context, const std::optional<A
     return *given;
 }
 
-std::mutex standard_mutex;
+struct Standards {
+    std::mutex mutex;
+    std::map<int, Workspace> by_ordinal;
 
-/// Emptied at exit but never destroyed, so that a later destructor can still ask for one.
-std::map<int, Workspace>& standard_ones() {
-    static auto& all = *new std::map<int, Workspace>;
-    return all;
-}
-
-void drop_standard_ones() {
-    if (!detail::is_forked_child()) {
-        const std::scoped_lock lock(standard_mutex);
-        standard_ones().clear();
-    }
-}
+    void clear() { by_ordinal.clear(); }
+};
 
 } // namespace
 
-Result<Workspace> Workspace::attach(const Stream& stream,
-                                    const std::optional<Allocator>& allocator) {
+Result<Workspace> Workspace::create(const Stream& stream, const WorkspaceOptions& options) {
     if (FERROCU_TRY(stream.is_capturing())) {
         return fail(ErrorKind::capture, making, "the stream is being captured");
     }
     const Context& context = stream.context();
-    const auto chosen = FERROCU_TRY(choose_allocator(context, allocator));
+    const auto chosen = FERROCU_TRY(choose_allocator(context, options.allocator));
     const auto auxiliary = FERROCU_TRY(Stream::create(context));
     auto scratch = FERROCU_TRY(PinnedBuffer<std::byte>::allocate(context, scratch_size));
     const auto event = FERROCU_TRY(Event::create(context));
@@ -61,9 +52,7 @@ Result<Workspace> Workspace::attach(const Stream& stream,
 }
 
 Result<Workspace> Workspace::create(const Context& context, const WorkspaceOptions& options) {
-    return attach(FERROCU_TRY(options.on_default_stream ? Stream::default_of(context)
-                                                        : Stream::create(context)),
-                  options.allocator);
+    return create(FERROCU_TRY(Stream::create(context)), options);
 }
 
 Result<Workspace> Workspace::create(const Device& device, const WorkspaceOptions& options) {
@@ -77,14 +66,14 @@ Result<Workspace> Workspace::create(std::string_view device, const WorkspaceOpti
 Result<Workspace> Workspace::standard(const Device& device) {
     // First, because it refuses a forked child, where the lock may be held for ever.
     const auto context = FERROCU_TRY(Context::primary(device));
-    const std::scoped_lock lock(standard_mutex);
-    const auto known = standard_ones().find(device.ordinal());
-    if (known != standard_ones().end() && known->second.context() == context) {
+    auto& [mutex, standards] = detail::cleared_at_exit<Standards>();
+    const std::scoped_lock lock(mutex);
+    const auto known = standards.find(device.ordinal());
+    if (known != standards.end() && known->second.context() == context) {
         return known->second;
     }
-    auto made = FERROCU_TRY(create(context, {.on_default_stream = true}));
-    standard_ones().insert_or_assign(device.ordinal(), made);
-    [[maybe_unused]] static const int registered = std::atexit(drop_standard_ones);
+    auto made = FERROCU_TRY(create(FERROCU_TRY(Stream::default_of(context))));
+    standards.insert_or_assign(device.ordinal(), made);
     return made;
 }
 

@@ -11,8 +11,6 @@ import ferrocu.memory;
 export namespace ferrocu {
 
 struct WorkspaceOptions {
-    /// Work on the context's default stream, and not on a new one.
-    bool on_default_stream = false;
     /// Where `allocate` gets device memory, if not from the context's pool.
     std::optional<Allocator> allocator{};
 };
@@ -26,7 +24,14 @@ class Workspace {
 public:
     static constexpr std::size_t scratch_size = 4096;
 
-    /// Errors: `invalid_argument` if the allocator gives anything but this context's device memory.
+    /// Around a stream: one of your own, a borrowed one or `Stream::default_of`.
+    ///
+    /// Errors: `invalid_argument` if the allocator gives anything but its context's device memory;
+    /// `capture`, which leaves the capture intact.
+    [[nodiscard]] static Result<Workspace> create(const Stream& stream,
+                                                  const WorkspaceOptions& options = {});
+
+    /// Around a new stream.
     [[nodiscard]] static Result<Workspace> create(const Context& context,
                                                   const WorkspaceOptions& options = {});
 
@@ -37,10 +42,6 @@ public:
     /// On the GPU that a person named, as for `Device::find`.
     [[nodiscard]] static Result<Workspace> create(std::string_view device,
                                                   const WorkspaceOptions& options = {});
-
-    /// Around a stream that exists already. Errors: also `capture`, which leaves it intact.
-    [[nodiscard]] static Result<Workspace> attach(const Stream& stream,
-                                                  const std::optional<Allocator>& allocator = {});
 
     /// The one that the whole process shares for this device, on its default stream. It stays until
     /// the program exits, and is made again if other code resets the device.

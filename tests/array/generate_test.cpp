@@ -48,7 +48,7 @@ TEST_CASE("a generator writes its slice and no more, in any kind of memory") {
         must(cu::fill_tabulated(stream, part(10), [](std::size_t i) { return i + 20; }));
         CHECK(contents(memory) == Ints{-1, 10, 11, -1, 5, 5, -1, 6, 6, -1, 20, 21, -1});
     };
-    check(must(cu::DeviceVector<int>::create(stream, 13)));
+    check(must(cu::DeviceVector<int>::allocate(stream, 13)));
     check(must(cu::PinnedBuffer<int>::allocate(context(), 13)));
     check(must(cu::ManagedBuffer<int>::allocate(context(), 13)));
 }

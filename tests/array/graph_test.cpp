@@ -70,9 +70,9 @@ TEST_CASE("values go up, through a kernel, and come back in a host array") {
 
 TEST_CASE("a capture takes what runs on the GPU, and survives refusing the rest") {
     const auto stream = new_stream();
-    auto small = must(cu::DeviceVector<int>::create(stream, 4));
-    auto large = must(cu::DeviceVector<int>::create(stream, 4 * mib));
-    auto pinned = must(cu::PinnedVector<int>::create(stream));
+    auto small = must(cu::DeviceVector<int>::allocate(stream, 4));
+    auto large = must(cu::DeviceVector<int>::allocate(stream, 4 * mib));
+    auto pinned = must(cu::PinnedVector<int>::allocate(stream));
     must(cu::fill(small, 7));
     const auto graph = must(cu::Graph::capture(stream, [&] {
         CHECK(fails(small.reserve(1000), ErrorKind::capture, "grow a vector"));
@@ -93,7 +93,7 @@ TEST_CASE("a capture takes what runs on the GPU, and survives refusing the rest"
 
 TEST_CASE("a graph keeps the memory that a vector has let go of") {
     const auto stream = new_stream();
-    auto vector = must(cu::DeviceVector<int>::create(stream, 4 * mib));
+    auto vector = must(cu::DeviceVector<int>::allocate(stream, 4 * mib));
     auto seen = must(cu::DeviceBuffer<int>::allocate(stream, 2));
     must(vector.resize(64 * mib));
     const auto end = must(vector.slice(64 * mib - 2));

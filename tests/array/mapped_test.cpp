@@ -22,7 +22,7 @@ bool is_marked(const Vector& vector, std::size_t end) {
 }
 
 Vector marked(std::size_t size, const cu::Stream& stream = new_stream()) {
-    Vector vector = must(Vector::create(stream, size));
+    Vector vector = must(Vector::allocate(stream, size));
     mark(vector, size);
     must(stream.synchronize());
     return vector;
@@ -83,7 +83,7 @@ TEST_CASE("growing in place maps one piece, and neither copies nor waits") {
 
 TEST_CASE("a vector keeps its elements as it leaves the pool and comes back") {
     const auto bytes = noise(mib + 1);
-    Vector vector = must(Vector::create(new_stream()));
+    Vector vector = must(Vector::allocate(new_stream()));
     for (int i = 0; i < 40; ++i) {
         must(vector.append(bytes));
     }
@@ -161,7 +161,7 @@ TEST_CASE("slow work on a vector finishes although it is dropped at once") {
 TEST_CASE("a large vector is in its allocator's leak report") {
     pool().track_sites(true);
     {
-        Vector vector = must(Vector::create(new_stream(), 32 * mib));
+        Vector vector = must(Vector::allocate(new_stream(), 32 * mib));
         must(vector.reserve(64 * mib));
         const auto live = pool().live_allocations();
         REQUIRE(live.size() == 1);

@@ -30,7 +30,7 @@ static_assert(std::ranges::contiguous_range<cu::PinnedVector<int>>);
 
 TEST_CASE_TEMPLATE("a vector follows a std::vector through random changes", V, EVERY_VECTOR) {
     const auto stream = new_stream();
-    V vector = must(V::create(stream));
+    V vector = must(V::allocate(stream));
     Ints model;
     std::mt19937 random(1);
     for (int step = 0; step < 150; ++step) {
@@ -81,7 +81,7 @@ TEST_CASE_TEMPLATE("spans expire when the elements move, and not before", V, EVE
 }
 
 TEST_CASE_TEMPLATE("a vector can be appended to itself", V, EVERY_VECTOR) {
-    V vector = must(V::create(new_stream(), 0, {.growth = 1}));
+    V vector = must(V::allocate(new_stream(), 0, {.growth = 1}));
     Ints model = counting(100);
     must(vector.append(model));
     for (int i = 0; i < 4; ++i) {
@@ -98,10 +98,10 @@ TEST_CASE_TEMPLATE("a vector can be appended to itself", V, EVERY_VECTOR) {
 }
 
 TEST_CASE_TEMPLATE("a vector that was moved from is empty and usable", V, EVERY_VECTOR) {
-    V first = must(V::create(new_stream()));
+    V first = must(V::allocate(new_stream()));
     must(first.append(counting(5)));
     const auto span = first.span();
-    V second = must(V::create(new_stream(), 9));
+    V second = must(V::allocate(new_stream(), 9));
     second = std::move(first);
     CHECK(contents(span) == counting(5));
     CHECK(second.native() == span.native());
@@ -112,7 +112,7 @@ TEST_CASE_TEMPLATE("a vector that was moved from is empty and usable", V, EVERY_
 
 TEST_CASE_TEMPLATE("a failed growth keeps the contents", V, EVERY_VECTOR) {
     const auto stream = new_stream();
-    V vector = must(V::create(stream));
+    V vector = must(V::allocate(stream));
     must(vector.append(counting(1000)));
     const auto span = vector.span();
     const auto allocator = must(cu::Allocator::standard(context(), span.kind));
@@ -130,7 +130,7 @@ TEST_CASE_TEMPLATE("an empty vector calls no driver function", V, EVERY_VECTOR) 
     SIMULATOR_ONLY()
     const auto stream = new_stream();
     const auto calls = ferrocu_sim()->calls(nullptr);
-    V vector = must(V::create(stream));
+    V vector = must(V::allocate(stream));
     CHECK(vector.resize(0));
     CHECK(vector.append(Ints()));
     CHECK(vector.shrink_to_fit());
@@ -140,7 +140,7 @@ TEST_CASE_TEMPLATE("an empty vector calls no driver function", V, EVERY_VECTOR) 
 TEST_CASE("the growth factor sets how often a vector moves") {
     const auto stream = new_stream();
     const auto moves_with = [&](double growth) {
-        auto vector = must(cu::DeviceVector<int>::create(stream, 1000, {.growth = growth}));
+        auto vector = must(cu::DeviceVector<int>::allocate(stream, 1000, {.growth = growth}));
         int moves = 0;
         for (; vector.capacity() < 500'000; ++moves) {
             const auto before = static_cast<double>(vector.capacity());
@@ -152,7 +152,7 @@ TEST_CASE("the growth factor sets how often a vector moves") {
     CHECK(moves_with(10) == 3);
     CHECK(moves_with(1.5) > 10);
     for (const double wrong : {0.5, -2.0, std::nan(""), HUGE_VAL}) {
-        CHECK(fails(cu::DeviceVector<int>::create(stream, 0, {.growth = wrong}),
+        CHECK(fails(cu::DeviceVector<int>::allocate(stream, 0, {.growth = wrong}),
                     ErrorKind::invalid_argument, "growth factor"));
     }
 }
@@ -160,14 +160,14 @@ TEST_CASE("the growth factor sets how often a vector moves") {
 TEST_CASE("a vector takes its memory from the allocator that it is given") {
     const auto stream = new_stream();
     const auto plain = must(cu::Allocator::plain(context()));
-    auto vector = must(cu::DeviceVector<char>::create(stream, 20 * mib, {4, plain}));
+    auto vector = must(cu::DeviceVector<char>::allocate(stream, 20 * mib, {4, plain}));
     CHECK(plain.usage().live == 20 * mib);
     // There is room for the old elements and the new size, but not for headroom.
     plain.set_limit(plain.usage().reserved + 30 * mib);
     CHECK(vector.resize(21 * mib));
     plain.set_limit(std::nullopt);
     CHECK(plain.usage().live == 21 * mib);
-    CHECK(fails(cu::PinnedVector<char>::create(stream, 0, {.allocator = plain}),
+    CHECK(fails(cu::PinnedVector<char>::allocate(stream, 0, {.allocator = plain}),
                 ErrorKind::invalid_argument, "gives device memory"));
 }
 
@@ -178,7 +178,7 @@ TEST_CASE("small vectors share pages") {
     std::vector<cu::DeviceVector<int>> vectors;
     vectors.reserve(1000);
     for (int i = 0; i < 1000; ++i) {
-        vectors.push_back(must(cu::DeviceVector<int>::create(stream, 100)));
+        vectors.push_back(must(cu::DeviceVector<int>::allocate(stream, 100)));
     }
     CHECK(pool.usage().reserved <= before + 4 * mib);
 }
@@ -187,7 +187,7 @@ TEST_CASE("a move comes after other streams' work, and before their later work")
     const auto own = new_stream();
     const auto writer = new_stream();
     const auto reader = new_stream();
-    auto vector = must(cu::DeviceVector<int>::create(own, 1000));
+    auto vector = must(cu::DeviceVector<int>::allocate(own, 1000));
     auto seen = must(cu::DeviceBuffer<int>::allocate(reader, 1000));
     must(cu::fill(vector, 1));
     const Gate gate(writer);
@@ -203,7 +203,7 @@ TEST_CASE("a move comes after other streams' work, and before their later work")
 
 TEST_CASE("the host sees a pinned vector's elements as soon as it has changed") {
     const auto stream = new_stream();
-    auto vector = must(cu::PinnedVector<int>::create(stream, 4));
+    auto vector = must(cu::PinnedVector<int>::allocate(stream, 4));
     auto device = must(cu::upload(stream, counting(4)));
     must(cu::copy(stream, device, vector));
     must(vector.reserve(1000));

@@ -19,7 +19,7 @@ TEST("a GPU is described as the driver describes it, and found by what it is cal
     int count = 0;
     int ours = -1;
     OK(ferrocu_device_count(&ours));
-    OK(ferrocu_device_describe(0, &is));
+    OK(ferrocu_device_get_properties(0, &is));
     OK(cuDeviceGetCount(&count));
     OK(cuDeviceGetName(name, sizeof name, 0));
     OK(cuDeviceTotalMem(&memory, 0));
@@ -36,7 +36,7 @@ TEST("a GPU is described as the driver describes it, and found by what it is cal
         EXPECT_EQ(found, 0);
     }
     REFUSED(ferrocu_device_find("99", &ours), FERROCU_NO_DEVICE, is.uuid);
-    REFUSED(ferrocu_device_describe(99, &is), FERROCU_NO_DEVICE, name);
+    REFUSED(ferrocu_device_get_properties(99, &is), FERROCU_NO_DEVICE, name);
     EXPECT_EQ(ours, count);
 }
 
@@ -51,7 +51,7 @@ TEST_ON_MACHINE("a rank gets its GPU, and a stream runs on the GPU of its contex
     EXPECT_EQ(device, 1);
     OK(ferrocu_context_primary(device, &context));
     OK(ferrocu_stream_create(context, 0, &stream));
-    OK(ferrocu_alloc(stream, 100, &memory));
+    OK(ferrocu_allocate(stream, 100, &memory));
     EXPECT_EQ(pointer_attribute(memory, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL), 1);
     OK(ferrocu_free(stream, memory));
     OK(ferrocu_stream_destroy(stream));
@@ -69,7 +69,7 @@ TEST("a NULL argument is an error") {
     REFUSED(ferrocu_device_count(NULL), invalid, "count");
     REFUSED(ferrocu_device_find(NULL, &number), invalid, "name");
     REFUSED(ferrocu_device_find("0", NULL), invalid, "device");
-    REFUSED(ferrocu_device_describe(0, NULL), invalid, "properties");
+    REFUSED(ferrocu_device_get_properties(0, NULL), invalid, "properties");
     REFUSED(ferrocu_context_primary(0, NULL), invalid, "context");
     REFUSED(ferrocu_context_create(0, NULL), invalid, "context");
     REFUSED(ferrocu_context_partition(0, NULL, 1, &context), invalid, "sm_counts");
@@ -77,17 +77,17 @@ TEST("a NULL argument is an error") {
     REFUSED(ferrocu_context_synchronize(NULL), invalid, "context");
     REFUSED(ferrocu_stream_create(NULL, 0, &stream), invalid, "context");
     REFUSED(ferrocu_stream_create(context, 0, NULL), invalid, "use stream");
-    REFUSED(ferrocu_alloc(NULL, 1, NULL), invalid, "pointer");
-    REFUSED(ferrocu_alloc_pinned(NULL, 1, &pointer), invalid, "context");
-    REFUSED(ferrocu_alloc_pinned(context, 1, NULL), invalid, "pointer");
-    REFUSED(ferrocu_alloc_rdma(NULL, 1, &pointer), invalid, "context");
-    REFUSED(ferrocu_alloc_rdma(context, 1, NULL), invalid, "pointer");
+    REFUSED(ferrocu_allocate(NULL, 1, NULL), invalid, "pointer");
+    REFUSED(ferrocu_allocate_pinned(NULL, 1, &pointer), invalid, "context");
+    REFUSED(ferrocu_allocate_pinned(context, 1, NULL), invalid, "pointer");
+    REFUSED(ferrocu_allocate_rdma(NULL, 1, &pointer), invalid, "context");
+    REFUSED(ferrocu_allocate_rdma(context, 1, NULL), invalid, "pointer");
     REFUSED(ferrocu_note_use(NULL, NULL), invalid, "pointer");
-    REFUSED(ferrocu_pool_query(NULL, &usage), invalid, "context");
-    REFUSED(ferrocu_pool_query(context, NULL), invalid, "usage");
+    REFUSED(ferrocu_pool_get_usage(NULL, &usage), invalid, "context");
+    REFUSED(ferrocu_pool_get_usage(context, NULL), invalid, "usage");
     REFUSED(ferrocu_pool_trim(NULL), invalid, "context");
-    REFUSED(ferrocu_pin(NULL, &number, 1), invalid, "context");
-    REFUSED(ferrocu_pin(context, NULL, 1), invalid, "host_pointer");
+    REFUSED(ferrocu_register(NULL, &number, 1), invalid, "context");
+    REFUSED(ferrocu_register(context, NULL, 1), invalid, "host_pointer");
     REFUSED(ferrocu_export_dma_buf(NULL, 1, &number, &offset), invalid, "pointer");
     REFUSED(ferrocu_export_dma_buf(&number, 1, NULL, &offset), invalid, "descriptor");
     REFUSED(ferrocu_export_dma_buf(&number, 1, &number, NULL), invalid, "offset");
@@ -107,7 +107,7 @@ TEST_IN_NEW_PROCESS("with no driver, the prefixed functions fail and say so",
     REFUSED(ferrocu_context_primary(0, &context), FERROCU_NO_DRIVER, "/no/such");
     REFUSED(ferrocu_stream_synchronize(NULL), FERROCU_NO_DRIVER, "/no/such");
     REFUSED(ferrocu_stream_destroy(stream), FERROCU_NO_DRIVER, "/no/such");
-    REFUSED(ferrocu_alloc(NULL, 1, &pointer), FERROCU_NO_DRIVER, "/no/such");
+    REFUSED(ferrocu_allocate(NULL, 1, &pointer), FERROCU_NO_DRIVER, "/no/such");
     REFUSED(ferrocu_free(NULL, &number), FERROCU_NO_DRIVER, "/no/such");
     REFUSED(ferrocu_copy(NULL, &number, &pointer, 1), FERROCU_NO_DRIVER, "/no/such");
 }
@@ -138,7 +138,7 @@ TEST("partitions report their sizes, and their memory outlives them") {
         OK(cuCtxGetDevResource(parts[i], &held, CU_DEV_RESOURCE_TYPE_SM));
         EXPECT_EQ(held.sm.smCount, sms[i]);
         OK(ferrocu_stream_create(parts[i], 0, &stream));
-        OK(ferrocu_alloc(stream, MIB, &memory));
+        OK(ferrocu_allocate(stream, MIB, &memory));
         OK(ferrocu_fill(stream, memory, MIB, "x", 1));
         OK(ferrocu_context_destroy(parts[i]));
         EXPECT(holds_all(memory, MIB, 'x'));
@@ -155,8 +155,8 @@ TEST_ON_MACHINE("a context takes its streams and memory with it, whoever destroy
         void* pinned = NULL;
         OK(ferrocu_context_create(0, &context));
         OK(ferrocu_stream_create(context, 0, &stream));
-        OK(ferrocu_alloc(stream, MIB, &device));
-        OK(ferrocu_alloc_pinned(context, MIB, &pinned));
+        OK(ferrocu_allocate(stream, MIB, &device));
+        OK(ferrocu_allocate_pinned(context, MIB, &pinned));
         OK(ferrocu_copy(stream, device, pinned, MIB));
         OK(round % 2 == 0 ? (int)ferrocu_context_destroy(context) : (int)cuCtxDestroy(context));
         REFUSED(ferrocu_free(NULL, device), invalid, "has been freed");
@@ -174,7 +174,7 @@ TEST("a stream waits for another, ours or not, and the host does not") {
     OK(ferrocu_stream_create(primary(), -1, &ours));
     OK(cuStreamGetPriority(ours, &priority));
     EXPECT_EQ(priority, -1);
-    OK(ferrocu_alloc_pinned(primary(), 64, &pinned));
+    OK(ferrocu_allocate_pinned(primary(), 64, &pinned));
     for (char turn = 0; turn < 2; ++turn) {
         CUstream first = turn ? ours : theirs;
         CUstream second = turn ? theirs : ours;

@@ -14,19 +14,19 @@ static CUstream new_stream(void) {
 
 static byte* pooled(CUstream stream, size_t bytes) {
     void* memory = NULL;
-    OK(ferrocu_alloc(stream, bytes, &memory));
+    OK(ferrocu_allocate(stream, bytes, &memory));
     return memory;
 }
 
 static byte* pinned(size_t bytes) {
     void* memory = NULL;
-    OK(ferrocu_alloc_pinned(primary(), bytes, &memory));
+    OK(ferrocu_allocate_pinned(primary(), bytes, &memory));
     return memory;
 }
 
 static ferrocu_pool_usage usage(void) {
     ferrocu_pool_usage now = {0, 0, 0};
-    OK(ferrocu_pool_query(primary(), &now));
+    OK(ferrocu_pool_get_usage(primary(), &now));
     return now;
 }
 
@@ -55,8 +55,8 @@ TEST("nothing is NULL, too much is an error, and only our own memory can be free
     void* output = &output;
     EXPECT(pooled(NULL, 0) == NULL && pinned(0) == NULL);
     OK(ferrocu_free(NULL, NULL));
-    REFUSED(ferrocu_alloc(NULL, SIZE_MAX - 3, &output), invalid, "overflows");
-    REFUSED(ferrocu_alloc(NULL, MIB * MIB, &output), FERROCU_OUT_OF_MEMORY, "1 TiB");
+    REFUSED(ferrocu_allocate(NULL, SIZE_MAX - 3, &output), invalid, "overflows");
+    REFUSED(ferrocu_allocate(NULL, MIB * MIB, &output), FERROCU_OUT_OF_MEMORY, "1 TiB");
     EXPECT(output == &output);
     REFUSED(ferrocu_free(NULL, theirs), invalid, "did not allocate");
     REFUSED(ferrocu_note_use(NULL, theirs), invalid, "did not allocate");
@@ -112,7 +112,7 @@ TEST("a pinned source that is freed under its upload still arrives") {
     open_gate(gate);
     OK(ferrocu_stream_synchronize(stream));
     EXPECT(holds_all(device, KIB, 1));
-    REFUSED(ferrocu_unpin(next), invalid, "ferrocu_free");
+    REFUSED(ferrocu_unregister(next), invalid, "ferrocu_free");
     OK(ferrocu_free(stream, next));
     OK(ferrocu_free(stream, device));
     OK(ferrocu_stream_destroy(stream));
@@ -129,7 +129,7 @@ TEST("a copy goes between any two kinds of memory") {
     byte* memory[kinds] = {noise(2 * bytes, 0),       noise(2 * bytes, 0),
                            pinned(2 * bytes),         pooled(stream, 2 * bytes),
                            foreign_memory(2 * bytes), (byte*)(uintptr_t)managed};
-    OK(ferrocu_pin(primary(), memory[1], 2 * bytes));
+    OK(ferrocu_register(primary(), memory[1], 2 * bytes));
     EXPECT_EQ(memory_type(memory[1]), CU_MEMORYTYPE_HOST);
     for (unsigned pair = 0; pair < kinds * kinds; ++pair) {
         byte* from = memory[pair / kinds];
@@ -142,7 +142,7 @@ TEST("a copy goes between any two kinds of memory") {
         EXPECT(is_noise(host, bytes, pair));
         free(host);
     }
-    OK(ferrocu_unpin(memory[1]));
+    OK(ferrocu_unregister(memory[1]));
     free(memory[0]);
     free(memory[1]);
     OK(ferrocu_free(stream, memory[2]));
@@ -201,7 +201,7 @@ TEST("RDMA memory is exported as whole pages and an offset") {
     void* memory = NULL;
     int descriptor = -1;
     uint64_t offset = 0;
-    OK(ferrocu_alloc_rdma(primary(), 2 * MIB - 1, &memory));
+    OK(ferrocu_allocate_rdma(primary(), 2 * MIB - 1, &memory));
     EXPECT_EQ(pointer_attribute(memory, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS), 1);
     OK(ferrocu_export_dma_buf((byte*)memory + page + 100, page, &descriptor, &offset));
     EXPECT(offset == 100 && lseek(descriptor, 0, SEEK_END) == (off_t)(2 * page));
@@ -217,7 +217,7 @@ static void* churn(void* seed) {
     for (size_t i = 1; i <= 100 && worked; ++i) {
         void* memory = NULL;
         char last = 0;
-        worked = ferrocu_alloc(stream, 100 * i, &memory) == FERROCU_OK &&
+        worked = ferrocu_allocate(stream, 100 * i, &memory) == FERROCU_OK &&
                  ferrocu_fill(stream, memory, 100 * i, seed, 1) == FERROCU_OK &&
                  ferrocu_copy(stream, (byte*)memory + 100 * i - 1, &last, 1) == FERROCU_OK &&
                  ferrocu_free(stream, memory) == FERROCU_OK && last == *(char*)seed;

@@ -134,7 +134,7 @@ TEST("pinned memory is used in stream order, and the call does not wait") {
     open_gate(gate);
     OK(stream_sync(primary(), stream));
     EXPECT(is_all(host + MIB, MIB, 9));
-    OK(ferrocu_unpin(host));
+    OK(ferrocu_unregister(host));
     OK(cuStreamDestroy(stream));
     free_foreign_memory(device);
     free(host);
@@ -155,7 +155,7 @@ TEST("a partly pinned range is copied, wherever the pinned part is") {
         OK(transfer_device_to_host(primary(), host, device, large, way));
         OK(stream_sync(primary(), stream));
         EXPECT(is_noise(host, large, i));
-        OK(ferrocu_unpin(host + starts[i % 3]));
+        OK(ferrocu_unregister(host + starts[i % 3]));
         free(host);
     }
     OK(cuStreamDestroy(stream));
@@ -242,9 +242,9 @@ TEST("pinning is portable, refuses an overlap, and can be undone") {
     LEGACY_FAILS(pin_host_mem_with_cuda(NULL, 1), FERROCU_INVALID_ARGUMENT, "host_ptr");
     EXPECT_EQ(memory_type(host), CU_MEMORYTYPE_HOST);
     OK(cuCtxPopCurrent(NULL));
-    OK(ferrocu_unpin(host));
+    OK(ferrocu_unregister(host));
     EXPECT_EQ(memory_type(host), 0);
-    REFUSED(ferrocu_unpin(host), FERROCU_INVALID_ARGUMENT, "no registration");
+    REFUSED(ferrocu_unregister(host), FERROCU_INVALID_ARGUMENT, "no registration");
     free(host);
 }
 
@@ -261,7 +261,7 @@ TEST("with no current context, pinning uses the live one that initialize_ctx mad
     OK(cuCtxDestroy(second));
     OK(pin_host_mem_with_cuda(host, MIB));
     EXPECT(current() == NULL);
-    OK(ferrocu_unpin(host));
+    OK(ferrocu_unregister(host));
     OK(ferrocu_context_destroy(first));
     free(host);
 }

@@ -10,7 +10,7 @@ static void fail_by_a_legacy_name(void) {
 }
 
 static void fail_by_a_prefixed_name(void) {
-    EXPECT_EQ(ferrocu_unpin(NULL), FERROCU_INVALID_ARGUMENT);
+    EXPECT_EQ(ferrocu_unregister(NULL), FERROCU_INVALID_ARGUMENT);
 }
 
 static void succeed(void) {
@@ -28,7 +28,8 @@ TEST_IN_NEW_PROCESS("by default only a legacy name's failure prints, and just on
     ferrocu_set_error_handler(NULL, NULL);
     OK(strcmp(output_of(fail_by_a_legacy_name), ""));
     ferrocu_set_error_handler(ferrocu_print_error, NULL);
-    OK(strcmp(output_of(fail_by_a_prefixed_name), "ferrocu_unpin: use host_pointer: it is NULL\n"));
+    OK(strcmp(output_of(fail_by_a_prefixed_name),
+              "ferrocu_unregister: use host_pointer: it is NULL\n"));
 }
 
 typedef struct {
@@ -71,7 +72,7 @@ TEST("the ready-made handler prints and exits") {
 
 static void* fail_on_a_thread(void* began_clean) {
     *(bool*)began_clean = ferrocu_last_error()[0] == '\0' && ferrocu_last_status() == FERROCU_OK;
-    ferrocu_unpin(NULL);
+    ferrocu_unregister(NULL);
     return NULL;
 }
 
@@ -103,7 +104,7 @@ TEST_IN_NEW_PROCESS("with no driver, the legacy driver functions fail and say so
     LEGACY_FAILS(transfer_host_to_device(context, &value, &value, 1, NULL), FERROCU_NO_DRIVER,
                  path);
     LEGACY_FAILS(pin_host_mem_with_cuda(&value, 1), FERROCU_NO_DRIVER, path);
-    REFUSED(ferrocu_unpin(&value), FERROCU_NO_DRIVER, path);
+    REFUSED(ferrocu_unregister(&value), FERROCU_NO_DRIVER, path);
     REFUSED(ferrocu_context_destroy(context), FERROCU_NO_DRIVER, path);
 }
 

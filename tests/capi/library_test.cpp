@@ -19,15 +19,15 @@ std::set<std::string> words_of(const std::string& text) {
 
 // A name is added here when it is meant to be kept for ever.
 constexpr const char* exported = R"(
-    ferrocu_alloc ferrocu_alloc_pinned ferrocu_alloc_rdma ferrocu_context_create
+    ferrocu_allocate ferrocu_allocate_pinned ferrocu_allocate_rdma ferrocu_context_create
     ferrocu_context_destroy ferrocu_context_partition ferrocu_context_primary
     ferrocu_context_synchronize ferrocu_copy ferrocu_copy_batch ferrocu_copy_box
-    ferrocu_device_count ferrocu_device_describe ferrocu_device_find ferrocu_export_dma_buf
+    ferrocu_device_count ferrocu_device_get_properties ferrocu_device_find ferrocu_export_dma_buf
     ferrocu_fill ferrocu_free ferrocu_last_error ferrocu_last_status ferrocu_note_use
-    ferrocu_pin ferrocu_pool_query ferrocu_pool_trim ferrocu_print_error
+    ferrocu_register ferrocu_pool_get_usage ferrocu_pool_trim ferrocu_print_error
     ferrocu_print_error_and_exit ferrocu_set_error_handler ferrocu_status_name
     ferrocu_stream_create ferrocu_stream_destroy ferrocu_stream_synchronize ferrocu_stream_wait_for
-    ferrocu_unpin ferrocu_version
+    ferrocu_unregister ferrocu_version
 
     alloc_dev_mem free_dev_mem get_dev_attribute initialize_ctx initialize_drv initialize_stream
     pin_host_mem_with_cuda stream_sync transfer_device_to_device transfer_device_to_host

@@ -52,7 +52,7 @@ TEST_IN_NEW_PROCESS("the runtime API takes up a work buffer that was made before
     NEEDS_GPU()
     ferrocu_device_properties gpu;
     int active = -1;
-    OK(ferrocu_device_describe(0, &gpu));
+    OK(ferrocu_device_get_properties(0, &gpu));
     void* buffer = work_buffer_alloc(bytes, 1, gpu.pci_address);
     OK(cudaGetDevice(&active));
     EXPECT_EQ(active, 0);
@@ -123,7 +123,7 @@ TEST("pool memory works on the runtime's streams, and kernels on ours") {
     for (cudaStream_t stream : streams) {
         void* memory = nullptr;
         std::vector<int> result(count);
-        OK(ferrocu_alloc(stream, bytes, &memory));
+        OK(ferrocu_allocate(stream, bytes, &memory));
         OK(ferrocu_copy(stream, series(0).data(), memory, bytes));
         launch_add(memory, count, 9, stream);
         OK(ferrocu_copy(stream, memory, result.data(), bytes));

@@ -81,8 +81,8 @@ TEST("a box goes between pageable, pinned and device memory") {
     void* memory[3] = {noise(room, 0), NULL, NULL};
     byte* before[] = {noise(bytes_of(tall), 1), noise(bytes_of(small), 2)};
     byte* result = malloc(bytes_of(small));
-    OK(ferrocu_alloc_pinned(primary(), room, &memory[1]));
-    OK(ferrocu_alloc(stream, room, &memory[2]));
+    OK(ferrocu_allocate_pinned(primary(), room, &memory[1]));
+    OK(ferrocu_allocate(stream, room, &memory[2]));
     for (int pair = 0; pair < 9; ++pair) {
         const ferrocu_xyz box = boxes[1 + pair % 2];
         byte* source = memory[pair / 3];
@@ -108,7 +108,7 @@ TEST("a box that does not fit is refused, and an empty one is not") {
     const ferrocu_xyz whole = {4, 4, 4};
     byte host[512];
     void* device = NULL;
-    OK(ferrocu_alloc(NULL, sizeof host, &device));
+    OK(ferrocu_allocate(NULL, sizeof host, &device));
     LEGACY_FAILS(copy_legacy_box(true, host, moved[0], device, cube, whole), invalid,
                  "at (1, 0, 0)");
     LEGACY_FAILS(copy_legacy_box(true, host, cube, device, moved[1], whole), invalid,
@@ -149,8 +149,8 @@ TEST("a batch goes between pageable, pinned and device memory, on the default st
     for (size_t i = 0; i < piece_count; ++i) {
         memcpy(pieces[i].to, pieces[i].from, pieces[i].bytes);
     }
-    OK(ferrocu_alloc_pinned(primary(), 2 * room, &memory[1]));
-    OK(ferrocu_alloc(NULL, 2 * room, &memory[2]));
+    OK(ferrocu_allocate_pinned(primary(), 2 * room, &memory[1]));
+    OK(ferrocu_allocate(NULL, 2 * room, &memory[2]));
     for (int pair = 0; pair < 16; ++pair) {
         CUstream stream = streams[pair % 3 % 2];
         byte* target = (byte*)memory[pair % 4] + room;
@@ -173,9 +173,25 @@ TEST("a batch goes between pageable, pinned and device memory, on the default st
     free(wanted);
 }
 
+TEST("a batch asks the driver about pageable memory once for each huge page") {
+    enum { count = 1000 };
+    static ferrocu_piece pieces[count];
+    static char host[count];
+    void* device = NULL;
+    NEEDS_SIMULATOR();
+    OK(ferrocu_allocate(NULL, count, &device));
+    for (int i = 0; i < count; ++i) {
+        pieces[i] = (ferrocu_piece){host + i, (char*)device + i, 1};
+    }
+    const uint64_t before = ferrocu_sim()->calls("cuPointerGetAttributes");
+    OK(ferrocu_copy_batch(NULL, pieces, count));
+    EXPECT(ferrocu_sim()->calls("cuPointerGetAttributes") - before < 10);
+    OK(ferrocu_free(NULL, device));
+}
+
 TEST("a batch with one bad piece moves nothing, and an empty one is no error") {
     void* device = NULL;
-    OK(ferrocu_alloc(NULL, 8, &device));
+    OK(ferrocu_allocate(NULL, 8, &device));
     OK(ferrocu_fill(NULL, device, 8, "x", 1));
     const ferrocu_piece pieces[] = {
         {NULL, NULL, 0}, {"abcd", device, 4}, {"efghi", (byte*)device + 4, 5}, {NULL, device, 1}};

@@ -120,7 +120,7 @@ TEST_CASE("GPUs that differ only in domain need the domain") {
 
 TEST_CASE("the strongest GPU is first: by architecture, then SMs, then ordinal") {
     ON_MACHINE(mixed_machine);
-    CHECK(ordinals_of(must(Device::ranked())) == Ordinals{2, 4, 1, 0, 3});
+    CHECK(ordinals_of(must(Device::best_first())) == Ordinals{2, 4, 1, 0, 3});
     CHECK(must(Device::best()).ordinal() == 2);
     CHECK(found(" Best") == 2);
 }

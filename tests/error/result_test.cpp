@@ -86,3 +86,13 @@ TEST_CASE("FERROCU_TRY takes void, move-only and named results") {
     CHECK(use(cu::fail(Kind::io, "read", "no")).error().kind() == Kind::io);
     CHECK(named.value() == "kept");
 }
+
+TEST_CASE("results compare with values and with each other") {
+    const cu::Result<int> two = 2;
+    const cu::Result<int> odd = cu::fail(Kind::io, "halve", "it is odd");
+    CHECK((two == 2));
+    CHECK((two == cu::Result<int>(2)));
+    CHECK((two != odd));
+    CHECK((odd == cu::Result<int>(cu::fail(Kind::io, "halve", "it is odd"))));
+    CHECK((odd != cu::Result<int>(cu::fail(Kind::other, "halve", "it is odd"))));
+}

@@ -32,7 +32,7 @@ struct PoolScratch {
 
     char* allocate(std::ptrdiff_t bytes) const {
         void* memory = nullptr;
-        if (ferrocu_alloc(stream, static_cast<size_t>(bytes), &memory) != FERROCU_OK) {
+        if (ferrocu_allocate(stream, static_cast<size_t>(bytes), &memory) != FERROCU_OK) {
             throw std::runtime_error(ferrocu_last_error());
         }
         return static_cast<char*>(memory);

@@ -14,6 +14,11 @@ inline cu::Kernel kernel(const char* name, const cu::Context& owner = context())
     return must(must(cu::Module::load(owner, fatbin_image())).kernel(name));
 }
 
+inline bool has_nvrtc(const cu::Context& owner = context()) {
+    const auto compiled = cu::Module::compile(owner, "", {.flags = {"--no-such-flag"}});
+    return compiled.error().kind() != Kind::unsupported;
+}
+
 template <class T>
 cu::DeviceBuffer<T> on_gpu(const cu::Stream& stream, const std::vector<T>& values) {
     auto buffer = must(cu::DeviceBuffer<T>::allocate(stream, values.size()));

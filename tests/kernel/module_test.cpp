@@ -21,11 +21,6 @@ std::vector<unsigned char> with_field(Image image, std::size_t offset, T value) 
     return changed;
 }
 
-bool has_nvrtc() {
-    const auto compiled = cu::Module::compile(context(), "", {.flags = {"--no-such-flag"}});
-    return compiled.error().kind() != Kind::unsupported;
-}
-
 const std::string scale_source = R"(
     template <class T> __global__ void scale(T* data, size_t count, T factor) {
         const size_t i = blockIdx.x * blockDim.x + threadIdx.x;

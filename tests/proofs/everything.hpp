@@ -92,7 +92,7 @@ private:
     cu::Registration<float> registered_ =
         must(cu::Registration<float>::create(owner_, own_memory_));
     /// Large enough to be mapped memory.
-    cu::DeviceVector<float> vector_ = must(cu::DeviceVector<float>::create(stream, 5 * mib));
+    cu::DeviceVector<float> vector_ = must(cu::DeviceVector<float>::allocate(stream, 5 * mib));
     cu::Graph graph_ = must(
         cu::Graph::capture(stream, [this] { return launch_scale(scale_, stream, pooled_, 2); }));
 };

@@ -80,7 +80,7 @@ bool copies_through(void* library) {
     const auto sent = noise(3 * mib);
     std::vector<std::uint8_t> back(sent.size());
     void* device = nullptr;
-    return FIND(ferrocu_alloc)(nullptr, sent.size(), &device) == FERROCU_OK &&
+    return FIND(ferrocu_allocate)(nullptr, sent.size(), &device) == FERROCU_OK &&
            FIND(ferrocu_copy)(nullptr, sent.data(), device, sent.size()) == FERROCU_OK &&
            FIND(ferrocu_copy)(nullptr, device, back.data(), back.size()) == FERROCU_OK &&
            FIND(ferrocu_free)(nullptr, device) == FERROCU_OK &&
@@ -134,7 +134,7 @@ TEST_CASE("a child that is forked in the middle of a transfer gets errors, and h
             alarm(20);
             check_each_fails(*everything, Kind::not_permitted);
             void* pointer = nullptr;
-            CHECK(ferrocu_alloc(nullptr, 8, &pointer) == FERROCU_NOT_PERMITTED);
+            CHECK(ferrocu_allocate(nullptr, 8, &pointer) == FERROCU_NOT_PERMITTED);
             everything.reset();
             _exit(0);
         }

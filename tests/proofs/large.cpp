@@ -148,7 +148,7 @@ cu::Result<> run_huge(const cu::Context& context) {
         FERROCU_TRY(verify("box to the host", host, boxed));
     }
 
-    auto vector = FERROCU_TRY(cu::DeviceVector<Half>::create(stream));
+    auto vector = FERROCU_TRY(cu::DeviceVector<Half>::allocate(stream));
     while (vector.size() < count) {
         const std::size_t added = std::min(3 * vector.size() + 1001, count - vector.size());
         FERROCU_TRY(vector.append(FERROCU_TRY(source.slice(vector.size(), added))));

@@ -145,7 +145,7 @@ private:
 
     cu::Result<> grow() {
         const Words words = sample();
-        auto vector = FERROCU_TRY(cu::DeviceVector<Word>::create(stream_));
+        auto vector = FERROCU_TRY(cu::DeviceVector<Word>::allocate(stream_));
         while (vector.size() < words.size()) {
             const std::size_t count =
                 std::min(1 + below(words.size() / 2 + 1), words.size() - vector.size());

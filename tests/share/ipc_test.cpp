@@ -199,7 +199,7 @@ TEST_CASE("what cannot be exported is refused with the alternative") {
         auto pooled = must(Ints::allocate(stream, must(pool), 100));
         CHECK(fails(cu::export_ipc(pooled), ErrorKind::unsupported, "Allocator::plain"));
     }
-    auto growable = must(cu::DeviceVector<int>::create(stream, 8 * mib));
+    auto growable = must(cu::DeviceVector<int>::allocate(stream, 8 * mib));
     CHECK(fails(cu::export_ipc(growable), ErrorKind::unsupported, "Allocator::plain"));
     CHECK(fails(cu::export_ipc(must(cu::Event::create(context()))), ErrorKind::invalid_argument,
                 "create_ipc_event"));

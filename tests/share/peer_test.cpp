@@ -177,7 +177,7 @@ TEST_CASE("peers reach a vector as it grows") {
     ON_MACHINE(two_gpus, no_leaks);
     const auto a = open_gpu(0);
     const auto stream = must(cu::Stream::create(open_gpu(1)));
-    auto vector = must(cu::DeviceVector<std::uint8_t>::create(stream, 32 * mib));
+    auto vector = must(cu::DeviceVector<std::uint8_t>::allocate(stream, 32 * mib));
     {
         const auto access = must(PeerAccess::enable(a, stream.context()));
         must(vector.resize(300 * mib));

@@ -112,7 +112,7 @@ TEST_CASE("pool memory is exported as a dma-buf, or the error names what can be"
 
 TEST_CASE("growable memory is exported as a dma-buf, or the error names what can be") {
     NEEDS(dma_buf);
-    auto vector = must(cu::DeviceVector<int>::create(new_stream(), 32 * mib));
+    auto vector = must(cu::DeviceVector<int>::allocate(new_stream(), 32 * mib));
     const auto exported = DmaBuf::of(vector);
     CHECK((exported ? is_open(exported->native())
                     : fails(exported, ErrorKind::unsupported, "RdmaBuffer::on_device")));

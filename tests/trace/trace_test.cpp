@@ -25,8 +25,8 @@ TEST_CASE("a profiler sees nested ranges and marks, with their colours") {
     const auto work = [] {
         const cu::TraceRange outer("outer");
         {
-            const cu::TraceRange inner("step " + std::to_string(7), cu::Colour{0x12, 0x34, 0x56});
-            cu::trace_mark("black", cu::Colour{});
+            const cu::TraceRange inner("step " + std::to_string(7), cu::Color{0x12, 0x34, 0x56});
+            cu::trace_mark("black", cu::Color{});
         }
         cu::trace_mark(std::string("plain"));
         cu::trace_mark(static_cast<const char*>(nullptr));

@@ -7,7 +7,7 @@
 namespace test {
 
 inline bool workers_fall_asleep() {
-    return eventually([] { return cu::staging_usage().busy_workers == 0; });
+    return eventually([] { return cu::detail::busy_workers() == 0; });
 }
 
 inline bool stages_by_default() {

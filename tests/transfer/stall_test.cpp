@@ -115,7 +115,7 @@ TEST_CASE("a stalled transfer holds no workers and does not hold up other stream
         Stalled stalled(is_upload, large_ring + 3 * mib);
         stalled.start();
         CHECK(eventually([] { return load() < 0.25; }));
-        CHECK(cu::staging_usage().busy_workers == 0);
+        CHECK(cu::detail::busy_workers() == 0);
         CHECK(bystander.gets_through());
         CHECK_FALSE(stalled.has_returned());
         CHECK(stalled.finish());

@@ -27,10 +27,10 @@ TEST_CASE("the parts of a workspace work together") {
 TEST_CASE("a workspace's stream is new, the default one, or one that it is attached to") {
     const auto usual = must(cu::Stream::default_of(context()));
     CHECK(must(cu::Workspace::create(context())).stream() != usual);
-    CHECK(must(cu::Workspace::create(context(), {.on_default_stream = true})).stream() == usual);
+    CHECK(must(cu::Workspace::create(usual)).stream() == usual);
 
     CUstream foreign = foreign_stream();
-    const auto attached = must(cu::Workspace::attach(must(cu::Stream::borrow(foreign))));
+    const auto attached = must(cu::Workspace::create(must(cu::Stream::borrow(foreign))));
     CHECK(attached.stream().native() == foreign);
     CHECK(scales(kernel("scale"), attached.stream()));
     must(api().stream_destroy(foreign));
@@ -60,7 +60,7 @@ TEST_CASE("a workspace allocates from the allocator that it was given, which buf
 TEST_CASE("a stream that is being captured is refused, and the capture survives") {
     const auto stream = new_stream();
     const OutsideCapture capture(stream);
-    CHECK(fails(cu::Workspace::attach(stream), Kind::capture, "make a workspace"));
+    CHECK(fails(cu::Workspace::create(stream), Kind::capture, "make a workspace"));
     must(cu::Workspace::create(context()));
     capture.end_and_run();
 }

@@ -39,7 +39,7 @@ def ferrocu_side(library: Path) -> Side:
     size = ctypes.c_size_t(SIZE)
     c.ferrocu_context_primary(0, ctypes.byref(context))
     c.ferrocu_stream_create(context, 0, ctypes.byref(stream))
-    c.ferrocu_alloc(stream, size, ctypes.byref(device))
+    c.ferrocu_allocate(stream, size, ctypes.byref(device))
 
     def copy(source: object, target: object) -> None:
         c.ferrocu_copy(stream, source, target, size)
@@ -54,7 +54,7 @@ def ferrocu_side(library: Path) -> Side:
         "ferrocu",
         lambda host: copy(ctypes.c_void_p(host.ctypes.data), device),
         lambda host: copy(device, ctypes.c_void_p(host.ctypes.data)),
-        lambda: c.ferrocu_alloc_pinned(context, size, ctypes.byref(pinned)),
+        lambda: c.ferrocu_allocate_pinned(context, size, ctypes.byref(pinned)),
         unpin,
     )
 

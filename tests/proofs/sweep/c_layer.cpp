@@ -69,7 +69,7 @@ void devices(Trial& t) {
     CHECK(number == 2);
     C_INTO(number, ferrocu_device_find, "cuda:1", &number);
     ferrocu_device_properties is{};
-    C_INTO(is.sm_count, ferrocu_device_describe, number, &is);
+    C_INTO(is.sm_count, ferrocu_device_get_properties, number, &is);
     CHECK(is.has_dma_buf == 1);
     C(initialize_drv);
     C_INTO(number, get_dev_attribute, &number, 0, CU_DEVICE_ATTRIBUTE_WARP_SIZE);
@@ -111,7 +111,7 @@ void use_and_destroy(Trial& t, CUcontext context) {
     CUstream stream = nullptr;
     void* memory = nullptr;
     C_INTO(stream, ferrocu_stream_create, context, 0, &stream);
-    REQUIRE(ferrocu_alloc(stream, bytes, &memory) == FERROCU_OK);
+    REQUIRE(ferrocu_allocate(stream, bytes, &memory) == FERROCU_OK);
     REQUIRE(ferrocu_free(stream, memory) == FERROCU_OK);
     C(ferrocu_context_synchronize, context);
     C(ferrocu_context_destroy, context);
@@ -156,8 +156,8 @@ void pool_memory(Trial& t) {
     REQUIRE(ferrocu_stream_create(context, 0, &stream) == FERROCU_OK);
     void* device = nullptr;
     void* pinned = nullptr;
-    C_INTO(device, ferrocu_alloc, stream, bytes, &device);
-    C_INTO(pinned, ferrocu_alloc_pinned, context, bytes, &pinned);
+    C_INTO(device, ferrocu_allocate, stream, bytes, &device);
+    C_INTO(pinned, ferrocu_allocate_pinned, context, bytes, &pinned);
     C(ferrocu_copy, stream, t.known.data(), device, bytes);
     C(ferrocu_copy, stream, device, pinned, bytes);
     C(ferrocu_stream_wait_for, t.stream.native(), stream);
@@ -170,7 +170,7 @@ void pool_memory(Trial& t) {
     t.expect_known(t.target);
     C(ferrocu_pool_trim, context);
     ferrocu_pool_usage usage{};
-    C_INTO(usage.live, ferrocu_pool_query, context, &usage);
+    C_INTO(usage.live, ferrocu_pool_get_usage, context, &usage);
     CHECK(usage.live == 2 * bytes);
 }
 
@@ -193,20 +193,23 @@ void shapes(Trial& t) {
 void pinning(Trial& t) {
     Ints memory(count);
     const auto kind = [&] { return must(cu::inspect(memory.data())).kind; };
-    C_INTO(kind(), ferrocu_pin, t.context.native(), memory.data(), bytes);
-    C_INTO(kind(), ferrocu_unpin, memory.data());
+    C_INTO(kind(), ferrocu_register, t.context.native(), memory.data(), bytes);
+    C_INTO(kind(), ferrocu_unregister, memory.data());
     const auto guard = must(t.context.enter());
     C_INTO(kind(), pin_host_mem_with_cuda, memory.data(), bytes);
-    REQUIRE(ferrocu_unpin(memory.data()) == FERROCU_OK);
+    REQUIRE(ferrocu_unregister(memory.data()) == FERROCU_OK);
 }
 
 void rdma(Trial& t) {
     void* memory = nullptr;
     int descriptor = -1;
     std::uint64_t offset = 0;
-    C_INTO(memory, ferrocu_alloc_rdma, t.context.native(), bytes, &memory);
+    C_INTO(memory, ferrocu_allocate_rdma, t.context.native(), bytes, &memory);
+    // A sticky fault ends the row here, even where the call succeeds.
+    const std::shared_ptr<int> closer(
+        &descriptor, [](const int* given) { CHECK((*given == -1 || close(*given) == 0)); });
     C_INTO(descriptor, ferrocu_export_dma_buf, memory, bytes, &descriptor, &offset);
-    CHECK(close(descriptor) == 0);
+    CHECK(descriptor != -1);
     C(ferrocu_free, t.stream.native(), memory);
 
     const std::string address = gpu().properties().pci_address.to_string();

@@ -7,7 +7,7 @@ namespace {
 void devices(Trial& t) {
     const cu::Device device = t.context.device();
     CHECK(TRIED(cu::Device::count()) == 2);
-    CHECK(TRIED(cu::Device::find_all("best,1")) == TRIED(cu::Device::ranked()));
+    CHECK(TRIED(cu::Device::find_all("best,1")) == TRIED(cu::Device::best_first()));
     CHECK(TRIED(cu::Device::at(device.properties().pci_address)) == device);
     CHECK(TRIED(cu::Device::for_rank(2)) == TRIED(cu::Device::borrow(device.native())));
     CHECK(TRIED(device.attribute(CU_DEVICE_ATTRIBUTE_WARP_SIZE)) == 32);
@@ -113,6 +113,13 @@ void module_file(Trial& t) {
     CHECK(TRIED(cu::Module::load_file(t.context, path)).native() != nullptr);
 }
 
+void module_source(Trial& t) {
+    if (!has_nvrtc(t.context)) {
+        SKIP("needs NVRTC");
+    }
+    CHECK(TRIED(cu::Module::compile(t.context, "__global__ void f() {}")).native() != nullptr);
+}
+
 void launches(Trial& t) {
     const auto scale = kernel("scale", t.context);
     auto data = on_gpu(t.stream, Floats(8, 1));
@@ -158,15 +165,15 @@ void workspaces(Trial& t) {
                CHECK(TRIED(workspace.allocate<int>(5)).size() == 5);
                TRIED(workspace.synchronize());
            });
-    CHECK(TRIED(cu::Workspace::attach(t.stream)).stream() == t.stream);
+    CHECK(TRIED(cu::Workspace::create(t.stream)).stream() == t.stream);
 }
 
-void active_devices(Trial& t) {
-    CHECK(TRIED(cu::active_device()) == gpu(0));
-    TRIED(cu::DeviceGuard::activate(gpu(1)).map([](const cu::DeviceGuard&) {}));
+void current_devices(Trial& t) {
+    CHECK(TRIED(cu::current_device()) == gpu(0));
+    TRIED(cu::DeviceGuard::enter(gpu(1)).map([](const cu::DeviceGuard&) {}));
     t.may_switch = true;
-    TRIED(cu::set_active_device(gpu(1)));
-    CHECK(TRIED(cu::active_device()) == gpu(1));
+    TRIED(cu::set_current_device(gpu(1)));
+    CHECK(TRIED(cu::current_device()) == gpu(1));
 }
 
 } // namespace
@@ -194,11 +201,12 @@ Rows context_rows() {
         {"callbacks", callbacks},
         {"modules", modules},
         {"a module from a file", module_file},
+        {"a module from source", module_source},
         {"launches", launches},
         {"graphs", graphs},
         {"peers", peers},
         {"workspaces", workspaces},
-        {"the active device", active_devices},
+        {"the current device", current_devices},
     };
 }
 

@@ -168,11 +168,12 @@ Tally sweep_row(const Row& row) {
         check_nothing_leaked(before);
     }
 
-    // The driver frees nothing after a sticky error, so no leak is looked for. A run with no fault
-    // comes between two with one, so that each meets the same calls.
+    // The driver frees nothing after a sticky error, so only descriptors are counted. A run with no
+    // fault comes between two with one, so that each meets the same calls.
     while (try_row(row, Trouble::sticky, tally.sticky + 1)) {
         ++tally.sticky;
         try_row(row, Trouble::none);
+        CHECK(Held().descriptors == before.descriptors);
     }
 
     // This unpins the staging engine's memory, which it must then do without.

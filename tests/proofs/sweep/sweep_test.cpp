@@ -15,7 +15,7 @@ constexpr std::string_view marker = "tally: ";
 /// Runs this case again with these settings, and adds the faults that it tried to the sum.
 void add_child(Tally& sum, std::vector<std::string> settings) {
     const Outcome outcome = run_this_case(std::move(settings));
-    CHECK_MESSAGE(outcome.status == 0, outcome.output);
+    expect_success(outcome);
     if (const std::size_t at = outcome.output.find(marker); at != std::string::npos) {
         Tally tally;
         std::istringstream(outcome.output.substr(at + marker.size())) >> tally.passing >>

@@ -17,14 +17,14 @@ cu::Result<> race_growth(Bench& bench, const cu::Stream& stream) {
     constexpr std::size_t before = 8 * gib;
     constexpr std::size_t after = 9 * gib;
     const auto ours = [&]() -> cu::Result<Sample> {
-        auto vector = FERROCU_TRY(cu::DeviceVector<std::byte>::create(stream, before));
+        auto vector = FERROCU_TRY(cu::DeviceVector<std::byte>::allocate(stream, before));
         const auto last = FERROCU_TRY(vector.slice(before - 1));
         FERROCU_TRY(cu::fill(last, std::byte{7}));
         auto sample = until_landed("", stream, [&] { return vector.reserve(after); }).run();
         std::array<std::byte, 1> kept{};
         FERROCU_TRY(cu::copy(last, kept));
         FERROCU_TRY(expect_same(std::array{std::byte{7}}, kept));
-        vector = FERROCU_TRY(cu::DeviceVector<std::byte>::create(stream));
+        vector = FERROCU_TRY(cu::DeviceVector<std::byte>::allocate(stream));
         FERROCU_TRY(stream.context().synchronize());
         return sample;
     };

@@ -21,18 +21,12 @@ namespace {
 struct Primaries {
     std::mutex mutex;
     std::map<int, Context> by_ordinal;
+
+    void clear() { by_ordinal.clear(); }
 };
 
 Primaries& primaries() {
-    // Emptied at exit but never destroyed, since other threads may still be running.
-    static auto& all = *new Primaries;
-    [[maybe_unused]] static const int registered = std::atexit([] {
-        if (!detail::is_forked_child()) {
-            const std::scoped_lock lock(all.mutex);
-            all.by_ordinal.clear();
-        }
-    });
-    return all;
+    return detail::cleared_at_exit<Primaries>();
 }
 
 Result<CUcontext> current_handle() {
@@ -42,9 +36,9 @@ Result<CUcontext> current_handle() {
     return handle;
 }
 
-Result<Context> activating(const Device& device) {
+Result<Context> context_of(const Device& device) {
     return detail::lasting_primary(device).map_error([&](const CudaError& error) {
-        return error.during(detail::concat("activate GPU ", device.ordinal()));
+        return error.during(detail::concat("make GPU ", device.ordinal(), " current"));
     });
 }
 
@@ -62,7 +56,7 @@ Result<Context> detail::lasting_primary(const Device& device) {
         .first->second;
 }
 
-Result<detail::Identity*> detail::active_context() {
+Result<detail::Identity*> detail::implied_context() {
     CUcontext handle = FERROCU_TRY(current_handle());
     Result<Identity*> current = handle != nullptr ? identify(handle) : nullptr;
     const bool is_gone = !current && (current.error().code() == CUDA_ERROR_CONTEXT_IS_DESTROYED ||
@@ -71,12 +65,12 @@ Result<detail::Identity*> detail::active_context() {
         return current;
     }
     // After a reset the primary context is still current, and the runtime API opens it again.
-    const auto primary = FERROCU_TRY(lasting_primary(FERROCU_TRY(active_device())));
+    const auto primary = FERROCU_TRY(lasting_primary(FERROCU_TRY(current_device())));
     return handle == nullptr || handle == primary.native() ? &core_of(primary)->identity()
                                                            : current;
 }
 
-Result<Device> active_device() {
+Result<Device> current_device() {
     CUcontext handle = FERROCU_TRY(current_handle());
     if (handle == nullptr) {
         return Device::at(0);
@@ -93,16 +87,16 @@ Result<Device> active_device() {
             return context.device();
         }
     }
-    return fail(code, "find the active GPU");
+    return fail(code, "find the current GPU");
 }
 
-Result<> set_active_device(const Device& device) {
-    return api().ctx_set_current(FERROCU_TRY(activating(device)).native());
+Result<> set_current_device(const Device& device) {
+    return api().ctx_set_current(FERROCU_TRY(context_of(device)).native());
 }
 
-Result<DeviceGuard> DeviceGuard::activate(const Device& device) {
+Result<DeviceGuard> DeviceGuard::enter(const Device& device) {
     // Pushed even if it is current already, so that setting the device cannot reach the one below.
-    FERROCU_TRY(api().ctx_push_current(FERROCU_TRY(activating(device)).native()));
+    FERROCU_TRY(api().ctx_push_current(FERROCU_TRY(context_of(device)).native()));
     return DeviceGuard();
 }
 

@@ -1,6 +1,6 @@
-/// The thread's active device, as the runtime API sees it. The rest of the library has no need of
+/// The thread's current device, as the runtime API sees it. The rest of the library has no need of
 /// one: it is for `cudaMalloc`, `<<<>>>` and libraries that take no context.
-export module ferrocu.share:active;
+export module ferrocu.share:current;
 
 import ferrocu.std;
 import ferrocu.error;
@@ -12,17 +12,17 @@ export namespace ferrocu {
 /// What `cudaGetDevice` would say: the current context's GPU, or with none GPU 0. It opens nothing.
 ///
 /// Errors: `expired` if the current context was destroyed.
-[[nodiscard]] Result<Device> active_device();
+[[nodiscard]] Result<Device> current_device();
 
 /// What `cudaSetDevice` does: the GPU's primary context takes the place of the current one, and
 /// stays open until the process ends.
-[[nodiscard]] Result<> set_active_device(const Device& device);
+[[nodiscard]] Result<> set_current_device(const Device& device);
 
-/// Keeps a GPU active on this thread, then puts back the context before, or none, even if the
+/// Keeps a GPU current on this thread, then puts back the context before, or none, even if the
 /// device was set again meanwhile. Drop it on that thread.
 class [[nodiscard]] DeviceGuard {
 public:
-    [[nodiscard]] static Result<DeviceGuard> activate(const Device& device);
+    [[nodiscard]] static Result<DeviceGuard> enter(const Device& device);
 
     DeviceGuard(DeviceGuard&& other) noexcept : pushed_(std::exchange(other.pushed_, false)) {}
     DeviceGuard& operator=(DeviceGuard&&) = delete;
@@ -43,6 +43,6 @@ export namespace ferrocu::detail {
 
 /// Where a call to the runtime API would work: the current context, or else the primary context
 /// of GPU 0. It is not made current.
-[[nodiscard]] Result<Identity*> active_context();
+[[nodiscard]] Result<Identity*> implied_context();
 
 } // namespace ferrocu::detail
