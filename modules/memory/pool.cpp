@@ -144,7 +144,7 @@ private:
         unsigned thread;
     };
 
-    Block* take(const Timeline* home, std::size_t size) const {
+    [[gnu::always_inline]] inline Block* take(const Timeline* home, std::size_t size) const {
         for (const Recent& entry : recent) {
             if (entry.pool == number_ && entry.home == home) {
                 return entry.shard->take(home, size);

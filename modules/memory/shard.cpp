@@ -47,7 +47,9 @@ void forget_uses(Block& block) {
 
 } // namespace
 
-Shard::Shard(Source& pool) : ledger_(*pool.ledger), pool_(pool.shared_from_this()) {
+Shard::Shard(Source& pool)
+    : most_unreported_(least_reported), most_binned_(least_bin_bytes), ledger_(*pool.ledger),
+      pool_(pool.shared_from_this()) {
     core = pool.core;
 }
 
@@ -63,12 +65,19 @@ void Shard::assign(std::shared_ptr<Timeline> timeline) {
     last_drop_ = 0;
 }
 
+[[gnu::noinline]] void Shard::report() noexcept {
+    ledger_.live.fetch_add(std::exchange(unreported_, 0), std::memory_order_relaxed);
+    most_unreported_ = std::max(least_reported, live_ / 64);
+    most_binned_ = std::max(least_bin_bytes, live_ / 2048);
+}
+
 [[gnu::always_inline]] inline void Shard::count(std::int64_t bytes) noexcept {
     live_ += static_cast<std::size_t>(bytes);
     unreported_ += bytes;
-    if (const auto drift = static_cast<std::size_t>(std::abs(unreported_));
-        drift > least_reported && drift > live_ / 64) [[unlikely]] {
-        ledger_.live.fetch_add(std::exchange(unreported_, 0), std::memory_order_relaxed);
+    // Out of range on either side, in one comparison.
+    if (static_cast<std::size_t>(unreported_) + most_unreported_ > 2 * most_unreported_)
+        [[unlikely]] {
+        report();
     }
 }
 
@@ -107,7 +116,7 @@ Block* Shard::take(const Timeline* timeline, std::size_t size) {
 [[gnu::always_inline]] inline void Shard::store(Block& block) noexcept {
     if (block.size <= largest_binned) [[likely]] {
         Bin& bin = bins_[size_class(block.size)];
-        if (bin.bytes + block.size <= std::max(least_bin_bytes, live_ / 2048)) [[likely]] {
+        if (bin.bytes + block.size <= most_binned_) [[likely]] {
             bin.bytes += block.size;
             block.next = std::exchange(bin.top, &block);
             return;

@@ -76,6 +76,7 @@ private:
     }
     [[nodiscard]] Block* carve(std::size_t size);
     void release_and_unlock(Block& block) noexcept;
+    void report() noexcept;
     void count(std::int64_t bytes) noexcept;
     void store(Block& block) noexcept;
     [[nodiscard]] bool has_batch();
@@ -86,6 +87,8 @@ private:
     std::size_t live_ = 0;
     std::size_t owned_ = 0;
     std::int64_t unreported_ = 0;
+    std::size_t most_unreported_;
+    std::size_t most_binned_;
     Point last_drop_ = 0;
     Ledger& ledger_;
     std::shared_ptr<Source> pool_;
