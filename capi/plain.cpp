@@ -44,6 +44,14 @@ Result<> transfer(const Queue& queue, const void* from, MemoryKind from_kind, vo
     FERROCU_TRY(require(from, "the source"));
     FERROCU_TRY(require(to, "the destination"));
     FERROCU_TRY(detail::size_in_bytes(bytes, 1));
+    // The driver takes so short an upload at once, and all else that we do is to explain a refusal.
+    if (CUcontext current = nullptr;
+        from_kind == MemoryKind::pageable && bytes <= detail::largest_inline_upload &&
+        queue.stream != nullptr && queue.context && driver::load() &&
+        api().ctx_get_current.raw(&current) == CUDA_SUCCESS && current == *queue.context &&
+        api().memcpy_htod_async.raw(address_of(to), from, bytes, *queue.stream) == CUDA_SUCCESS) {
+        return {};
+    }
     const detail::Region source{address_of(from), bytes, nullptr, 0, from_kind};
     const detail::Region target{address_of(to), bytes, nullptr, 0, to_kind};
     const auto work = [&](const detail::Lane& lane) {

@@ -17,13 +17,17 @@ namespace {
 thread_local bool in_callback = false;
 thread_local Identity* last_identified = nullptr;
 
-Result<> check_thread() {
-    if (is_forked_child()) [[unlikely]] {
-        return fail(driver::load().error().during("use the GPU"));
+[[gnu::cold]] CudaError wrong_thread() {
+    if (is_forked_child()) {
+        return driver::load().error().during("use the GPU");
     }
-    if (in_callback) [[unlikely]] {
-        return fail(ErrorKind::not_permitted, "use the GPU", "a host callback must not call CUDA",
-                    CUDA_ERROR_NOT_PERMITTED);
+    return {ErrorKind::not_permitted, "use the GPU", "a host callback must not call CUDA",
+            CUDA_ERROR_NOT_PERMITTED};
+}
+
+Result<> check_thread() {
+    if (is_forked_child() || in_callback) [[unlikely]] {
+        return fail(wrong_thread());
     }
     return {};
 }
@@ -150,10 +154,6 @@ Result<Identity*> identify(CUstream stream) {
     return identify(handle);
 }
 
-bool is_special(CUstream stream) noexcept {
-    return stream == nullptr || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
-}
-
 Result<Entered> Entered::enter(Identity& context) {
     FERROCU_TRY(check_thread());
     // A reset keeps the handle, so the driver itself would run this in the new context.
@@ -173,11 +173,8 @@ Result<Entered> Entered::enter(Identity& context) {
     return entered;
 }
 
-Entered::Entered(Entered&& other) noexcept
-    : pushed_(std::exchange(other.pushed_, false)), turn_(std::move(other.turn_)) {}
-
-Entered::~Entered() {
-    if (pushed_ && !is_forked_child()) {
+void Entered::pop() noexcept {
+    if (!is_forked_child()) {
         insist(api().ctx_pop_current, nullptr);
     }
 }

@@ -57,7 +57,9 @@ struct Identity {
 [[nodiscard]] Result<Identity*> identify(CUstream stream);
 
 /// Whether the handle is one of those that mean "the current context's default stream".
-[[nodiscard]] bool is_special(CUstream stream) noexcept;
+[[nodiscard]] inline bool is_special(CUstream stream) noexcept {
+    return stream == nullptr || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
+}
 
 /// Makes a context current until it is dropped.
 class Entered {
@@ -66,12 +68,18 @@ public:
     /// memory, its events or a stream with a handle of its own, enter its root.
     [[nodiscard]] static Result<Entered> enter(Identity& context);
 
-    Entered(Entered&& other) noexcept;
+    inline Entered(Entered&& other) noexcept
+        : pushed_(std::exchange(other.pushed_, false)), turn_(std::move(other.turn_)) {}
     Entered& operator=(Entered&&) = delete;
-    ~Entered();
+    inline ~Entered() {
+        if (pushed_) {
+            pop();
+        }
+    }
 
 private:
     Entered() = default;
+    static void pop() noexcept;
 
     bool pushed_ = false;
     std::unique_lock<std::recursive_mutex> turn_;

@@ -16,6 +16,7 @@ namespace ferrocu {
 namespace {
 
 using detail::concat;
+using detail::table;
 
 constexpr int oldest_driver = 12000;
 constexpr gsl::czstring loading = "load the CUDA driver";
@@ -26,7 +27,6 @@ void* library = nullptr;
 PFN_cuGetProcAddress_v12000 get_proc_address = nullptr;
 int driver_version = 0;
 CUresult resolve_failure = CUDA_SUCCESS;
-std::atomic<const driver::Api*> table = nullptr;
 std::atomic<bool> leaking = false;
 
 Result<> open_library() {
@@ -144,21 +144,15 @@ bool detail::should_leak() noexcept {
     return leaking.load(std::memory_order_relaxed);
 }
 
-const driver::Api& detail::api() noexcept {
-    return *table.load(std::memory_order_acquire);
-}
-
-Result<gsl::not_null<const driver::Api*>> driver::load() {
-    if (detail::is_forked_child()) {
+Result<gsl::not_null<const driver::Api*>> detail::load_driver() {
+    if (is_forked_child()) {
         return fail(ErrorKind::not_permitted, loading,
                     "CUDA cannot be used in a child that was forked after its first use; "
                     "call exec in the child, or fork earlier",
                     CUDA_ERROR_NOT_INITIALIZED);
     }
-    if (table.load(std::memory_order_acquire) == nullptr) {
-        FERROCU_TRY(load_once());
-    }
-    return gsl::not_null<const Api*>(&detail::api());
+    FERROCU_TRY(load_once());
+    return gsl::not_null<const driver::Api*>(&api());
 }
 
 Result<int> driver::version() {

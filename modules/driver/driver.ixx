@@ -219,11 +219,35 @@ struct Api {
 
 #undef FERROCU_ENTRY
 
+} // namespace ferrocu::driver
+
+export namespace ferrocu::detail {
+
+/// Null until the driver is loaded.
+inline std::atomic<const driver::Api*> table = nullptr;
+
+[[nodiscard]] Result<gsl::not_null<const driver::Api*>> load_driver();
+
+/// The table, for code that holds a `Device` and so knows that `load` has succeeded.
+[[nodiscard]] inline const driver::Api& api() noexcept {
+    return *table.load(std::memory_order_acquire);
+}
+
+} // namespace ferrocu::detail
+
+export namespace ferrocu::driver {
+
 /// Loads and initialises the driver: `libcuda.so.1`, or the library that `FERROCU_DRIVER` names.
 ///
 /// Errors: `no_driver`, `stub_driver`, `driver_mismatch` and `no_device`, each saying what to do;
 /// `not_permitted` in a forked child.
-[[nodiscard]] Result<gsl::not_null<const Api*>> load();
+[[nodiscard]] inline Result<gsl::not_null<const Api*>> load() {
+    const Api* loaded = detail::table.load(std::memory_order_acquire);
+    if (loaded == nullptr || detail::is_forked_child()) [[unlikely]] {
+        return detail::load_driver();
+    }
+    return gsl::not_null<const Api*>(loaded);
+}
 
 /// The newest CUDA version that the driver supports, as 1000 * major + 10 * minor.
 [[nodiscard]] Result<int> version();
@@ -234,9 +258,6 @@ struct Api {
 } // namespace ferrocu::driver
 
 export namespace ferrocu::detail {
-
-/// The table, for code that holds a `Device` and so knows that `load` has succeeded.
-[[nodiscard]] const driver::Api& api() noexcept;
 
 /// Makes a call that undoes an earlier one, and so has nobody to report to. It gets a second try,
 /// because giving up would leave the thread or the driver changed.

@@ -73,7 +73,7 @@ using Result = tl::expected<T, CudaError>;
 
 /// An error to return from a function whose type is any `Result`.
 template <class... Arguments>
-[[nodiscard]] tl::unexpected<CudaError> fail(Arguments&&... arguments) {
+[[nodiscard, gnu::cold]] tl::unexpected<CudaError> fail(Arguments&&... arguments) {
     return tl::unexpected<CudaError>(CudaError(std::forward<Arguments>(arguments)...));
 }
 
@@ -83,7 +83,7 @@ namespace detail {
 [[nodiscard]] ErrorKind kind_of(CUresult code) noexcept;
 
 template <class T>
-tl::unexpected<CudaError> take_error(Result<T>& result) {
+[[gnu::cold]] tl::unexpected<CudaError> take_error(Result<T>& result) {
     return tl::unexpected<CudaError>(std::move(result.error()));
 }
 

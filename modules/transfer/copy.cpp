@@ -20,9 +20,6 @@ import :staging;
 namespace ferrocu::detail {
 namespace {
 
-/// The driver sends uploads up to this size inside its commands, which nothing beats.
-constexpr std::size_t largest_inline_upload = 64 * kib;
-
 /// Contiguous bytes on the host, and on the GPU.
 class Stretch final : public Cargo {
 public:
@@ -39,9 +36,7 @@ public:
     }
 
     void warm() const noexcept override {
-        // Every line of as much as can be fetched while the GPU answers, and then only each page.
-        const std::size_t step = bytes < least_streamed ? 64 : 4 * kib;
-        for (std::size_t at = 0; at < bytes; at += step) {
+        for (std::size_t at = 0; at < std::min(bytes, most_warmed); at += 64) {
             __builtin_prefetch(host_ + at, 1);
         }
     }

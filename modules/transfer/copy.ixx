@@ -7,6 +7,9 @@ import ferrocu.memory;
 
 export namespace ferrocu::detail {
 
+/// The driver sends uploads up to this size inside its commands, which nothing beats.
+inline constexpr std::size_t largest_inline_upload = 64 * kib;
+
 /// When a copy is done with a plain host range.
 enum class HostRule {
     /// When the call returns. Refused under capture.

@@ -55,7 +55,11 @@ Result<bool> download_at_once(const Lane& lane, const Cargo& cargo, Ring& ring) 
     }
     cargo.warm();
     FERROCU_TRY(finish(lane.stream, {}));
-    cargo.handle(0, window, cargo.bytes < least_streamed ? Stores::cached : Stores::streaming);
+    const std::size_t warmed = std::min(cargo.bytes, most_warmed);
+    cargo.handle(0, ring.window(0, warmed), Stores::cached);
+    if (cargo.bytes > warmed) {
+        cargo.handle(warmed, ring.window(warmed, cargo.bytes - warmed), Stores::streaming);
+    }
     return true;
 }
 

@@ -8,9 +8,9 @@ import :cargo;
 
 namespace ferrocu::detail {
 
-/// A download below this is likely to be read next, and its lines can be fetched while it is waited
-/// for. Above, fetching them only to overwrite them takes longer than the copy.
-inline constexpr std::size_t least_streamed = 32 * kib;
+/// As much of a download's destination as a core can fetch while it waits. For the rest, fetching
+/// lines only to overwrite them takes longer than the copy.
+inline constexpr std::size_t most_warmed = 32 * kib;
 
 /// A worker takes 30 to 50 us to wake, in which the caller has copied most of this by itself. Less
 /// goes in one run.
