@@ -156,12 +156,20 @@ Result<Identity*> identify(CUstream stream) {
 
 Result<Entered> Entered::enter(Identity& context) {
     FERROCU_TRY(check_thread());
+    // One call can show both that the context is alive and that it is current, as it was last time.
+    thread_local const Identity* found_current = nullptr;
+    if (unsigned long long id = 0; found_current == &context &&
+                                   api().ctx_get_id.raw(nullptr, &id) == CUDA_SUCCESS &&
+                                   id == context.id) {
+        return Entered();
+    }
     // A reset keeps the handle, so the driver itself would run this in the new context.
     if (!context.is_alive()) [[unlikely]] {
         return fail(CUDA_ERROR_CONTEXT_IS_DESTROYED, concat("use GPU ", context.device.ordinal()));
     }
     CUcontext current = nullptr;
     FERROCU_TRY(api().ctx_get_current(&current));
+    found_current = current == context.handle ? &context : nullptr;
     Entered entered;
     if (current != context.handle) {
         if (context.green != nullptr) {

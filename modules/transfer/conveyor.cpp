@@ -17,10 +17,11 @@ import :ring;
 namespace ferrocu::detail {
 namespace {
 
-/// The least is long beside claiming it, and keeps a short transfer from waiting on one slow core.
-/// The most lets a core's prefetching run unbroken.
+/// Long beside claiming a piece, and yet a short transfer does not wait on one slow core.
 constexpr std::size_t least_piece_effort = 32 * kib;
-constexpr std::size_t most_piece_effort = 256 * kib;
+
+/// While the caller copies a piece it queues no run, so a piece is a small part of a lap.
+constexpr std::size_t pieces_in_a_lap = 256;
 
 /// The link idles for some microseconds between runs. An upload's shortest gets it going, and a
 /// download's lands in the time that the workers take to wake.
@@ -166,9 +167,8 @@ public:
 
 private:
     static std::size_t piece_size(const Cargo& cargo, const Ring& ring) noexcept {
-        const std::size_t effort =
-            std::clamp(std::min(cargo.effort / piece_count, ring.lap() / 128), least_piece_effort,
-                       most_piece_effort);
+        const std::size_t effort = std::max(
+            least_piece_effort, std::min(cargo.effort / piece_count, ring.lap() / pieces_in_a_lap));
         return std::max(least_piece, std::bit_floor(effort / (cargo.effort / cargo.bytes)));
     }
 
