@@ -231,10 +231,15 @@ private:
     bool reclaim(Shard& shard, std::size_t size) {
         std::vector<std::pair<std::size_t, Shard*>> by_cache;
         std::size_t cached = shared_.free_bytes();
+        // Not the ledger's figure, which has the large pinned blocks too.
+        std::size_t held = cached;
         for (const Member& member : members_) {
-            cached += by_cache.emplace_back(member.shard->tally().cached, member.shard.get()).first;
+            const auto tally = member.shard->tally();
+            by_cache.emplace_back(tally.cached, member.shard.get());
+            cached += tally.cached;
+            held += tally.cached + tally.in_use;
         }
-        if (members_.size() == 1 || cached < std::max(least_slack, ledger->reserved / 16)) {
+        if (members_.size() == 1 || cached < std::max(least_slack, held / 16)) {
             return false;
         }
         std::sort(by_cache.begin(), by_cache.end(), std::greater());
@@ -248,7 +253,7 @@ private:
             }
         }
         // This deals every hole out afresh, which would mingle the shards of a busy pool.
-        return cached > ledger->reserved / 2 && regroup(shard, size);
+        return cached > held / 2 && regroup(shard, size);
     }
 
     Result<> grow(Shard& shard, std::size_t size) {
@@ -260,7 +265,12 @@ private:
             return shared + shard.free_below(address - shared);
         };
         // Growing by a fraction keeps the count of slow driver calls logarithmic.
-        auto range = backing_->grow(size, std::min(ledger->reserved / 64, 256 * mib), free_below);
+        std::size_t least = std::min(ledger->reserved / 64, 256 * mib);
+        if (kind == MemoryKind::pinned) {
+            // Chunks do not merge, so with many sizes each new record would add one for good.
+            least = std::bit_ceil(std::max(size, least));
+        }
+        auto range = backing_->grow(size, least, free_below);
         if (!range && range.error().kind() == ErrorKind::out_of_memory) {
             range = backing_->grow(size, 0, free_below);
         }

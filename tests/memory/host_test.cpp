@@ -60,6 +60,16 @@ TEST_CASE("small pinned buffers are cached, and rounded by at most a sixteenth")
     }
 }
 
+TEST_CASE("threads reuse each other's cached pinned memory, also beside a large buffer") {
+    IN_NEW_PROCESS()
+    const auto large = must(PinnedBytes::allocate(context(), 128 * mib));
+    // Each size is a new record, on a new thread.
+    for (std::size_t size = 9 * mib; size <= 16 * mib; size += mib) {
+        std::thread([size] { CHECK(PinnedBytes::allocate(context(), size)); }).join();
+    }
+    CHECK(pinned_cache().usage().cached <= 32 * mib);
+}
+
 TEST_CASE("where registration is unsupported, the driver allocates pinned memory") {
     SIMULATOR_ONLY();
     const Faults faults("cuMemHostRegister:1+:NOT_SUPPORTED");
