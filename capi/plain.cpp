@@ -47,7 +47,7 @@ Result<> transfer(const Queue& queue, const void* from, MemoryKind from_kind, vo
     // The driver takes so short an upload at once, and all else that we do is to explain a refusal.
     if (CUcontext current = nullptr;
         from_kind == MemoryKind::pageable && bytes <= detail::largest_inline_upload &&
-        queue.stream != nullptr && queue.context && driver::load() &&
+        queue.stream != nullptr && queue.context && driver::load() && detail::staging_threads() &&
         api().ctx_get_current.raw(&current) == CUDA_SUCCESS && current == *queue.context &&
         api().memcpy_htod_async.raw(address_of(to), from, bytes, *queue.stream) == CUDA_SUCCESS) {
         return {};

@@ -207,7 +207,8 @@ typedef struct ferrocu_piece {
     size_t bytes;
 } ferrocu_piece;
 
-/* Many copies at once, in no order among themselves. The array is finished with on return. */
+/* Many copies at once, in no order among themselves. The array is finished with on return. With any
+ * pageable piece, the call may wait for the stream. */
 ferrocu_status ferrocu_copy_batch(CUstream stream, const ferrocu_piece* pieces, size_t count);
 
 /* Writes `count` copies of the value to device, pinned or managed memory. */

@@ -205,6 +205,13 @@ Result<bool> is_capturing(CUstream stream) {
     return code != CUDA_SUCCESS || status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
+std::optional<std::uint64_t> capture_of(CUstream stream) noexcept {
+    auto status = CU_STREAM_CAPTURE_STATUS_NONE;
+    cuuint64_t id = 0;
+    insist(api().stream_get_capture_info, stream, &status, &id, nullptr, nullptr, nullptr);
+    return status == CU_STREAM_CAPTURE_STATUS_ACTIVE ? std::optional(id) : std::nullopt;
+}
+
 Result<bool> is_done(CUresult code) {
     if (code != CUDA_SUCCESS && code != CUDA_ERROR_NOT_READY) {
         return fail(code, "wait for the GPU");

@@ -101,6 +101,9 @@ private:
 /// Whether work queued on the stream would be captured, or would ruin a capture.
 [[nodiscard]] Result<bool> is_capturing(CUstream stream);
 
+/// The id of the capture that the stream is in, if any.
+[[nodiscard]] std::optional<std::uint64_t> capture_of(CUstream stream) noexcept;
+
 /// Reads the answer to a query, where "not ready" is a state and not a failure.
 [[nodiscard]] Result<bool> is_done(CUresult code);
 

@@ -59,7 +59,9 @@ bool Timeline::all_idle(const Identity* root) noexcept {
 bool Timeline::any_capturing(const Identity* root) noexcept {
     const auto timelines = timelines_of(root);
     return std::any_of(timelines.begin(), timelines.end(), [](const auto& timeline) {
-        return timeline->is_captured_ || timeline->is_in_capture();
+        const std::scoped_lock lock(timeline->mutex_);
+        return timeline->is_captured_ ||
+               (timeline->can_mark() && is_capturing(timeline->stream_).value_or(false));
     });
 }
 
@@ -281,9 +283,22 @@ Result<> Timeline::follow(Timeline& other, Point point) {
     return {};
 }
 
-bool Timeline::is_in_capture() noexcept {
+Result<> Timeline::wait_for(CUevent event) {
+    // Another thread's query would ruin a capture that is joined just before it.
     const std::scoped_lock lock(mutex_);
-    return can_mark() && is_capturing(stream_).value_or(false);
+    const bool was_capturing = FERROCU_TRY(is_capturing(stream_));
+    FERROCU_TRY(api().stream_wait_event(stream_, event, 0));
+    if (!was_capturing && can_mark()) {
+        joined_ = capture_of(stream_);
+    }
+    return {};
+}
+
+bool Timeline::has_joined_capture() noexcept {
+    const std::scoped_lock lock(mutex_);
+    // The default stream cannot begin one.
+    return can_mark() && (is_special(stream_) ? is_capturing(stream_).value_or(false)
+                                              : joined_ && joined_ == capture_of(stream_));
 }
 
 void Timeline::mark() noexcept {
@@ -308,6 +323,13 @@ Result<> Timeline::close() {
     const std::scoped_lock lock(mutex_);
     if (!can_mark()) {
         return {};
+    }
+    if (is_capturing(stream_).value_or(false)) {
+        // Nobody is left to end it, and the work before it cannot be marked until it ends.
+        CUgraph graph = nullptr;
+        if (api().stream_end_capture.raw(stream_, &graph) == CUDA_SUCCESS) {
+            insist(api().graph_destroy, graph);
+        }
     }
     Result<> marked = advance(now());
     if (!marked) {

@@ -78,8 +78,11 @@ public:
     /// Runs `action`, which may start a capture, while no other thread can query the stream.
     [[nodiscard]] Result<> exclusively(const std::function<Result<>()>& action);
 
-    /// Whether the stream is ours, and is being captured.
-    [[nodiscard]] bool is_in_capture() noexcept;
+    /// Makes the stream wait for an event, through which it may join a capture.
+    [[nodiscard]] Result<> wait_for(CUevent event);
+
+    /// Whether the stream is in a capture that another began, and so only another can end.
+    [[nodiscard]] bool has_joined_capture() noexcept;
 
     /// Says that the library is capturing the stream, which it could not ask of a borrowed one.
     inline void set_captured(bool is_captured) noexcept { is_captured_ = is_captured; }
@@ -87,7 +90,7 @@ public:
     /// Runs `action` if the stream is ours, still there and not being captured; says if it did.
     [[nodiscard]] bool try_on_stream(const std::function<Result<>()>& action);
 
-    /// Takes a last mark, after which the stream may be destroyed. Errors: `capture`.
+    /// Takes a last mark, after which the stream may be destroyed. It ends a capture first.
     [[nodiscard]] Result<> close();
 
 private:
@@ -124,6 +127,8 @@ private:
 
     std::mutex mutex_;
     bool closed_ = false;
+    /// The last capture that `wait_for` joined.
+    std::optional<std::uint64_t> joined_;
     std::atomic<bool> is_captured_ = false;
     /// How many records in a row have found no room for a mark.
     unsigned crowded_ = 0;

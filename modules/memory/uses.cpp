@@ -226,12 +226,9 @@ void Holdings::stop() noexcept {
 }
 
 Holdings* Holdings::collecting(CUstream stream) noexcept {
-    auto status = CU_STREAM_CAPTURE_STATUS_NONE;
-    cuuint64_t id = 0;
-    insist(api().stream_get_capture_info, stream, &status, &id, nullptr, nullptr, nullptr);
-    const auto found = captures().find(id);
-    return status == CU_STREAM_CAPTURE_STATUS_ACTIVE && found != captures().end() ? found->second
-                                                                                  : nullptr;
+    const auto id = capture_of(stream);
+    const auto found = id ? captures().find(*id) : captures().end();
+    return found != captures().end() ? found->second : nullptr;
 }
 
 void Holdings::add(Block* block) {
@@ -253,8 +250,13 @@ Result<> Holdings::admit(Timeline& timeline) const {
 
 void Holdings::note(Timeline& timeline) const noexcept {
     const Point point = timeline.note();
+    bool is_awaited = false;
     for (Block* block : blocks_) {
         note_block(timeline, point, *block);
+        is_awaited |= block->is_awaited;
+    }
+    if (is_awaited) {
+        timeline.mark();
     }
 }
 

@@ -19,7 +19,8 @@ using detail::core_of;
 namespace {
 
 Result<> refuse_captured(const Event& event, const char* operation) {
-    if (detail::EventAccess::is_captured(event)) [[unlikely]] {
+    if (detail::EventAccess::is_captured(event) && detail::Timeline::any_capturing(nullptr))
+        [[unlikely]] {
         return fail(ErrorKind::capture, operation, "it was last recorded in a capture");
     }
     return {};

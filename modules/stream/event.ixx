@@ -42,7 +42,7 @@ public:
 
     /// Whether the work before its latest record has finished. True if it was never recorded.
     ///
-    /// Errors: `capture` if that record was captured, which leaves the capture intact.
+    /// Errors: `capture` if that record is in a capture under way, which is left intact.
     [[nodiscard]] Result<bool> is_done() const;
 
     /// Waits until it is done. Errors: likewise.

@@ -35,7 +35,7 @@ void retire(const std::shared_ptr<Timeline>& timeline, const std::shared_ptr<det
         return {};
     };
     detail::release({.core = core, .run = [timeline, core, finish]() -> Result<> {
-                         if (!timeline->is_in_capture()) {
+                         if (!timeline->has_joined_capture()) {
                              return finish();
                          }
                          // Only the stream that began a capture can end it, and the fence holds
@@ -253,8 +253,7 @@ Result<> Stream::wait_for(const Event& event) const {
         }
         state_->timeline->mark();
     }
-    return state_->timeline->exclusively(
-        [&] { return api().stream_wait_event(native(), event.native(), 0); });
+    return state_->timeline->wait_for(event.native());
 }
 
 Result<> Stream::wait_for(const Stream& other) const {

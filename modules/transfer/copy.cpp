@@ -47,8 +47,8 @@ public:
             return false;
         }
         // The driver refuses a bad range before it moves a byte; run by run it would not.
-        return is_tracked_ || bytes < least_shared_effort ||
-               FERROCU_TRY(locate(device_)).room >= bytes;
+        const bool is_one_run = direction == Direction::down && bytes < least_shared_effort;
+        return is_tracked_ || is_one_run || FERROCU_TRY(locate(device_)).room >= bytes;
     }
 
     /// The plain driver call.

@@ -49,12 +49,16 @@ constexpr std::size_t most_download_helpers = 7;
 Result<bool> download_at_once(const Lane& lane, const Cargo& cargo, Ring& ring) {
     const Window window = ring.window(0, cargo.bytes);
     FERROCU_TRY(cargo.ship(0, window));
-    if (auto is_fit = cargo.is_fit(); !is_fit.value_or(false)) [[unlikely]] {
-        FERROCU_TRY(ring.progress.advance(lane.stream, ring.progress.queued() + ring.lap()));
-        return is_fit;
+    auto landed = cargo.is_fit();
+    if (landed.value_or(false)) {
+        cargo.warm();
+        landed = finish(lane.stream, {}).map([] { return true; });
     }
-    cargo.warm();
-    FERROCU_TRY(finish(lane.stream, {}));
+    if (!landed.value_or(false)) [[unlikely]] {
+        // The stream has yet to write the ring.
+        FERROCU_TRY(ring.progress.advance(lane.stream, ring.progress.queued() + ring.lap()));
+        return landed;
+    }
     const std::size_t warmed = std::min(cargo.bytes, most_warmed);
     cargo.handle(0, ring.window(0, warmed), Stores::cached);
     if (cargo.bytes > warmed) {

@@ -207,7 +207,8 @@ TEST_CASE_FIXTURE(Doubling, "what a capture forbids is refused, and the capture 
         return twice();
     }));
     must(graph.launch(stream));
-    must(stream.record(event));
+    const auto guard = must(context().enter());
+    must(api().event_record(event.native(), stream.native()));
     CHECK(event.synchronize());
     CHECK(contents(data) == Floats{2, 4});
 }

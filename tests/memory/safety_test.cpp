@@ -215,12 +215,19 @@ TEST_CASE("a bad FERROCU_SYNC is named before anything is queued") {
     CHECK(cu::fill(stream, buffer, 1).has_value());
 }
 
-TEST_CASE("a registration's drop waits for a copy from before a capture") {
+TEST_CASE("a registration's drop waits for a copy or a graph from before a capture") {
     const auto stream = new_stream();
     std::vector<int> values(1000, 7);
     auto pinned = must(cu::Registration<int>::create(context(), values));
     auto device = must(cu::DeviceBuffer<int>::allocate(stream, values.size()));
-    must(cu::copy(stream, pinned, device));
+    const auto upload = [&] { return cu::copy(stream, pinned, device); };
+    std::optional<cu::Graph> replay;
+    SUBCASE("a copy") {
+        must(upload());
+    }
+    SUBCASE("a graph") {
+        must(replay.emplace(must(cu::Graph::capture(stream, upload))).launch(stream));
+    }
     const auto guard = must(context().enter());
     must(api().stream_begin_capture(stream.native(), CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
     pinned = {};

@@ -202,3 +202,9 @@ TEST_CASE("dropping a stream does not wait, and its work still runs") {
     gate.open();
     CHECK(contents(buffer).front() == 13);
 }
+
+TEST_CASE("dropping the stream that began a capture ends it") {
+    const auto guard = must(context().enter());
+    must(api().stream_begin_capture(new_stream().native(), CU_STREAM_CAPTURE_MODE_GLOBAL));
+    CHECK(context().synchronize());
+}

@@ -179,3 +179,17 @@ TEST_CASE("a fault in the middle of a transfer ends it") {
         ferrocu_sim()->clear_sticky();
     }
 }
+
+TEST_CASE("a download that could not be waited for does not spoil the next upload") {
+    ON_MACHINE()
+    const auto stream = new_stream();
+    auto device = must(cu::DeviceBuffer<Byte>::allocate(stream, 200 * kib));
+    Bytes host(device.size());
+    must(cu::fill(stream, device, 1));
+    {
+        const Faults faults("cuStreamSynchronize:1+");
+        CHECK_FALSE(cu::copy(stream, device, host));
+    }
+    must(cu::copy(stream, sample(device.size()), device));
+    CHECK(same(contents(device), sample(device.size())));
+}
