@@ -72,7 +72,7 @@ ferrocu_status ferrocu_pool_get_usage(CUcontext context, ferrocu_pool_usage* usa
     return give(__func__, usage, "usage", [&]() -> Result<ferrocu_pool_usage> {
         const auto now =
             FERROCU_TRY(Allocator::standard(FERROCU_TRY(context_for(context)))).usage();
-        return ferrocu_pool_usage{now.live, now.peak, now.reserved};
+        return ferrocu_pool_usage{now.live, now.peak, now.cached, now.reserved};
     });
 }
 

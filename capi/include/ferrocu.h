@@ -137,7 +137,8 @@ ferrocu_status ferrocu_stream_destroy(CUstream stream);
 typedef struct ferrocu_pool_usage {
     size_t live;     /* bytes that are allocated */
     size_t peak;     /* the most that ever were */
-    size_t reserved; /* taken from the driver, with what is kept for reuse */
+    size_t cached;   /* kept for reuse, or waiting for the GPU to finish with them */
+    size_t reserved; /* live and cached together */
 } ferrocu_pool_usage;
 
 /* Device memory from the context's pool, for the stream's later work. Another stream must wait for

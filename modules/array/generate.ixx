@@ -169,8 +169,11 @@ make_sorted_random(const Stream& stream, std::size_t count, T low, T high, std::
     });
 }
 
-template <std::invocable<std::size_t> Function,
-          Element T = std::remove_cvref_t<std::invoke_result_t<Function&, std::size_t>>>
+/// The elements have the type that the function gives, unless another is named.
+template <class Named = void, std::invocable<std::size_t> Function,
+          Element T = std::conditional_t<
+              std::is_void_v<Named>,
+              std::remove_cvref_t<std::invoke_result_t<Function&, std::size_t>>, Named>>
 [[nodiscard]] Result<DeviceBuffer<T>>
 make_tabulated(const Stream& stream, std::size_t count, Function function,
                std::source_location site = std::source_location::current()) {

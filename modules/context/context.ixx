@@ -103,6 +103,11 @@ public:
     [[nodiscard]] static Result<std::vector<Context>>
     partition(const Device& device, std::span<const unsigned> sm_counts);
 
+    [[nodiscard]] static Result<std::vector<Context>>
+    partition(const Device& device, std::initializer_list<unsigned> sm_counts) {
+        return partition(device, std::span(sm_counts));
+    }
+
     /// One such set.
     [[nodiscard]] static Result<Context> partition(const Device& device, unsigned sm_count);
 

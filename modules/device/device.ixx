@@ -70,6 +70,9 @@ public:
     /// Errors: `no_device` for an unknown or ambiguous name, listing the GPUs.
     [[nodiscard]] static Result<Device> find(std::string_view name);
 
+    /// A literal 0 would be taken for a null name. For an ordinal, use `at`.
+    static Result<Device> find(int) = delete;
+
     /// The GPUs in a list of such names, with commas between them.
     [[nodiscard]] static Result<std::vector<Device>> find_all(std::string_view names);
 

@@ -160,8 +160,4 @@ Result<int> driver::version() {
     return driver_version;
 }
 
-void* driver::find_export(gsl::czstring name) {
-    return load() ? dlsym(library, name) : nullptr;
-}
-
 } // namespace ferrocu

@@ -144,7 +144,7 @@ struct Api {
 
     FERROCU_ENTRY(graph_destroy, cuGraphDestroy, 10000);
     FERROCU_ENTRY(graph_exec_destroy, cuGraphExecDestroy, 10000);
-    FERROCU_ENTRY(graph_instantiate, cuGraphInstantiateWithFlags, 11040);
+    FERROCU_ENTRY(graph_instantiate_with_flags, cuGraphInstantiateWithFlags, 11040);
     FERROCU_ENTRY(graph_launch, cuGraphLaunch, 10000);
     FERROCU_ENTRY(stream_begin_capture, cuStreamBeginCapture, 10010);
     FERROCU_ENTRY(stream_end_capture, cuStreamEndCapture, 10000);
@@ -201,12 +201,13 @@ struct Api {
     FERROCU_ENTRY(library_get_kernel, cuLibraryGetKernel, 12000);
     FERROCU_ENTRY(library_load_data, cuLibraryLoadData, 12000);
     FERROCU_ENTRY(library_unload, cuLibraryUnload, 12000);
-    FERROCU_ENTRY(occupancy_active_blocks, cuOccupancyMaxActiveBlocksPerMultiprocessor, 6050);
+    FERROCU_ENTRY(occupancy_max_active_blocks_per_multiprocessor,
+                  cuOccupancyMaxActiveBlocksPerMultiprocessor, 6050);
 
     FERROCU_ENTRY(ctx_disable_peer_access, cuCtxDisablePeerAccess, 4000);
     FERROCU_ENTRY(ctx_enable_peer_access, cuCtxEnablePeerAccess, 4000);
     FERROCU_ENTRY(device_can_access_peer, cuDeviceCanAccessPeer, 4000);
-    FERROCU_ENTRY(flush_rdma_writes, cuFlushGPUDirectRDMAWrites, 11030);
+    FERROCU_ENTRY(flush_gpu_direct_rdma_writes, cuFlushGPUDirectRDMAWrites, 11030);
     FERROCU_ENTRY(ipc_close_mem_handle, cuIpcCloseMemHandle, 4010);
     FERROCU_ENTRY(ipc_get_event_handle, cuIpcGetEventHandle, 4010);
     FERROCU_ENTRY(ipc_get_mem_handle, cuIpcGetMemHandle, 4010);
@@ -251,9 +252,6 @@ export namespace ferrocu::driver {
 
 /// The newest CUDA version that the driver supports, as 1000 * major + 10 * minor.
 [[nodiscard]] Result<int> version();
-
-/// Another export of the driver library, or null.
-[[nodiscard]] void* find_export(gsl::czstring name);
 
 } // namespace ferrocu::driver
 

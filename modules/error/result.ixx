@@ -71,6 +71,11 @@ private:
 template <class T = void>
 using Result = tl::expected<T, CudaError>;
 
+/// The comparison that tl::expected 1.0 lacks.
+[[nodiscard]] inline bool operator==(const Result<>& a, const Result<>& b) {
+    return a.has_value() == b.has_value() && (a.has_value() || a.error() == b.error());
+}
+
 /// An error to return from a function whose type is any `Result`.
 template <class... Arguments>
 [[nodiscard, gnu::cold]] tl::unexpected<CudaError> fail(Arguments&&... arguments) {

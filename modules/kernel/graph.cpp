@@ -104,7 +104,7 @@ Result<CUgraphExec> instantiate(Capture& capture, const Stream& stream) {
     const auto entered = FERROCU_TRY(detail::enter(stream));
     const detail::Relaxed relaxed;
     CUgraphExec handle = nullptr;
-    FERROCU_TRY(api().graph_instantiate(&handle, graph, 0));
+    FERROCU_TRY(api().graph_instantiate_with_flags(&handle, graph, 0));
     return handle;
 }
 

@@ -151,8 +151,8 @@ struct Occupancy {
     Result<unsigned> blocks(std::size_t threads, std::size_t shared_bytes) const {
         int count = 0;
         if (threads <= limits.max_threads && shared_bytes <= limits.max_shared_bytes) {
-            FERROCU_TRY(api().occupancy_active_blocks(&count, function, static_cast<int>(threads),
-                                                      shared_bytes));
+            FERROCU_TRY(api().occupancy_max_active_blocks_per_multiprocessor(
+                &count, function, static_cast<int>(threads), shared_bytes));
         }
         return static_cast<unsigned>(count);
     }

@@ -21,6 +21,7 @@ export namespace ferrocu::detail {
 /// What buffers, vectors and registrations share: they own a block, and read like its span.
 template <class T, MemoryKind Kind>
 class Holder {
+    static_assert(Kind != MemoryKind::pageable, "pageable memory is any plain range");
     static constexpr bool on_host = Kind != MemoryKind::device;
 
 public:
@@ -51,6 +52,9 @@ public:
     [[nodiscard]] Span<const T, Kind> span() const noexcept {
         return SpanAccess::make<const T, Kind>(region());
     }
+
+    operator Span<T, Kind>() noexcept { return span(); }
+    operator Span<const T, Kind>() const noexcept { return span(); }
 
     [[nodiscard]] CUdeviceptr native() const noexcept { return span().native(); }
     [[nodiscard]] T* as_ptr() noexcept { return span().as_ptr(); }
@@ -94,11 +98,11 @@ struct BufferAccess;
 
 export namespace ferrocu {
 
-/// An owned array in device, pinned or managed memory, uninitialised when made. It has `size`,
-/// `slice`, `as_ptr` and the rest of its `Span`.
+/// An owned array in device, pinned or managed memory, uninitialised when made. It converts to its
+/// `Span`, and has `size`, `slice`, `as_ptr` and the rest of it.
 ///
 /// It can be dropped at any time, on any thread: its memory is reused only when the library's
-/// operations on it, on any stream, have finished. Dropping never waits.
+/// operations on it, on any stream, have finished. Dropping does not wait for them.
 ///
 /// Every `allocate` succeeds for 0 elements. Errors: `invalid_argument` if the size overflows;
 /// `out_of_memory`, after caches were emptied and dropped buffers were waited for.

@@ -28,6 +28,7 @@ concept Element = std::is_trivially_copyable_v<T> && !std::is_volatile_v<T>;
 /// to see that the buffer is alive and that the GPU is not using it.
 template <Element T, MemoryKind Kind>
 class Span {
+    static_assert(Kind != MemoryKind::pageable, "pageable memory is any plain range");
     static constexpr bool on_host = Kind != MemoryKind::device;
 
 public:

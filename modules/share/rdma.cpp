@@ -63,13 +63,12 @@ Result<> flush_rdma_writes(const Context& context, RdmaScope scope) {
         return {};
     }
     const detail::Relaxed relaxed;
-    const CUresult code =
-        !has.flush
-            ? CUDA_ERROR_NOT_SUPPORTED
-            : api().flush_rdma_writes.raw(CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX,
-                                          scope == RdmaScope::owner
-                                              ? CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER
-                                              : CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_ALL_DEVICES);
+    const CUresult code = !has.flush ? CUDA_ERROR_NOT_SUPPORTED
+                                     : api().flush_gpu_direct_rdma_writes.raw(
+                                           CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX,
+                                           scope == RdmaScope::owner
+                                               ? CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER
+                                               : CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_ALL_DEVICES);
     if (code != CUDA_SUCCESS) {
         return fail(code, concat("flush RDMA writes to GPU ", context.device().ordinal()));
     }
@@ -135,7 +134,7 @@ Result<RdmaBuffer> RdmaBuffer::on_device(const Context& context, std::size_t byt
     return buffer;
 }
 
-void* RdmaBuffer::data() noexcept {
+void* RdmaBuffer::as_ptr() noexcept {
     return is_on_device() ? device_.as_ptr() : host_.get();
 }
 

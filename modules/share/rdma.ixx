@@ -36,7 +36,7 @@ struct RdmaCapabilities {
 [[nodiscard]] Result<> flush_rdma_writes(const Context& context,
                                          RdmaScope scope = RdmaScope::owner);
 
-/// Bytes on the host or on a GPU, for `ibv_reg_mr(domain, buffer.data(), buffer.size(), access)`.
+/// Bytes on the host or on a GPU, for `ibv_reg_mr(domain, buffer.as_ptr(), buffer.size(), access)`.
 ///
 /// Safety: the card's use is not tracked. Deregister the memory before this is dropped.
 class RdmaBuffer {
@@ -52,7 +52,7 @@ public:
     /// Errors: `unsupported` if the GPU has neither GPUDirect RDMA nor dma-buf; `out_of_memory`.
     [[nodiscard]] static Result<RdmaBuffer> on_device(const Context& context, std::size_t bytes);
 
-    [[nodiscard]] void* data() noexcept;
+    [[nodiscard]] void* as_ptr() noexcept;
 
     /// What was asked for, rounded up.
     [[nodiscard]] std::size_t size() const noexcept;

@@ -53,6 +53,8 @@ public:
     /// Errors: `invalid_argument` unless both are timed and have been recorded.
     [[nodiscard]] Result<Seconds> since(const Event& start) const;
 
+    bool operator==(const Event& other) const noexcept { return native() == other.native(); }
+
 private:
     friend struct detail::EventAccess;
 

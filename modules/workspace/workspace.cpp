@@ -63,6 +63,10 @@ Result<Workspace> Workspace::create(std::string_view device, const WorkspaceOpti
     return create(FERROCU_TRY(Device::find(device)), options);
 }
 
+Result<Workspace> Workspace::create(int ordinal, const WorkspaceOptions& options) {
+    return create(FERROCU_TRY(Device::at(ordinal)), options);
+}
+
 Result<Workspace> Workspace::standard(const Device& device) {
     // First, because it refuses a forked child, where the lock may be held for ever.
     const auto context = FERROCU_TRY(Context::primary(device));

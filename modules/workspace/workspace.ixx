@@ -43,6 +43,10 @@ public:
     [[nodiscard]] static Result<Workspace> create(std::string_view device,
                                                   const WorkspaceOptions& options = {});
 
+    /// On the GPU with this ordinal.
+    [[nodiscard]] static Result<Workspace> create(int ordinal,
+                                                  const WorkspaceOptions& options = {});
+
     /// The one that the whole process shares for this device, on its default stream. It stays until
     /// the program exits, and is made again if other code resets the device.
     [[nodiscard]] static Result<Workspace> standard(const Device& device);

@@ -95,6 +95,8 @@ TEST_CASE("a function is called once for each index, in order") {
     }));
     CHECK(contents(made) == expected);
     const auto refuse = [](std::size_t) -> int { throw std::runtime_error("no value"); };
+    const auto halves = [](std::size_t i) { return static_cast<float>(i) / 2; };
+    CHECK(contents(must(cu::make_tabulated<double>(stream, 2, halves))) == std::vector{0.0, 0.5});
     CHECK(fails(cu::make_tabulated(stream, 5, refuse), ErrorKind::other, "no value"));
 }
 

@@ -25,7 +25,7 @@ static byte* pinned(size_t bytes) {
 }
 
 static ferrocu_pool_usage usage(void) {
-    ferrocu_pool_usage now = {0, 0, 0};
+    ferrocu_pool_usage now = {0, 0, 0, 0};
     OK(ferrocu_pool_get_usage(primary(), &now));
     return now;
 }
@@ -34,9 +34,9 @@ TEST("the pool reuses what is freed, keeps accounts, and can be trimmed") {
     CUstream stream = new_stream();
     byte* first = pooled(stream, 40 * MIB);
     EXPECT(memory_type(first) == CU_MEMORYTYPE_DEVICE && ADDRESS(first) % 256 == 0);
-    EXPECT(usage().live >= 40 * MIB && usage().reserved >= usage().live);
+    EXPECT(usage().live >= 40 * MIB && usage().reserved == usage().live + usage().cached);
     OK(ferrocu_free(stream, first));
-    EXPECT(usage().live == 0 && usage().peak >= 40 * MIB);
+    EXPECT(usage().live == 0 && usage().peak >= 40 * MIB && usage().cached >= 40 * MIB);
     EXPECT(pooled(stream, 40 * MIB) == first);
     OK(ferrocu_free(stream, first));
     OK(ferrocu_stream_destroy(stream));

@@ -12,8 +12,6 @@ TEST_CASE("the driver loads once, and its entries check their results") {
     CUdevice device = 0;
     CHECK(fails(api().device_get(&device, 1000), Kind::no_device, "cuDeviceGet: "));
     CHECK(api().device_get.raw(&device, 1000) == CUDA_ERROR_INVALID_DEVICE);
-    CHECK(cu::driver::find_export("cuInit") != nullptr);
-    CHECK(cu::driver::find_export("cuNoSuchThing") == nullptr);
 }
 
 TEST_CASE("a function that the driver lacks says which driver it needs") {
@@ -32,7 +30,6 @@ TEST_CASE("with no driver, the error says how to get one") {
     CHECK(fails(cu::Context::current(), Kind::no_driver));
     CHECK(fails(cu::Stream::borrow(nullptr), Kind::no_driver));
     CHECK(fails(cu::inspect(&kib), Kind::no_driver));
-    CHECK(cu::driver::find_export("cuInit") == nullptr);
 }
 
 TEST_CASE("on a machine with no driver, the error says to install one") {

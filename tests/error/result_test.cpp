@@ -95,4 +95,10 @@ TEST_CASE("results compare with values and with each other") {
     CHECK((two != odd));
     CHECK((odd == cu::Result<int>(cu::fail(Kind::io, "halve", "it is odd"))));
     CHECK((odd != cu::Result<int>(cu::fail(Kind::other, "halve", "it is odd"))));
+    const cu::Result<> done;
+    const cu::Result<> failed = cu::fail(odd.error());
+    CHECK((done == cu::Result<>()));
+    CHECK((done != failed));
+    CHECK((failed == cu::Result<>(cu::fail(odd.error()))));
+    CHECK((failed != cu::Result<>(cu::fail(Kind::other, "halve", "it is odd"))));
 }

@@ -200,7 +200,7 @@ TEST_CASE("a launch asks the driver nothing about the kernel, and records no eve
 }
 
 TEST_CASE("kernels of two partitions run on disjoint SMs, as many as each reports") {
-    const auto parts = must(cu::Context::partition(gpu(), std::array{16U, 32U}));
+    const auto parts = must(cu::Context::partition(gpu(), {16, 32}));
     const auto mark = kernel("mark_sms");
     Bytes taken(1024);
     for (const auto& part : parts) {

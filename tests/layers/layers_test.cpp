@@ -1,9 +1,11 @@
-// Reads the list of import lines that the build makes from the modules' source.
+// Checks the shape of the source, from the extracts that the build makes of it.
 #include "harness.hpp"
 
 #include <algorithm>
 #include <array>
 #include <fstream>
+#include <iterator>
+#include <regex>
 #include <set>
 
 namespace {
@@ -36,6 +38,11 @@ std::size_t depth(const std::string& module) {
     return static_cast<std::size_t>(found - layers.begin());
 }
 
+std::string text_of(const std::string& extract) {
+    std::ifstream file(test::built("tests/layers/" + extract));
+    return {std::istreambuf_iterator<char>(file), {}};
+}
+
 } // namespace
 
 TEST_CASE("each module imports only those above it") {
@@ -59,4 +66,16 @@ TEST_CASE("import ferrocu passes on every public module but the driver") {
         wanted.erase(name);
     }
     CHECK(exported == wanted);
+}
+
+TEST_CASE("the manual names every function of ferrocu.h") {
+    const std::string header = text_of("header.txt");
+    const std::string manual = text_of("manual.txt");
+    const std::regex function(R"(\bferrocu_(\w+)\()");
+    const std::sregex_iterator first(header.begin(), header.end(), function);
+    REQUIRE(first != std::sregex_iterator());
+    for (auto each = first; each != std::sregex_iterator(); ++each) {
+        const std::string name = (*each)[1];
+        CHECK_MESSAGE(std::regex_search(manual, std::regex("`(ferrocu_)?" + name + "[(`]")), name);
+    }
 }

@@ -14,6 +14,8 @@ static_assert(!std::is_constructible_v<std::span<int>, cu::DeviceSpan<int>&>);
 static_assert(std::is_convertible_v<cu::DeviceSpan<int>, cu::DeviceSpan<const int>>);
 static_assert(!std::is_convertible_v<cu::DeviceSpan<const int>, cu::DeviceSpan<int>>);
 static_assert(!std::is_copy_constructible_v<Bytes> && std::is_nothrow_move_constructible_v<Bytes>);
+static_assert(!std::is_convertible_v<const cu::DeviceBuffer<int>&, cu::DeviceSpan<int>>);
+static_assert(!std::is_convertible_v<cu::PinnedBuffer<int>&, cu::DeviceSpan<int>>);
 static_assert(!cu::Element<std::string>);
 
 } // namespace
@@ -141,4 +143,14 @@ TEST_CASE("an untracked span reaches memory that other code allocated") {
                 Kind::invalid_argument, "not in device memory"));
     CHECK(fails(cu::DeviceSpan<int>::untracked(nullptr, 1), Kind::invalid_argument, "null"));
     CHECK(fails(cu::DeviceSpan<int>::untracked(&on_host, SIZE_MAX / 2), Kind::invalid_argument));
+}
+
+TEST_CASE("a buffer converts to its span, which is still tracked") {
+    auto buffer = must(cu::DeviceBuffer<int>::allocate(context(), 3));
+    const cu::DeviceSpan<int> written = buffer;
+    const cu::DeviceSpan<const int> read = buffer;
+    must(cu::fill(written, 7));
+    CHECK(contents(read) == std::vector{7, 7, 7});
+    buffer = {};
+    CHECK(fails(cu::fill(written, 8), cu::ErrorKind::expired));
 }

@@ -49,6 +49,14 @@ float first_of(Indexed& memory) {
     return memory[0];
 }
 
+#if defined(PAGEABLE_BUFFER) // plain range
+cu::Buffer<float, cu::MemoryKind::pageable> no_floats() {
+#else
+cu::Buffer<float, cu::MemoryKind::pinned> no_floats() {
+#endif
+    return {};
+}
+
 #if defined(DEVICE_SPAN_AS_STD_SPAN) // no viable conversion|could not convert
 std::span<float> on_host(cu::DeviceSpan<float>& memory) {
 #else
@@ -93,6 +101,14 @@ struct Record {
 
 cu::DeviceBuffer<Record> no_records() {
     return {};
+}
+
+cu::Result<cu::Device> first_gpu() {
+#if defined(ORDINAL_AS_NAME) // deleted
+    return cu::Device::find(0);
+#else
+    return cu::Device::find("0");
+#endif
 }
 
 #if defined(HOST_RANGE_AS_KERNEL_ARGUMENT) // KernelArgument

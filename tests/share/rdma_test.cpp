@@ -31,12 +31,12 @@ TEST_CASE("a host buffer is whole pages, and needs no driver") {
     auto first = must(RdmaBuffer::on_host(page + 1));
     auto buffer = std::move(first);
     CHECK(buffer.size() == 2 * page);
-    CHECK(reinterpret_cast<std::uintptr_t>(buffer.data()) % page == 0);
+    CHECK(reinterpret_cast<std::uintptr_t>(buffer.as_ptr()) % page == 0);
     CHECK(buffer.host_span().size() == 2 * page);
     buffer.host_span().back() = std::byte{1};
     CHECK_FALSE(buffer.is_on_device());
     CHECK(buffer.device_span().empty());
-    CHECK(must(RdmaBuffer::on_host(0)).data() == nullptr);
+    CHECK(must(RdmaBuffer::on_host(0)).as_ptr() == nullptr);
     CHECK(fails(RdmaBuffer::on_host(SIZE_MAX - 3), ErrorKind::invalid_argument, "overflows"));
 }
 
@@ -48,7 +48,7 @@ TEST_CASE("a device buffer is whole 64 KiB pages, with SYNC_MEMOPS") {
     CHECK(buffer.size() == 128 * kib);
     CHECK(buffer.is_on_device());
     CHECK(buffer.host_span().empty());
-    CHECK(buffer.data() == buffer.device_span().as_ptr());
+    CHECK(buffer.as_ptr() == buffer.device_span().as_ptr());
     must(cu::fill(buffer.device_span(), std::byte{3}));
     CHECK(contents(buffer.device_span()) == std::vector(128 * kib, std::byte{3}));
 

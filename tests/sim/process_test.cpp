@@ -124,6 +124,9 @@ TEST_CASE("the settings describe the machine") {
     const Outcome both = passes({gpus});
     CHECK(both.says("0 of 2: Tesla T4"));
     CHECK(both.says("0001:3E:00.0, 256 MiB"));
+    CHECK(passes({"FERROCU_SIM_GPUS=t4/1.5 GiB"}).says(" 1536 MiB"));
+    CHECK(passes({"FERROCU_SIM_GPUS=t4/1G"}).says(" 1024 MiB"));
+    CHECK(passes({"FERROCU_SIM_GPUS=t4/1GB"}).says(" 953 MiB"));
     const std::string uuid = both.output.substr(both.output.rfind("GPU-"), 12);
     CHECK(passes({gpus, "CUDA_VISIBLE_DEVICES=" + uuid}).says("0 of 1: NVIDIA H100"));
     CHECK(passes({gpus, "CUDA_VISIBLE_DEVICES=1,7,0"}).says("0 of 1: NVIDIA H100"));
@@ -153,8 +156,9 @@ TEST_CASE("a bad setting is named, and stops the driver") {
         return describe();
     }
     for (const std::string setting :
-         {"GPUS=h300", "GPUS=h100/0", "GPUS=h100@zz", "GPUS=h100,", "GPUS=t4@1:0.0,l4@1:0.0",
-          "PEERS=0-1", "DRIVER=11.8", "FAIL=cuMemAloc", "SEED=-1", "LEAKS=maybe"}) {
+         {"GPUS=h300", "GPUS=h100/0", "GPUS=h100/nan", "GPUS=h100/GiB", "GPUS=h100@zz",
+          "GPUS=h100,", "GPUS=t4@1:0.0,l4@1:0.0", "PEERS=0-1", "DRIVER=11.8", "FAIL=cuMemAloc",
+          "SEED=-1", "LEAKS=maybe"}) {
         CAPTURE(setting);
         const Outcome outcome = passes({"FERROCU_SIM_" + setting});
         CHECK(outcome.says("init 1\n"));

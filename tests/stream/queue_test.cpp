@@ -110,6 +110,7 @@ TEST_CASE("an event is done until it is recorded, and again when the stream has 
     const auto stream = new_stream();
     const auto event = must(cu::Event::create(context(), {.sleeps = true}));
     const auto borrowed = must(cu::Event::borrow(context(), event.native()));
+    CHECK((borrowed == event && must(cu::Event::create(context())) != event));
     CHECK(must(event.is_done()));
     const Gate gate(stream);
     must(stream.record(event));

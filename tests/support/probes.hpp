@@ -97,7 +97,7 @@ public:
         CUgraph graph = nullptr;
         CUgraphExec runnable = nullptr;
         CHECK(api().stream_end_capture.raw(stream_.native(), &graph) == CUDA_SUCCESS);
-        must(api().graph_instantiate(&runnable, graph, 0));
+        must(api().graph_instantiate_with_flags(&runnable, graph, 0));
         must(api().graph_launch(runnable, stream_.native()));
         must(stream_.synchronize());
         must(api().graph_exec_destroy(runnable));

@@ -70,7 +70,10 @@ TEST_CASE("a workspace's GPU is chosen by name") {
     for (const char* name : {"1", "cuda:1", "best", "3e:00.0"}) {
         CHECK(must(cu::Workspace::create(name)).device() == gpu(1));
     }
+    CHECK(must(cu::Workspace::create(0)).device() == gpu(0));
     CHECK(fails(cu::Workspace::create("2"), Kind::no_device));
+    // Each was dropped with its timer's start still queued.
+    cu::detail::drain(cu::detail::Drain::waiting);
     CHECK(driver_holds());
     CHECK(fails(cu::Workspace::create("1", {.allocator = must(cu::Allocator::pool(context()))}),
                 Kind::invalid_argument, "another context's"));

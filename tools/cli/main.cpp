@@ -50,7 +50,7 @@ void describe(CLI::App& command, cli::SimOptions& options) {
     add("--gpus", "FERROCU_SIM_GPUS", "The GPUs, such as h100,a100 (default: h100)");
     add("--peers", "FERROCU_SIM_PEERS", "Which GPUs can reach each other");
     add("--driver", "FERROCU_SIM_DRIVER", "The driver's CUDA version, such as 12.4");
-    add("--fail", "FERROCU_SIM_FAIL", "Calls to fail, such as cuMemAlloc:3");
+    add("--fail", "FERROCU_SIM_FAIL", "Calls to fail, such as cuMemCreate:1+");
     add("--seed", "FERROCU_SIM_SEED", "Decides the order in which streams advance");
     add("--leaks", "FERROCU_SIM_LEAKS", "What to do about leaks at exit");
     command.add_option("PROGRAM", options.command, "The program and its arguments")->required();

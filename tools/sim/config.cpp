@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 #include <cstdlib>
 #include <stdexcept>
 
@@ -71,17 +72,20 @@ std::optional<std::uint64_t> number(std::string_view text, int base = 10) {
     throw std::invalid_argument("'" + std::string(text) + "' is not " + expected);
 }
 
+/// Its units mean what they do in the library's sizes.
 std::uint64_t parse_size(std::string_view text) {
-    const auto digits = std::min(text.find_first_not_of("0123456789"), text.size());
-    const auto value = number(text.substr(0, digits));
-    const std::string_view unit = text.substr(digits);
-    unsigned shift = 0;
+    double value = 0;
+    const char* first = std::to_address(text.begin());
+    const char* last = first + text.size();
+    const std::string_view unit(std::from_chars(first, last, value).ptr, last);
+    double power = 0;
     for (const std::string prefix : {"", "k", "m", "g", "t"}) {
-        const bool matches = unit == prefix || unit == prefix + "b" || unit == prefix + "ib";
-        if (matches && value && *value > 0 && *value <= (std::uint64_t{1} << (44 - shift))) {
-            return *value << shift;
+        const bool is_decimal = unit == prefix + "b";
+        const double bytes = value * std::pow(is_decimal ? 1000 : 1024, power++);
+        if ((is_decimal || unit == prefix || unit == prefix + "ib") && bytes >= 1 &&
+            bytes <= 0x1p44) {
+            return static_cast<std::uint64_t>(std::llround(bytes));
         }
-        shift += 10;
     }
     refuse(text, "a memory size up to 16TiB, such as 256MiB or 8GiB");
 }

@@ -107,7 +107,7 @@ void set_pace(Race& race) {
     race.pauses = race.bytes >= 256 * kib;
     race.repeats = !race.pauses              ? 1001
                    : race.bytes <= 4 * mib   ? 41
-                   : race.bytes <= 256 * mib ? 11
+                   : race.bytes <= 256 * mib ? 21
                                              : 5;
 }
 
