@@ -114,11 +114,15 @@ bool drain_once(bool may_wait) {
     return progressed;
 }
 
+/// Set on the exiting thread, whose later destructors may defer more.
+thread_local bool has_drained_at_exit = false;
+
 /// Gives work that is about to finish a moment to, so that a tidy program exits with nothing held.
 void drain_at_exit() {
     for (int round = 0; round < 100 && pending_count != 0; ++round) {
         drain(Drain::if_free);
     }
+    has_drained_at_exit = true;
 }
 
 } // namespace
@@ -140,6 +144,9 @@ void release(Release job) noexcept {
         return;
     }
     [[maybe_unused]] static const int registered = std::atexit(drain_at_exit);
+    if (std::exchange(has_drained_at_exit, false)) {
+        [[maybe_unused]] const int again = std::atexit(drain_at_exit);
+    }
     ++pending_count;
     pending_pinned += one.front().job.pinned_bytes;
     shelve(one, lists().waiting);

@@ -97,6 +97,17 @@ TEST_CASE("each GPU has a standard workspace, which is kept, and given back at e
     CHECK(calls_in("cuEventCreate", [] { must(cu::Workspace::standard(gpu(0))); }) == 0);
 }
 
+TEST_CASE("what is dropped late in the exit is given back too, whatever work is queued") {
+    ON_MACHINE("FERROCU_SIM_LEAKS=fail");
+    const auto standard = must(cu::Workspace::standard(gpu()));
+    // The new one's release has to wait, so its exit handler runs before the standard one's.
+    for (const auto& work : {must(cu::Workspace::create(gpu())), standard}) {
+        for (int i = 0; i < 20; ++i) {
+            CHECK(work.timer().restart());
+        }
+    }
+}
+
 TEST_CASE("the standard workspace is made again after other code resets the GPU") {
     IN_NEW_PROCESS();
     const auto before = must(cu::Workspace::standard(gpu()));
