@@ -1,4 +1,5 @@
 // Commits the fault that its argument names, to show that a sanitizer's build catches it.
+#include <atomic>
 #include <climits>
 #include <string_view>
 #include <thread>
@@ -12,6 +13,19 @@ int* volatile pointer = nullptr;
 void leak() {
     pointer = new int;
     pointer = nullptr;
+}
+
+/// The sanitizer can miss two writes at one instant. A relaxed flag parts them, and orders nothing.
+void race() {
+    std::atomic<bool> is_written = false;
+    const std::jthread other([&] {
+        number = 1;
+        is_written.store(true, std::memory_order_relaxed);
+    });
+    while (!is_written.load(std::memory_order_relaxed)) {
+        std::this_thread::yield();
+    }
+    number = 2;
 }
 
 } // namespace
@@ -28,8 +42,7 @@ int main(int count, char** arguments) {
     } else if (fault == "overflow") {
         number = number + 1;
     } else if (fault == "race") {
-        const std::jthread other([] { number = 1; });
-        number = 2;
+        race();
     } else {
         return 2;
     }
