@@ -18,7 +18,11 @@ cu::Result<std::vector<int>> round_trip(const std::vector<int>& sent) {
     auto buffer = FERROCU_TRY(cu::DeviceBuffer<int>::allocate(stream, sent.size()));
     std::vector<int> received(sent.size());
     FERROCU_TRY(cu::copy(stream, sent, buffer));
-    FERROCU_TRY(cu::copy(stream, buffer, received));
+    const cu::DeviceSpan<const int> there = buffer;
+    FERROCU_TRY(cu::copy(stream, there, received));
+    if (auto idle = stream.synchronize(); idle != cu::Result<>()) {
+        return cu::fail(idle.error());
+    }
     return received;
 }
 
