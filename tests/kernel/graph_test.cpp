@@ -215,8 +215,7 @@ TEST_CASE_FIXTURE(Doubling, "what a capture forbids is refused, and the capture 
 
 TEST_CASE("a context is not waited for while the library captures a borrowed stream") {
     const auto guard = must(context().enter());
-    CUstream handle = nullptr;
-    must(api().stream_create_with_priority(&handle, CU_STREAM_NON_BLOCKING, 0));
+    CUstream handle = foreign_stream();
     CHECK(cu::Graph::capture(must(cu::Stream::borrow(handle)), [] {
         CHECK(fails(context().synchronize(), cu::ErrorKind::capture));
         return cu::Result<>();

@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <array>
 #include <fstream>
-#include <iterator>
 #include <regex>
 #include <set>
 
@@ -38,11 +37,6 @@ std::size_t depth(const std::string& module) {
     return static_cast<std::size_t>(found - layers.begin());
 }
 
-std::string text_of(const std::string& extract) {
-    std::ifstream file(test::built("tests/layers/" + extract));
-    return {std::istreambuf_iterator<char>(file), {}};
-}
-
 } // namespace
 
 TEST_CASE("each module imports only those above it") {
@@ -69,8 +63,8 @@ TEST_CASE("import ferrocu passes on every public module but the driver") {
 }
 
 TEST_CASE("the manual names every function of ferrocu.h") {
-    const std::string header = text_of("header.txt");
-    const std::string manual = text_of("manual.txt");
+    const std::string header = test::read_file(test::built("tests/layers/header.txt"));
+    const std::string manual = test::read_file(test::built("tests/layers/manual.txt"));
     const std::regex function(R"(\bferrocu_(\w+)\()");
     const std::sregex_iterator first(header.begin(), header.end(), function);
     REQUIRE(first != std::sregex_iterator());

@@ -241,7 +241,6 @@ TEST_CASE("a device pointer is given only for a current context") {
     }).join();
 }
 
-#if CUDA_VERSION >= 12080
 TEST_CASE("pinned memory is not for hardware decompression") {
     const Gpu gpu;
     int capable = 0;
@@ -249,7 +248,6 @@ TEST_CASE("pinned memory is not for hardware decompression") {
                              reinterpret_cast<CUdeviceptr>(gpu.pinned)));
     CHECK(capable == 0);
 }
-#endif
 
 TEST_CASE("addresses are reserved by the granule, and physical memory is mapped whole") {
     const Gpu gpu;

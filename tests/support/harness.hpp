@@ -71,6 +71,8 @@ void expect_success(const Outcome& outcome);
 /// The full path of something in the build folder or the bundle, such as "tools/cli/ferrocu".
 [[nodiscard]] std::string built(const std::string& path);
 
+std::string read_file(const std::string& path);
+
 /// A new empty folder, removed when this is dropped.
 class Scratch {
 public:

@@ -140,7 +140,11 @@ std::string Scratch::write(const std::string& name, const std::string& contents)
 }
 
 std::string Scratch::read(const std::string& name) const {
-    std::ifstream file(path(name), std::ios::binary);
+    return read_file(path(name));
+}
+
+std::string read_file(const std::string& path) {
+    std::ifstream file(path, std::ios::binary);
     return {std::istreambuf_iterator<char>(file), {}};
 }
 

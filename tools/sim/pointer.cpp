@@ -83,11 +83,9 @@ void describe(void* value, CUpointer_attribute attribute, CUdeviceptr address,
         return put<unsigned>(value, known ? access_to(*region) : CU_MEM_ACCESS_FLAGS_PROT_NONE);
     case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
         return put<CUmemoryPool>(value, known && region->pool ? region->pool->handle : nullptr);
-#if CUDA_VERSION >= 12080
     case CU_POINTER_ATTRIBUTE_IS_HW_DECOMPRESS_CAPABLE:
         require(state().settings.driver >= 12080);
         return put<int>(value, 0);
-#endif
     default: throw Failure{CUDA_ERROR_INVALID_VALUE};
     }
 }
