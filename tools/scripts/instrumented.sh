@@ -11,6 +11,8 @@ build_instrumented() {
         flags+=" -fno-sanitize-recover=all -fno-sanitize=vptr $link -fcoverage-mapping"
     fi
     need "${for_tests[@]}" clang-19 libclang-rt-19-dev llvm-19
+    # Meson runs a program to try the compiler, which would leave its counts in the checkout.
+    local -x LLVM_PROFILE_FILE=/dev/null
     CC=$(llvm clang) CXX=$(llvm clang++) configure "build-$1" -Db_sanitize="$sanitizers" \
         -Db_lundef=false -Doptimization=1 -D{c,cpp}_args="$flags" -D{c,cpp}_link_args="$link"
     build "build-$1" all tools/planted/planted
