@@ -302,8 +302,11 @@ bool Timeline::has_joined_capture() noexcept {
 }
 
 void Timeline::mark() noexcept {
+    const std::scoped_lock lock(mutex_);
     // A missing mark only makes a wait fail for as long as that capture lasts.
-    [[maybe_unused]] const bool is_marked = try_on_stream([this] { return record(); });
+    if (can_mark() && !is_capturing(stream_).value_or(true)) {
+        [[maybe_unused]] const auto recorded = record();
+    }
 }
 
 Result<> Timeline::exclusively(const std::function<Result<>()>& action) {
