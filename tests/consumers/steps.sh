@@ -191,3 +191,10 @@ installed_wrong_compiler() {
         fails_with 'or later: set CXX' "$FERROCU_NEW_TOOLS/cmake" -B build -G Ninja
     fi
 }
+
+# Another clang's sanitizer runtime must not pass for that of the clang about to be installed.
+runtime_is_missing_without_clang() {
+    # shellcheck disable=SC2317 # is_present calls it
+    llvm() { return 1; }
+    ! is_present libclang-rt-19-dev
+}

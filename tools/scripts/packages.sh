@@ -20,7 +20,8 @@ is_present() {
     clang-tools-19) llvm clang-scan-deps ;;
     llvm-19) llvm llvm-cov ;;
     libclang-rt-19-dev)
-        find "$("$(llvm clang++)" -print-resource-dir)/lib/" -name 'libclang_rt.asan*' | grep .
+        llvm clang++ &&
+            find "$("$(llvm clang++)" -print-resource-dir)/lib/" -name 'libclang_rt.asan*' | grep .
         ;;
     ninja-build) command -v ninja ;;
     xz-utils) command -v xz ;;
