@@ -20,8 +20,9 @@ is_present() {
     clang-tools-19) llvm clang-scan-deps ;;
     llvm-19) llvm llvm-cov ;;
     libclang-rt-19-dev)
-        llvm clang++ &&
-            find "$("$(llvm clang++)" -print-resource-dir)/lib/" -name 'libclang_rt.asan*' | grep .
+        local clang
+        clang=$(llvm clang++) &&
+            find "$("$clang" -print-resource-dir)/lib/" -name 'libclang_rt.asan*' | grep .
         ;;
     ninja-build) command -v ninja ;;
     xz-utils) command -v xz ;;
