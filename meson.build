@@ -9,9 +9,10 @@ project('ferrocu', 'cpp',
 
 cxx = meson.get_compiler('cpp')
 is_clang = cxx.get_id() == 'clang'
-if not (is_clang or cxx.get_id() == 'gcc') or cxx.version().version_compare(is_clang ? '<19' : '<14')
-  error('ferrocu needs clang 19 or g++ 14 or later, not @0@ @1@: set CXX=clang++-19 and set up a new build folder'.format(cxx.get_id(), cxx.version()))
+if not (is_clang or cxx.get_id() == 'gcc') or cxx.version().version_compare(is_clang ? '<15' : '<11')
+  error('ferrocu needs g++ 11 or clang 15 or later, not @0@ @1@: set CXX and set up a new build folder'.format(cxx.get_id(), cxx.version()))
 endif
+can_import = cxx.version().version_compare(is_clang ? '>=19' : '>=14')
 
 cpp20 = ['unity=off']
 if get_option('cpp_std').split('++')[-1] not in ['20', '2a', '23', '2b', '26', '2c']
@@ -19,12 +20,17 @@ if get_option('cpp_std').split('++')[-1] not in ['20', '2a', '23', '2b', '26', '
 endif
 
 is_top = not meson.is_subproject()
+has_tests = is_top and get_option('tools') and get_option('tests')
+# Work on ferrocu compiles each file as the module unit that it is. All other builds compile one
+# unfolded file for each module, which any compiler can do, and in a fraction of the time.
+builds_units = has_tests and is_clang and can_import
+unity = builds_units ? [] : ['unity=on', 'unity_size=16']
 fs = import('fs')
 
 # The toolkit. Meson cannot read the environment, so a shell does.
 toolkit = get_option('toolkit')
 if toolkit == ''
-  toolkit = run_command('sh', files('tools/scripts/find-toolkit'), check: false).stdout().strip()
+  toolkit = run_command('sh', files('tools/packaging/find-toolkit'), check: false).stdout().strip()
   if toolkit == ''
     error('the CUDA Toolkit was not found: install it, or name its folder in CUDA_PATH or -Dtoolkit=')
   endif
@@ -48,21 +54,21 @@ expected_dep = cxx.has_header('tl/expected.hpp') ? declare_dependency() : depend
 
 c_headers_dep = declare_dependency(include_directories: 'capi/include', dependencies: cuda_dep)
 
+subdir('tools/packaging')
 subdir('modules')
-subdir('tools/modules')
+subdir('tools/packaging/modules')
 subdir('capi')
 subdir('tools/sim')
-subdir('tools/package')
+subdir('tools/packaging/install')
 
 if is_top and get_option('tools')
   cli11_dep = cxx.has_header('CLI/CLI.hpp') ? declare_dependency() : dependency('CLI11', include_type: 'system')
   json_dep = cxx.has_header('nlohmann/json.hpp') ? declare_dependency() : dependency('nlohmann_json', include_type: 'system')
   subdir('tools/cli')
 endif
-if is_top and get_option('tools') and get_option('tests')
+if has_tests
   add_languages('c', native: false)
   doctest_dep = cxx.has_header('doctest/doctest.h') ? declare_dependency() : dependency('doctest', include_type: 'system')
   subdir('examples')
   subdir('tests')
-  subdir('tools/planted')
 endif

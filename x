@@ -21,7 +21,7 @@ END
 
 case ${1:-} in
 run | test | lint | bundle | consumers | sanitize | coverage | prove)
-    exec "$(dirname "$(realpath "$0")")/tools/scripts/$1" "${@:2}"
+    exec "$(dirname "$(realpath "$0")")/tools/dev/$1" "${@:2}"
     ;;
 help | -h | --help) usage ;;
 *)

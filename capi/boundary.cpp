@@ -10,7 +10,7 @@ module ferrocu.capi;
 import ferrocu.std;
 import ferrocu;
 
-namespace ferrocu::capi {
+extern "C++" namespace ferrocu::capi {
 namespace {
 
 struct Handler {

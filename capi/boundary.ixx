@@ -11,7 +11,7 @@ export module ferrocu.capi:boundary;
 import ferrocu.std;
 import ferrocu;
 
-export namespace ferrocu::capi {
+export extern "C++" namespace ferrocu::capi {
 
 enum class Names { prefixed, legacy };
 

@@ -11,7 +11,7 @@ import ferrocu.std;
 import ferrocu;
 
 // The objects behind the handles and pointers that ferrocu.h gives out.
-export namespace ferrocu::capi {
+export extern "C++" namespace ferrocu::capi {
 
 /// The context, with its pools, which are kept until it is destroyed.
 [[nodiscard]] Result<Context> context_for(CUcontext handle);

@@ -10,7 +10,7 @@ import ferrocu.std;
 import ferrocu;
 import ferrocu.driver;
 
-namespace ferrocu::capi {
+extern "C++" namespace ferrocu::capi {
 namespace {
 
 using detail::api;

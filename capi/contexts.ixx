@@ -8,7 +8,7 @@ export module ferrocu.capi:contexts;
 import ferrocu.std;
 import ferrocu;
 
-export namespace ferrocu::capi {
+export extern "C++" namespace ferrocu::capi {
 
 /// Gives up a new context, which is remembered until it is destroyed.
 CUcontext hand_over(const Context& context);

@@ -1,29 +1,37 @@
-c_sources = files('plain.cpp', 'kept.cpp',
-  'ferrocu.cpp', 'ferrocu_memory.cpp', 'ferrocu_copies.cpp',
-  'cuda_drv.cpp', 'gpu_mem_util.cpp',
-  'cuda_utils_arrays.cpp', 'cuda_utils_copies.cpp', 'cuda_utils_gpu.cpp')
-c_exports = meson.current_source_dir() / 'exports.map'
+# The library: the modules' code and the C layer over it.
 
-# The static library also holds the modules' code, for those who import them.
-libraries = both_libraries('ferrocu', is_clang ? c_sources : unfold.process(c_sources),
-  cpp_args: '-DFERROCU_VERSION="@0@"'.format(meson.project_version()),
-  objects: module_objects,
-  dependencies: imports_dep,
-  override_options: cpp20,
-  pic: true,
+# As one object, so that a static link takes all of it or none. A program that also links the shared
+# library would otherwise get part of its state from each.
+library_object = custom_target('ferrocu.o', input: module_objects, output: 'ferrocu.o',
+  command: [cxx.cmd_array(), '-r', '-nostdlib', '-fno-sanitize=all', '@INPUT@', '-o', '@OUTPUT@'])
+
+exports = meson.current_source_dir() / 'exports.map'
+system_deps = [dependency('threads'), dependency('dl')]
+# Units that are compiled as modules call their interfaces' initialisers.
+initialisers = builds_units ? interface_objects : []
+shared_lib = shared_library('ferrocu', library_object,
+  objects: initialisers,
+  dependencies: system_deps,
+  link_language: 'cpp',
   # nodelete: the workers and the exit handlers must outlive a dlclose.
-  link_args: ['-Wl,--version-script=' + c_exports, '-Wl,-z,nodelete'],
-  link_depends: c_exports,
+  link_args: ['-Wl,--version-script=' + exports, '-Wl,-z,nodelete', '-Wl,-Bsymbolic-functions'],
+  link_depends: exports,
   version: meson.project_version(),
   install: true,
 )
+static_lib = static_library('ferrocu', library_object, objects: initialisers,
+  dependencies: system_deps, link_language: 'cpp', pic: true, install: true)
 
-ferrocu_dep = declare_dependency(link_with: libraries.get_static_lib(),
-  dependencies: [modules_dep, c_headers_dep])
-ferrocu_c_dep = declare_dependency(link_with: libraries.get_shared_lib(),
-  dependencies: c_headers_dep)
-meson.override_dependency('ferrocu', ferrocu_dep)
-meson.override_dependency('ferrocu-c', ferrocu_c_dep)
+# Shared unless a parent asks, since each copy of the library has pools and workers of its own.
+foreach name, interface : {'ferrocu': import_dep, 'ferrocu-cpp': header_dep, 'ferrocu-c': c_headers_dep}
+  meson.override_dependency(name, declare_dependency(link_with: shared_lib, dependencies: interface),
+    static: false)
+  meson.override_dependency(name, declare_dependency(link_with: static_lib, dependencies: interface),
+    static: true)
+endforeach
+
+ferrocu_dep = declare_dependency(link_with: shared_lib, dependencies: internal_dep)
+ferrocu_c_dep = declare_dependency(link_with: shared_lib, dependencies: c_headers_dep)
 
 if is_top
   # The legacy names are too common for the shared include folder.

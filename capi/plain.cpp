@@ -11,7 +11,7 @@ import ferrocu.std;
 import ferrocu;
 import ferrocu.driver;
 
-namespace ferrocu::capi {
+extern "C++" namespace ferrocu::capi {
 
 using detail::api;
 

@@ -9,7 +9,7 @@ test_dep = [support_dep, ferrocu_dep]
 suites = []
 foreach folder : ['layers', 'sim', 'error', 'driver', 'trace', 'device', 'context', 'stream', 'memory',
                   'kernel', 'transfer', 'array', 'share', 'workspace', 'capi', 'cli', 'examples',
-                  'interop', 'proofs']
+                  'interop', 'proofs', 'planted']
   if fs.is_file(folder / 'meson.build')
     subdir(folder)
   endif

@@ -4,15 +4,13 @@
 #include "options.hpp"
 #include "problem.hpp"
 
-#include <ferrocu/try.hpp>
-
 #include <cuda.h>
 
 #include <algorithm>
 #include <memory_resource>
 
-import ferrocu;
-import ferrocu.driver;
+#include <ferrocu/ferrocu.hpp>
+#include <ferrocu/driver.hpp>
 
 namespace cu = ferrocu;
 

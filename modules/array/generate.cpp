@@ -12,7 +12,7 @@ import ferrocu.memory;
 import ferrocu.kernel;
 import ferrocu.transfer;
 
-namespace ferrocu::detail {
+extern "C++" namespace ferrocu::detail {
 namespace {
 
 /// Small enough to stay in the cache between being computed and being uploaded.

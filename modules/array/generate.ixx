@@ -15,7 +15,7 @@ import ferrocu.memory;
 import ferrocu.kernel;
 import ferrocu.transfer;
 
-export namespace ferrocu::detail {
+export extern "C++" namespace ferrocu::detail {
 
 [[nodiscard]] Result<> write_series(const Stream& stream, const Region& to, Number start,
                                     Number step);
@@ -59,7 +59,7 @@ concept Reorderable =
 
 } // namespace ferrocu::detail
 
-export namespace ferrocu {
+export extern "C++" namespace ferrocu {
 
 /// `to[i] = start + i * step`. Integers wrap, and reals are rounded from a double.
 template <detail::WritableNumbers To>

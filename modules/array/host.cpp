@@ -13,7 +13,7 @@ import ferrocu.stream;
 import ferrocu.memory;
 import ferrocu.transfer;
 
-namespace ferrocu::detail {
+extern "C++" namespace ferrocu::detail {
 namespace {
 
 /// Below this, `malloc` often has memory that is already there, which beats any fresh page.

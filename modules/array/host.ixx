@@ -11,7 +11,7 @@ import ferrocu.stream;
 import ferrocu.memory;
 import ferrocu.transfer;
 
-export namespace ferrocu::detail {
+export extern "C++" namespace ferrocu::detail {
 
 /// Uninitialised pageable memory. Large sizes are in huge pages, which several threads bring in.
 class HostBytes {
@@ -38,7 +38,7 @@ private:
 
 } // namespace ferrocu::detail
 
-export namespace ferrocu {
+export extern "C++" namespace ferrocu {
 
 /// An owned array in ordinary host memory, and a plain range. Unlike a `std::vector` it is not
 /// zeroed when it is made, which would take longer than downloading into it.

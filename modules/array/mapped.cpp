@@ -12,7 +12,7 @@ import ferrocu.context;
 import ferrocu.memory;
 import :mapped;
 
-namespace ferrocu::detail {
+extern "C++" namespace ferrocu::detail {
 namespace {
 
 /// Each piece costs a driver call to make, and is freed whole or not at all.

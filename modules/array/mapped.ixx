@@ -6,7 +6,7 @@ import ferrocu.error;
 import ferrocu.context;
 import ferrocu.memory;
 
-namespace ferrocu::detail {
+extern "C++" namespace ferrocu::detail {
 
 /// Owns one block, at the start of a long run of addresses. It counts in a source's accounts.
 class Mapped final : public Owner {

@@ -20,7 +20,7 @@ import ferrocu.std;
 import ferrocu.error;
 import :output;
 
-namespace ferrocu::detail {
+extern "C++" namespace ferrocu::detail {
 namespace {
 
 /// The kernel's own limit.

@@ -4,7 +4,7 @@ module ferrocu.array:output;
 import ferrocu.std;
 import ferrocu.error;
 
-namespace ferrocu::detail {
+extern "C++" namespace ferrocu::detail {
 
 /// A file is written beside its place and renamed to it, or removed if this is dropped first.
 /// What cannot be replaced, such as a device, a pipe or an open descriptor, is written directly.

@@ -12,7 +12,7 @@ import ferrocu.memory;
 import ferrocu.transfer;
 import :output;
 
-namespace ferrocu::detail {
+extern "C++" namespace ferrocu::detail {
 namespace {
 
 /// Arrays are fetched, and text is written, this much at a time, so that any size fits the host.

@@ -6,7 +6,7 @@ import ferrocu.error;
 import ferrocu.stream;
 import ferrocu.memory;
 
-export namespace ferrocu {
+export extern "C++" namespace ferrocu {
 
 struct FormatOptions {
     /// Elements in a line.
@@ -17,7 +17,7 @@ struct FormatOptions {
 
 } // namespace ferrocu
 
-export namespace ferrocu::detail {
+export extern "C++" namespace ferrocu::detail {
 
 /// The shortest text that reads back to the same number, whatever the locale.
 void write_number(std::string& text, float number);
@@ -75,7 +75,7 @@ concept ElementFormat = requires(Format format, const ValueOf<M>& value) {
 
 } // namespace ferrocu::detail
 
-export namespace ferrocu {
+export extern "C++" namespace ferrocu {
 
 /// The elements after the stream's work, right-aligned in columns. Numbers need no `format`.
 ///

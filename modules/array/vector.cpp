@@ -14,7 +14,7 @@ import ferrocu.memory;
 import ferrocu.transfer;
 import :mapped;
 
-namespace ferrocu::detail {
+extern "C++" namespace ferrocu::detail {
 namespace {
 
 /// From here up, rounding to 2 MiB pages wastes at most an eighth.

@@ -10,7 +10,7 @@ import ferrocu.error;
 import ferrocu.stream;
 import ferrocu.memory;
 
-export namespace ferrocu {
+export extern "C++" namespace ferrocu {
 
 struct VectorOptions {
     /// When a vector must grow, its capacity is multiplied by this if there is room. At least 1.
@@ -28,7 +28,7 @@ enum class Contents {
 
 } // namespace ferrocu
 
-export namespace ferrocu::detail {
+export extern "C++" namespace ferrocu::detail {
 
 /// How one vector gets its memory. Sizes are bytes, and a call that fails leaves the block's
 /// address and contents as they were.
@@ -57,7 +57,7 @@ struct Growth {
 
 } // namespace ferrocu::detail
 
-export namespace ferrocu {
+export extern "C++" namespace ferrocu {
 
 /// A buffer that can change its size. It is used, and can be dropped, like a `Buffer`.
 ///

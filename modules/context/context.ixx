@@ -15,7 +15,7 @@ import ferrocu.std;
 import ferrocu.error;
 import ferrocu.device;
 
-export namespace ferrocu::detail {
+export extern "C++" namespace ferrocu::detail {
 
 struct ContextAccess;
 
@@ -58,7 +58,7 @@ struct ContextState {
 
 } // namespace ferrocu::detail
 
-export namespace ferrocu {
+export extern "C++" namespace ferrocu {
 
 /// How a thread passes the time while it waits for the GPU.
 enum class Scheduling { automatic, spin, yield, sleep };
@@ -155,7 +155,7 @@ private:
 
 } // namespace ferrocu
 
-export namespace ferrocu::detail {
+export extern "C++" namespace ferrocu::detail {
 
 struct ContextAccess {
     /// On failure, a context that was to be taken over is still the caller's.

@@ -11,7 +11,7 @@ import ferrocu.error;
 import ferrocu.driver;
 import ferrocu.device;
 
-namespace ferrocu::detail {
+extern "C++" namespace ferrocu::detail {
 
 Result<std::shared_ptr<Core>> Core::open(Identity& identity, Hold hold) {
     std::shared_ptr<Core> parent;

@@ -5,7 +5,7 @@ import ferrocu.std;
 import ferrocu.error;
 import :identity;
 
-export namespace ferrocu::detail {
+export extern "C++" namespace ferrocu::detail {
 
 /// Keeps a driver context open. Whatever lives in the context holds this, and not the `Context`,
 /// so that a `Context` can own pools and streams without a cycle.

@@ -8,7 +8,7 @@ import ferrocu.std;
 import ferrocu.error;
 import ferrocu.driver;
 
-namespace ferrocu::detail {
+extern "C++" namespace ferrocu::detail {
 namespace {
 
 constexpr int most_attempts = 3;

@@ -8,7 +8,7 @@ import :identity;
 import :core;
 import :timeline;
 
-export namespace ferrocu::detail {
+export extern "C++" namespace ferrocu::detail {
 
 /// Which streams the driver would wait for while it releases something.
 enum class Stalls { never, on_context, on_process };

@@ -11,7 +11,7 @@ import ferrocu.error;
 import ferrocu.driver;
 import ferrocu.device;
 
-namespace ferrocu::detail {
+extern "C++" namespace ferrocu::detail {
 namespace {
 
 thread_local bool in_callback = false;

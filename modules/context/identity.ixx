@@ -9,7 +9,7 @@ import ferrocu.std;
 import ferrocu.error;
 import ferrocu.device;
 
-export namespace ferrocu::detail {
+export extern "C++" namespace ferrocu::detail {
 
 /// The facts about one driver context. It owns nothing and is never freed, so it can be consulted
 /// after outside code has destroyed or reset the context.

@@ -9,7 +9,7 @@ import ferrocu.std;
 import ferrocu.error;
 import ferrocu.device;
 
-export namespace ferrocu::detail {
+export extern "C++" namespace ferrocu::detail {
 
 /// One division of a GPU's SMs into equal groups. Only groups of one division are disjoint.
 struct SmSplit {

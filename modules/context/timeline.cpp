@@ -10,7 +10,7 @@ import ferrocu.std;
 import ferrocu.error;
 import ferrocu.driver;
 
-namespace ferrocu::detail {
+extern "C++" namespace ferrocu::detail {
 namespace {
 
 /// Past this many marks, half of them unfinished, the newest is moved, so that a stalled stream

@@ -10,7 +10,7 @@ import ferrocu.error;
 import :identity;
 import :core;
 
-export namespace ferrocu::detail {
+export extern "C++" namespace ferrocu::detail {
 
 /// A point in one stream's work. Every stream has passed point 0.
 using Point = std::uint64_t;

@@ -3,7 +3,7 @@ export module ferrocu.context:waiting;
 
 import ferrocu.std;
 
-export namespace ferrocu::detail {
+export extern "C++" namespace ferrocu::detail {
 
 using Clock = std::chrono::steady_clock;
 

@@ -9,7 +9,7 @@ module ferrocu.device;
 import ferrocu.std;
 import ferrocu.error;
 
-namespace ferrocu {
+extern "C++" namespace ferrocu {
 namespace {
 
 using detail::concat;

@@ -10,7 +10,7 @@ import ferrocu.std;
 import ferrocu.error;
 import ferrocu.driver;
 
-namespace ferrocu {
+extern "C++" namespace ferrocu {
 
 using detail::api;
 

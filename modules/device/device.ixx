@@ -9,7 +9,7 @@ export import :pci;
 import ferrocu.std;
 import ferrocu.error;
 
-export namespace ferrocu {
+export extern "C++" namespace ferrocu {
 
 /// A GPU's architecture: {9, 0} for an H100.
 struct ComputeCapability {

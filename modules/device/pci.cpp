@@ -7,7 +7,7 @@ module ferrocu.device;
 import ferrocu.std;
 import ferrocu.error;
 
-namespace ferrocu {
+extern "C++" namespace ferrocu {
 namespace {
 
 /// Removes the last field and the separator before it, and reads it as hexadecimal.

@@ -3,7 +3,7 @@ export module ferrocu.device:pci;
 import ferrocu.std;
 import ferrocu.error;
 
-export namespace ferrocu {
+export extern "C++" namespace ferrocu {
 
 /// Where a GPU sits on the PCI bus. Its function is always 0.
 struct PciAddress {

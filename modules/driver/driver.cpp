@@ -12,14 +12,14 @@ module ferrocu.driver;
 import ferrocu.std;
 import ferrocu.error;
 
-namespace ferrocu {
+extern "C++" namespace ferrocu {
 namespace {
 
 using detail::concat;
 using detail::table;
 
 constexpr int oldest_driver = 12000;
-constexpr gsl::czstring loading = "load the CUDA driver";
+constexpr const char* loading = "load the CUDA driver";
 
 // None of this has a destructor: objects in statics use it until the process ends.
 std::mutex load_mutex;
@@ -112,7 +112,10 @@ Result<> load_once() {
 
 } // namespace
 
-void* detail::resolve(gsl::czstring name, int version) noexcept {
+std::atomic<bool> detail::forked = false;
+std::atomic<const driver::Api*> detail::table = nullptr;
+
+void* detail::resolve(const char* name, int version) noexcept {
     // Asking for a version above the driver's is an error, not a null answer.
     if (get_proc_address == nullptr || version > driver_version) {
         return nullptr;
@@ -127,7 +130,7 @@ void* detail::resolve(gsl::czstring name, int version) noexcept {
     return code == CUDA_SUCCESS && status == CU_GET_PROC_ADDRESS_SUCCESS ? function : nullptr;
 }
 
-CudaError detail::call_error(CUresult code, gsl::czstring name, int version) {
+CudaError detail::call_error(CUresult code, const char* name, int version) {
     if (code == needs_newer_driver && version > driver_version) {
         return {code, name,
                 concat("this needs one for CUDA ", format_version(version), " or later, and has ",

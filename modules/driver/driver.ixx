@@ -2,6 +2,7 @@ module;
 
 #include <cuda.h>
 #include <cudaTypedefs.h>
+#include <gsl/pointers>
 
 /// The driver's entry points: the escape hatch for calls that the other modules do not make.
 ///
@@ -14,25 +15,25 @@ export module ferrocu.driver;
 import ferrocu.std;
 import ferrocu.error;
 
-export namespace ferrocu::driver {
+export extern "C++" namespace ferrocu::driver {
 
 template <class Function>
 class Entry;
 
 } // namespace ferrocu::driver
 
-export namespace ferrocu::detail {
+export extern "C++" namespace ferrocu::detail {
 
 /// `CUDA_ERROR_CALL_REQUIRES_NEWER_DRIVER`, which the headers of CUDA 12 lack.
 inline constexpr auto needs_newer_driver = static_cast<CUresult>(36);
 
-[[nodiscard]] void* resolve(gsl::czstring name, int version) noexcept;
-[[nodiscard]] CudaError call_error(CUresult code, gsl::czstring name, int version);
+[[nodiscard]] void* resolve(const char* name, int version) noexcept;
+[[nodiscard]] CudaError call_error(CUresult code, const char* name, int version);
 
 /// "12.4" for 12040.
 [[nodiscard]] std::string format_version(int version);
 
-inline std::atomic<bool> forked = false;
+extern std::atomic<bool> forked;
 
 /// Whether this is a child of `fork`, where the driver is unusable and any lock may be held.
 [[nodiscard]] inline bool is_forked_child() noexcept {
@@ -44,7 +45,7 @@ inline std::atomic<bool> forked = false;
 
 } // namespace ferrocu::detail
 
-export namespace ferrocu::driver {
+export extern "C++" namespace ferrocu::driver {
 
 /// One driver function, with the signature that it had in one CUDA version.
 ///
@@ -54,7 +55,7 @@ export namespace ferrocu::driver {
 template <class... Parameters>
 class Entry<CUresult (*)(Parameters...)> {
 public:
-    Entry(gsl::czstring name, int version) noexcept
+    Entry(const char* name, int version) noexcept
         : function_(reinterpret_cast<CUresult (*)(Parameters...)>(detail::resolve(name, version))),
           name_(name), version_(version) {}
 
@@ -77,7 +78,7 @@ public:
 
 private:
     CUresult (*function_)(Parameters...);
-    gsl::czstring name_;
+    const char* name_;
     int version_;
 };
 
@@ -222,10 +223,10 @@ struct Api {
 
 } // namespace ferrocu::driver
 
-export namespace ferrocu::detail {
+export extern "C++" namespace ferrocu::detail {
 
 /// Null until the driver is loaded.
-inline std::atomic<const driver::Api*> table = nullptr;
+extern std::atomic<const driver::Api*> table;
 
 [[nodiscard]] Result<gsl::not_null<const driver::Api*>> load_driver();
 
@@ -236,7 +237,7 @@ inline std::atomic<const driver::Api*> table = nullptr;
 
 } // namespace ferrocu::detail
 
-export namespace ferrocu::driver {
+export extern "C++" namespace ferrocu::driver {
 
 /// Loads and initialises the driver: `libcuda.so.1`, or the library that `FERROCU_DRIVER` names.
 ///
@@ -255,7 +256,7 @@ export namespace ferrocu::driver {
 
 } // namespace ferrocu::driver
 
-export namespace ferrocu::detail {
+export extern "C++" namespace ferrocu::detail {
 
 /// Makes a call that undoes an earlier one, and so has nobody to report to. It gets a second try,
 /// because giving up would leave the thread or the driver changed.

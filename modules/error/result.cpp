@@ -6,7 +6,7 @@ module ferrocu.error;
 
 import ferrocu.std;
 
-namespace ferrocu {
+extern "C++" namespace ferrocu {
 namespace {
 
 struct Known {

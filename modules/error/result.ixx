@@ -6,7 +6,7 @@ export module ferrocu.error:result;
 
 import ferrocu.std;
 
-export namespace ferrocu {
+export extern "C++" namespace ferrocu {
 
 /// What went wrong, for code to branch on. Later releases may add kinds.
 enum class ErrorKind {
@@ -101,16 +101,6 @@ T take_value([[maybe_unused]] Result<T>& result) {
 
 } // namespace detail
 } // namespace ferrocu
-
-#ifndef __clang__
-// g++ discards the helpers that tl::expected finds by argument-dependent lookup.
-export namespace tl::detail {
-using tl::detail::and_then_impl;
-using tl::detail::expected_map_impl;
-using tl::detail::map_error_impl;
-using tl::detail::or_else_impl;
-} // namespace tl::detail
-#endif
 
 /// So that a `Result` can be compared, with another or with a value.
 export namespace tl {

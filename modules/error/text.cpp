@@ -2,7 +2,7 @@ module ferrocu.error;
 
 import ferrocu.std;
 
-namespace ferrocu::detail {
+extern "C++" namespace ferrocu::detail {
 namespace {
 
 template <class... Arguments>

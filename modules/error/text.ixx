@@ -4,7 +4,7 @@ export module ferrocu.error:text;
 import ferrocu.std;
 import :result;
 
-export namespace ferrocu::detail {
+export extern "C++" namespace ferrocu::detail {
 
 /// Typed text longer than this is refused.
 inline constexpr std::size_t longest_input = 256;

@@ -13,7 +13,7 @@ import ferrocu.device;
 import ferrocu.context;
 import ferrocu.memory;
 
-namespace ferrocu::detail {
+extern "C++" namespace ferrocu::detail {
 namespace {
 
 constexpr int toolkit = CUDA_VERSION / 10 * 10;
@@ -31,7 +31,7 @@ CudaError unavailable(const Device& device) {
                          ".", minor)};
 }
 
-Result<CUkernel> find_kernel(const unsigned char* image, gsl::czstring name) {
+Result<CUkernel> find_kernel(const unsigned char* image, const char* name) {
     static std::mutex mutex;
     static auto& libraries = *new std::map<const unsigned char*, CUlibrary>;
     const std::scoped_lock lock(mutex);

@@ -11,7 +11,7 @@ import ferrocu.device;
 import ferrocu.memory;
 import :grid;
 
-export namespace ferrocu::detail {
+export extern "C++" namespace ferrocu::detail {
 
 /// False if the driver is older than the toolkit that built the library, or the GPU is older than
 /// that toolkit supports.
@@ -21,7 +21,7 @@ export namespace ferrocu::detail {
 /// launch of any of its kernels, serves every context, and is never unloaded.
 class BuiltIn {
 public:
-    constexpr BuiltIn(const unsigned char* image, gsl::czstring name) noexcept
+    constexpr BuiltIn(const unsigned char* image, const char* name) noexcept
         : image_(image), name_(name) {}
 
     /// The first launch in a context waits for that context's queued work.
@@ -37,7 +37,7 @@ private:
     [[nodiscard]] Result<> launch_bytes(const Lane& lane, const Grid& grid, void** arguments);
 
     const unsigned char* image_;
-    gsl::czstring name_;
+    const char* name_;
     std::atomic<CUkernel> handle_ = nullptr;
 };
 

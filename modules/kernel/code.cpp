@@ -15,7 +15,7 @@ import ferrocu.device;
 import ferrocu.context;
 import :image;
 
-namespace ferrocu {
+extern "C++" namespace ferrocu {
 
 using detail::api;
 using detail::concat;

@@ -11,7 +11,7 @@ import ferrocu.memory;
 import :tracked;
 import :launch;
 
-export namespace ferrocu {
+export extern "C++" namespace ferrocu {
 
 struct CompileOptions {
     struct Header {
@@ -46,7 +46,7 @@ public:
         return load_bytes(context, std::as_bytes(std::span(image)), "load device code");
     }
 
-    [[nodiscard]] static Result<Module> load(const Context& context, gsl::czstring ptx) {
+    [[nodiscard]] static Result<Module> load(const Context& context, const char* ptx) {
         return load(context, std::string_view(ptx != nullptr ? ptx : ""));
     }
 

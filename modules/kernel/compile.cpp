@@ -15,7 +15,7 @@ import ferrocu.device;
 import ferrocu.context;
 import :image;
 
-namespace ferrocu {
+extern "C++" namespace ferrocu {
 
 using detail::concat;
 
@@ -30,7 +30,7 @@ struct Nvrtc {
     using Fetch = int(Program, char*);
 
     void* library;
-    gsl::czstring missing = nullptr;
+    const char* missing = nullptr;
 
     const char* (*error_string)(int) = find<const char*(int)>("nvrtcGetErrorString");
     int (*count_architectures)(int*) = find<int(int*)>("nvrtcGetNumSupportedArchs");
@@ -51,7 +51,7 @@ struct Nvrtc {
     Fetch* ptx = find<Fetch>("nvrtcGetPTX");
 
     template <class Function>
-    Function* find(gsl::czstring name) noexcept {
+    Function* find(const char* name) noexcept {
         void* found = dlsym(library, name);
         missing = found == nullptr ? name : missing;
         return reinterpret_cast<Function*>(found);

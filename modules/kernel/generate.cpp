@@ -3,7 +3,7 @@ module;
 #include <ferrocu/try.hpp>
 
 #include "generators.fatbin.h"
-#include "generators.hpp"
+#include "kernel/generators.hpp"
 
 module ferrocu.kernel;
 
@@ -11,7 +11,7 @@ import ferrocu.std;
 import ferrocu.error;
 import ferrocu.memory;
 
-namespace ferrocu::detail {
+extern "C++" namespace ferrocu::detail {
 namespace {
 
 using gpu::chunk_size;

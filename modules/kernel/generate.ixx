@@ -8,7 +8,7 @@ import ferrocu.std;
 import ferrocu.error;
 import ferrocu.memory;
 
-export namespace ferrocu::detail {
+export extern "C++" namespace ferrocu::detail {
 
 /// The numbers that a GPU has.
 template <class T>

@@ -9,7 +9,7 @@ import ferrocu.error;
 import ferrocu.context;
 import ferrocu.stream;
 
-export namespace ferrocu {
+export extern "C++" namespace ferrocu {
 
 /// Work that was recorded once, to be launched many times. Copies share it, and any thread may use
 /// it. It holds the buffers and modules that were used in its capture, so they can be dropped.

@@ -3,7 +3,7 @@ export module ferrocu.kernel:grid;
 import ferrocu.std;
 import ferrocu.error;
 
-export namespace ferrocu {
+export extern "C++" namespace ferrocu {
 
 /// A count along up to three axes. It is wide, so that one too large is an error and not cut short.
 struct Dim3 {

@@ -16,10 +16,10 @@ import ferrocu.std;
 import ferrocu.error;
 import :image;
 
-namespace ferrocu::detail {
+extern "C++" namespace ferrocu::detail {
 namespace {
 
-tl::unexpected<CudaError> refuse(std::string_view cause) {
+tl::unexpected<CudaError> bad_image(std::string_view cause) {
     return fail(ErrorKind::compilation, "load device code", cause);
 }
 
@@ -29,7 +29,7 @@ struct Reader {
     std::string_view format;
 
     tl::unexpected<CudaError> damaged() const {
-        return refuse(
+        return bad_image(
             concat("the ", format, " of ", bytes.size(), " bytes is cut short or damaged"));
     }
 
@@ -74,7 +74,7 @@ Result<> check_sections(const Reader& image, const Elf64_Ehdr& header) {
 Result<ImageFormat> check_cubin(const Reader& image) {
     const auto header = FERROCU_TRY(image.read<Elf64_Ehdr>(0));
     if (header.e_ident[EI_CLASS] != ELFCLASS64 || header.e_machine != EM_CUDA) {
-        return refuse("it is an ELF file, but not a 64-bit cubin");
+        return bad_image("it is an ELF file, but not a 64-bit cubin");
     }
     FERROCU_TRY(check_sections(image, header));
     for (std::uint64_t i = 0; i < header.e_phnum; ++i) {
@@ -140,9 +140,9 @@ Result<ImageFormat> inspect_image(std::span<const std::byte> bytes) {
         return ImageFormat::ptx;
     }
     if (text.find("__global__") != std::string_view::npos) {
-        return refuse("it is CUDA source, which needs Module::compile");
+        return bad_image("it is CUDA source, which needs Module::compile");
     }
-    return refuse(text.empty()
+    return bad_image(text.empty()
                       ? "the image is empty"
                       : concat("its ", text.size(), " bytes are not PTX, a cubin or a fatbin"));
 }

@@ -4,7 +4,7 @@ module ferrocu.kernel:image;
 import ferrocu.std;
 import ferrocu.error;
 
-namespace ferrocu::detail {
+extern "C++" namespace ferrocu::detail {
 
 /// Bytes that are aligned for the driver, with a NUL after them.
 class Image {

@@ -12,7 +12,7 @@ import ferrocu.memory;
 import :grid;
 import :tracked;
 
-export namespace ferrocu {
+export extern "C++" namespace ferrocu {
 
 /// What a kernel needs and allows on one GPU.
 struct KernelAttributes {
@@ -54,7 +54,7 @@ concept KernelArgument = GpuMemory<A> || KernelValue<std::remove_cvref_t<A>>;
 
 } // namespace ferrocu
 
-export namespace ferrocu::detail {
+export extern "C++" namespace ferrocu::detail {
 
 struct KernelState {
     Context context;
@@ -88,7 +88,7 @@ template <class A>
 
 } // namespace ferrocu::detail
 
-export namespace ferrocu {
+export extern "C++" namespace ferrocu {
 
 /// A `__global__` function, from `Module::kernel`. Copies share it, any thread may use it, and it
 /// keeps its module loaded. It runs on a stream of any context.
@@ -149,7 +149,7 @@ private:
 
 } // namespace ferrocu
 
-export namespace ferrocu::detail {
+export extern "C++" namespace ferrocu::detail {
 
 struct KernelAccess {
     /// Loads the kernel into its context, and fills in what the driver knows of it.

@@ -5,7 +5,7 @@ import ferrocu.driver;
 import ferrocu.context;
 import ferrocu.memory;
 
-namespace ferrocu::detail {
+extern "C++" namespace ferrocu::detail {
 namespace {
 
 /// Owns one block, and ends with it.

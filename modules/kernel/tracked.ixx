@@ -5,7 +5,7 @@ import ferrocu.std;
 import ferrocu.context;
 import ferrocu.memory;
 
-export namespace ferrocu::detail {
+export extern "C++" namespace ferrocu::detail {
 
 /// A driver object that passes for a buffer, so that streams and captures note their uses of it.
 class Tracked {

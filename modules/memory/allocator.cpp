@@ -13,7 +13,7 @@ import ferrocu.context;
 import :direct;
 import :pool;
 
-namespace ferrocu {
+extern "C++" namespace ferrocu {
 
 using detail::AllocatorAccess;
 using detail::Slot;

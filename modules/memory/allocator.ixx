@@ -6,11 +6,11 @@ import ferrocu.context;
 import :pointer;
 import :source;
 
-export namespace ferrocu::detail {
+export extern "C++" namespace ferrocu::detail {
 struct AllocatorAccess;
 }
 
-export namespace ferrocu {
+export extern "C++" namespace ferrocu {
 
 /// An allocator's accounts, in bytes. A pool counts whole blocks, which are a little larger than
 /// what was asked for.
@@ -97,7 +97,7 @@ private:
 
 } // namespace ferrocu
 
-export namespace ferrocu::detail {
+export extern "C++" namespace ferrocu::detail {
 
 struct AllocatorAccess {
     /// The allocator in one of the context's memory slots.

@@ -13,7 +13,7 @@ import ferrocu.context;
 import :heap;
 import :backing;
 
-namespace ferrocu::detail {
+extern "C++" namespace ferrocu::detail {
 namespace {
 
 /// One run of addresses, so that what is added merges with the free memory before it.

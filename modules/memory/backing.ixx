@@ -8,7 +8,7 @@ import :pointer;
 import :heap;
 import :source;
 
-namespace ferrocu::detail {
+extern "C++" namespace ferrocu::detail {
 
 /// Not thread-safe. Dropping it frees everything, so the GPU must be finished by then.
 class Backing {

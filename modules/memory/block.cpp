@@ -6,7 +6,7 @@ import ferrocu.driver;
 import ferrocu.context;
 import :heap;
 
-namespace ferrocu::detail {
+extern "C++" namespace ferrocu::detail {
 
 Block& take_block() {
     return *take_nodes(1);

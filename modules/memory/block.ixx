@@ -6,7 +6,7 @@ import ferrocu.error;
 import ferrocu.context;
 import :pointer;
 
-export namespace ferrocu::detail {
+export extern "C++" namespace ferrocu::detail {
 
 struct Block;
 

@@ -16,7 +16,7 @@ import :source;
 import :allocator;
 import :span;
 
-export namespace ferrocu::detail {
+export extern "C++" namespace ferrocu::detail {
 
 /// What buffers, vectors and registrations share: they own a block, and read like its span.
 template <class T, MemoryKind Kind>
@@ -96,7 +96,7 @@ struct BufferAccess;
 
 } // namespace ferrocu::detail
 
-export namespace ferrocu {
+export extern "C++" namespace ferrocu {
 
 /// An owned array in device, pinned or managed memory, uninitialised when made. It converts to its
 /// `Span`, and has `size`, `slice`, `as_ptr` and the rest of it.
@@ -186,7 +186,7 @@ using ManagedBuffer = Buffer<T, MemoryKind::managed>;
 
 } // namespace ferrocu
 
-export namespace ferrocu::detail {
+export extern "C++" namespace ferrocu::detail {
 
 struct BufferAccess {
     template <class T, MemoryKind Kind>

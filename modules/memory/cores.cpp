@@ -12,7 +12,7 @@ module ferrocu.memory;
 import ferrocu.std;
 import ferrocu.error;
 
-namespace ferrocu::detail {
+extern "C++" namespace ferrocu::detail {
 namespace {
 
 /// Room for 8,192 cores; a plain cpu_set_t stops at 1,024.

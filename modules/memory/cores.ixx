@@ -3,7 +3,7 @@ export module ferrocu.memory:cores;
 
 import ferrocu.std;
 
-export namespace ferrocu::detail {
+export extern "C++" namespace ferrocu::detail {
 
 /// This process's share of the cores: within its CPU affinity, and within the cgroup's cores and
 /// quota divided among the ranks on the node. `root` is put before /proc and /sys.

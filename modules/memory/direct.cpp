@@ -16,7 +16,7 @@ import ferrocu.context;
 import ferrocu.stream;
 import :direct;
 
-namespace ferrocu::detail {
+extern "C++" namespace ferrocu::detail {
 namespace {
 
 class DirectSource : public Source {

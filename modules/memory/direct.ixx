@@ -13,7 +13,7 @@ import :pointer;
 import :raw;
 import :source;
 
-namespace ferrocu::detail {
+extern "C++" namespace ferrocu::detail {
 
 using RawAllocator = std::function<Result<RawMemory>(std::size_t bytes)>;
 

@@ -11,7 +11,7 @@ import ferrocu.error;
 import ferrocu.context;
 import :heap;
 
-namespace ferrocu::detail {
+extern "C++" namespace ferrocu::detail {
 namespace {
 
 constexpr std::size_t nodes_at_a_time = 32;

@@ -6,7 +6,7 @@ import ferrocu.error;
 import ferrocu.context;
 import :block;
 
-namespace ferrocu::detail {
+extern "C++" namespace ferrocu::detail {
 
 /// The alignment of every block, which is what the driver gives.
 inline constexpr std::size_t block_alignment = 256;

@@ -9,7 +9,7 @@ import :pointer;
 import :block;
 import :span;
 
-export namespace ferrocu {
+export extern "C++" namespace ferrocu {
 
 /// A GPU, or with no value the host.
 using Processor = std::optional<Device>;
@@ -31,7 +31,7 @@ concept ManagedMemory =
 
 } // namespace ferrocu
 
-export namespace ferrocu::detail {
+export extern "C++" namespace ferrocu::detail {
 
 [[nodiscard]] Result<> prefetch(const Stream& stream, const Region& region, const Processor& to);
 [[nodiscard]] Result<> advise(const Region& region, Advice advice, const Processor& processor,
@@ -39,7 +39,7 @@ export namespace ferrocu::detail {
 
 } // namespace ferrocu::detail
 
-export namespace ferrocu {
+export extern "C++" namespace ferrocu {
 
 /// Moves the pages, in stream order, so that their first use does not fault.
 ///

@@ -12,7 +12,7 @@ import ferrocu.driver;
 import ferrocu.device;
 import ferrocu.context;
 
-namespace ferrocu::detail {
+extern "C++" namespace ferrocu::detail {
 namespace {
 
 CUmemAllocationProp properties_for(const Core& core) {

@@ -9,7 +9,7 @@ import ferrocu.std;
 import ferrocu.error;
 import ferrocu.context;
 
-export namespace ferrocu::detail {
+export extern "C++" namespace ferrocu::detail {
 
 /// The step of every size and address here, or 0 if the GPU cannot map memory this way.
 [[nodiscard]] Result<std::size_t> mapping_granule(const Core& core);

@@ -18,7 +18,7 @@ import ferrocu.std;
 import ferrocu.error;
 import ferrocu.stream;
 
-export namespace ferrocu {
+export extern "C++" namespace ferrocu {
 
 /// Notes that work which other code has just queued on the stream uses the memory, so that
 /// dropping it is safe. The stream that a buffer was made with needs none, unless it is borrowed.

@@ -10,7 +10,7 @@ module ferrocu.memory;
 import ferrocu.std;
 import ferrocu.error;
 
-namespace ferrocu::detail {
+extern "C++" namespace ferrocu::detail {
 namespace {
 
 /// More threads than this only queue for the kernel's page allocator.

@@ -4,7 +4,7 @@ export module ferrocu.memory:pages;
 import ferrocu.std;
 import ferrocu.error;
 
-export namespace ferrocu::detail {
+export extern "C++" namespace ferrocu::detail {
 
 inline constexpr std::size_t huge_page = 2 * mib;
 

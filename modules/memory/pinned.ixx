@@ -13,14 +13,14 @@ import :block;
 import :span;
 import :buffer;
 
-export namespace ferrocu::detail {
+export extern "C++" namespace ferrocu::detail {
 
 [[nodiscard]] Result<Block*> register_block(const Context& context, const void* data,
                                             std::size_t bytes, bool is_read_only);
 
 } // namespace ferrocu::detail
 
-export namespace ferrocu {
+export extern "C++" namespace ferrocu {
 
 /// Your own memory, pinned until this is dropped. It is used like a `PinnedBuffer`.
 ///

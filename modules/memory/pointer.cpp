@@ -11,7 +11,7 @@ import ferrocu.error;
 import ferrocu.driver;
 import ferrocu.device;
 
-namespace ferrocu {
+extern "C++" namespace ferrocu {
 
 Result<detail::Location> detail::locate(std::uint64_t address) {
     unsigned type = 0;

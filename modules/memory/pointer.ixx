@@ -8,7 +8,7 @@ import ferrocu.std;
 import ferrocu.error;
 import ferrocu.device;
 
-export namespace ferrocu {
+export extern "C++" namespace ferrocu {
 
 enum class MemoryKind : std::uint8_t {
     pageable, ///< Ordinary host memory, or any address that CUDA does not know.
@@ -28,7 +28,7 @@ struct PointerInfo {
 
 } // namespace ferrocu
 
-export namespace ferrocu::detail {
+export extern "C++" namespace ferrocu::detail {
 
 struct Location {
     MemoryKind kind = MemoryKind::pageable;

@@ -15,7 +15,7 @@ import :direct;
 import :shard;
 import :pool;
 
-namespace ferrocu::detail {
+extern "C++" namespace ferrocu::detail {
 namespace {
 
 /// Above this, rounding to a size class would waste whole pages.

@@ -6,7 +6,7 @@ import ferrocu.context;
 import :pointer;
 import :source;
 
-namespace ferrocu::detail {
+extern "C++" namespace ferrocu::detail {
 
 /// A pool of device or pinned memory. It obtains nothing until it is used.
 [[nodiscard]] std::shared_ptr<Source> make_pool(const std::shared_ptr<Core>& core, MemoryKind kind);

@@ -12,7 +12,7 @@ import ferrocu.driver;
 import ferrocu.device;
 import ferrocu.context;
 
-namespace ferrocu::detail {
+extern "C++" namespace ferrocu::detail {
 namespace {
 
 /// The host has no out-of-memory error worth waiting for, so dropped pinned memory gets a cap.

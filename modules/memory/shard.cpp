@@ -6,7 +6,7 @@ import ferrocu.context;
 import :heap;
 import :shard;
 
-namespace ferrocu::detail {
+extern "C++" namespace ferrocu::detail {
 namespace {
 
 /// A shard tells the ledger of its live bytes in steps of this, or of 1/64 of them if that is more,

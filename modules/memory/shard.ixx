@@ -8,7 +8,7 @@ import :block;
 import :heap;
 import :source;
 
-namespace ferrocu::detail {
+extern "C++" namespace ferrocu::detail {
 
 /// Free memory that is ready for its home stream: whatever used it last is earlier on that stream,
 /// or finished. So taking and releasing need no driver call, and no lock but the shard's own, for

@@ -15,7 +15,7 @@ import ferrocu.device;
 import ferrocu.context;
 import ferrocu.stream;
 
-namespace ferrocu::detail {
+extern "C++" namespace ferrocu::detail {
 namespace {
 
 std::mutex registry_mutex;

@@ -14,7 +14,7 @@ import ferrocu.stream;
 import :pointer;
 import :block;
 
-export namespace ferrocu {
+export extern "C++" namespace ferrocu {
 
 /// One live buffer, and the line that made it.
 struct Allocation {
@@ -25,7 +25,7 @@ struct Allocation {
 
 } // namespace ferrocu
 
-export namespace ferrocu::detail {
+export extern "C++" namespace ferrocu::detail {
 
 /// An allocator's accounts.
 struct Ledger {

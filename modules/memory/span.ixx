@@ -11,11 +11,11 @@ import ferrocu.error;
 import :pointer;
 import :block;
 
-export namespace ferrocu::detail {
+export extern "C++" namespace ferrocu::detail {
 struct SpanAccess;
 }
 
-export namespace ferrocu {
+export extern "C++" namespace ferrocu {
 
 /// What can be in GPU memory: a type whose bytes are all there is to it.
 template <class T>
@@ -110,7 +110,7 @@ using ManagedSpan = Span<T, MemoryKind::managed>;
 
 } // namespace ferrocu
 
-export namespace ferrocu::detail {
+export extern "C++" namespace ferrocu::detail {
 
 struct SpanAccess {
     template <class T, MemoryKind Kind>
@@ -131,7 +131,7 @@ inline constexpr bool is_span<Span<T, Kind>> = true;
 
 } // namespace ferrocu::detail
 
-export namespace ferrocu {
+export extern "C++" namespace ferrocu {
 
 /// One of the library's spans, or an owner that gives one: a buffer, a vector or a registration.
 template <class M>
@@ -148,7 +148,7 @@ concept Memory = GpuMemory<M> || HostRange<M>;
 
 } // namespace ferrocu
 
-export namespace ferrocu::detail {
+export extern "C++" namespace ferrocu::detail {
 
 template <Memory M>
 [[nodiscard]] auto span_of(M& memory) noexcept {

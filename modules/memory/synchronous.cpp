@@ -8,7 +8,7 @@ import ferrocu.std;
 import ferrocu.error;
 import ferrocu.context;
 
-namespace ferrocu {
+extern "C++" namespace ferrocu {
 namespace {
 
 enum class Choice : std::uint8_t { unread, off, on };

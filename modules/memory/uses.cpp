@@ -13,7 +13,7 @@ import ferrocu.device;
 import ferrocu.context;
 import ferrocu.stream;
 
-namespace ferrocu::detail {
+extern "C++" namespace ferrocu::detail {
 namespace {
 
 std::atomic<unsigned> capture_count = 0;

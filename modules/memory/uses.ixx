@@ -13,7 +13,7 @@ import ferrocu.context;
 import ferrocu.stream;
 import :block;
 
-export namespace ferrocu {
+export extern "C++" namespace ferrocu {
 
 /// For debugging: makes every operation wait for its stream, so that a fault is reported by the
 /// call that caused it. Operations that are being captured do not wait. With no value, the
@@ -22,7 +22,7 @@ void set_synchronous(std::optional<bool> on) noexcept;
 
 } // namespace ferrocu
 
-export namespace ferrocu::detail {
+export extern "C++" namespace ferrocu::detail {
 
 /// Whether operations wait for their streams. Errors: `invalid_setting`.
 [[nodiscard]] Result<bool> is_synchronous();

@@ -12,7 +12,7 @@ import ferrocu.driver;
 import ferrocu.device;
 import ferrocu.context;
 
-namespace ferrocu {
+extern "C++" namespace ferrocu {
 
 using detail::api;
 

@@ -7,7 +7,7 @@ import ferrocu.error;
 import ferrocu.device;
 import ferrocu.context;
 
-export namespace ferrocu {
+export extern "C++" namespace ferrocu {
 
 /// What `cudaGetDevice` would say: the current context's GPU, or with none GPU 0. It opens nothing.
 ///
@@ -36,7 +36,7 @@ private:
 
 } // namespace ferrocu
 
-export namespace ferrocu::detail {
+export extern "C++" namespace ferrocu::detail {
 
 /// The GPU's primary context, which stays open until the process ends.
 [[nodiscard]] Result<Context> lasting_primary(const Device& device);

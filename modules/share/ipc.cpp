@@ -15,7 +15,7 @@ import ferrocu.context;
 import ferrocu.stream;
 import ferrocu.memory;
 
-namespace ferrocu {
+extern "C++" namespace ferrocu {
 
 using detail::api;
 using detail::concat;

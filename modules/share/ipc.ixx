@@ -11,14 +11,14 @@ import ferrocu.context;
 import ferrocu.stream;
 import ferrocu.memory;
 
-export namespace ferrocu {
+export extern "C++" namespace ferrocu {
 
 /// Plain bytes, to send by any means. They carry a version and a checksum.
 using IpcHandle = std::array<std::byte, 128>;
 
 } // namespace ferrocu
 
-export namespace ferrocu::detail {
+export extern "C++" namespace ferrocu::detail {
 
 [[nodiscard]] Result<IpcHandle> export_region(const Region& region);
 
@@ -28,7 +28,7 @@ export namespace ferrocu::detail {
 
 } // namespace ferrocu::detail
 
-export namespace ferrocu {
+export extern "C++" namespace ferrocu {
 
 /// A handle to a plain device buffer, or to a slice of one. Sharing orders nothing: finish the work
 /// that writes the memory first, or send an event too.

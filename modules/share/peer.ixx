@@ -6,7 +6,7 @@ import ferrocu.error;
 import ferrocu.device;
 import ferrocu.context;
 
-export namespace ferrocu {
+export extern "C++" namespace ferrocu {
 
 /// Whether kernels on `from` could be given access to memory on `to`. A GPU can reach itself.
 [[nodiscard]] Result<bool> can_access_peer(const Device& from, const Device& to);

@@ -16,7 +16,7 @@ import ferrocu.device;
 import ferrocu.context;
 import ferrocu.memory;
 
-namespace ferrocu {
+extern "C++" namespace ferrocu {
 
 using detail::api;
 using detail::concat;

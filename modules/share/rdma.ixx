@@ -7,7 +7,7 @@ import ferrocu.device;
 import ferrocu.context;
 import ferrocu.memory;
 
-export namespace ferrocu {
+export extern "C++" namespace ferrocu {
 
 /// Which GPUs see a network card's finished writes.
 enum class RdmaScope { none, owner, all_devices };
@@ -116,7 +116,7 @@ private:
 
 } // namespace ferrocu
 
-export namespace ferrocu::detail {
+export extern "C++" namespace ferrocu::detail {
 
 /// What nvidia-peermem pins GPU memory in.
 inline constexpr std::size_t rdma_page = 64 * kib;

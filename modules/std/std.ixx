@@ -1,48 +1,51 @@
 module;
 
-#include <gsl/gsl>
+// What the installed interfaces need. Each header here adds to the time of every user's file.
 #include <tl/expected.hpp>
 
-#include <algorithm>
 #include <array>
 #include <atomic>
 #include <bit>
-#include <charconv>
 #include <chrono>
-#include <cmath>
 #include <compare>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
-#include <cstdio>
-#include <cstdlib>
 #include <cstring>
-#include <deque>
-#include <exception>
-#include <fstream>
 #include <functional>
 #include <initializer_list>
-#include <iterator>
-#include <limits>
-#include <list>
 #include <map>
 #include <memory>
 #include <memory_resource>
 #include <mutex>
 #include <new>
-#include <numeric>
 #include <optional>
 #include <set>
 #include <source_location>
 #include <span>
-#include <sstream>
 #include <string>
 #include <string_view>
-#include <thread>
 #include <tuple>
 #include <type_traits>
 #include <utility>
 #include <vector>
+
+#include <gsl/gsl>
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <cstdio>
+#include <cstdlib>
+#include <deque>
+#include <exception>
+#include <fstream>
+#include <iterator>
+#include <limits>
+#include <list>
+#include <numeric>
+#include <sstream>
+#include <thread>
 
 /// The names that the other modules take from the standard library, GSL and tl::expected. It is
 /// private to them: `import ferrocu` does not pass it on.
@@ -63,7 +66,7 @@ using __gnu_cxx::operator==, __gnu_cxx::operator<=>, __gnu_cxx::operator-, __gnu
 #endif
 
 export namespace gsl {
-using gsl::czstring, gsl::finally, gsl::narrow_cast, gsl::not_null;
+using gsl::finally, gsl::narrow_cast, gsl::not_null;
 } // namespace gsl
 
 export namespace std {

@@ -8,11 +8,11 @@ import ferrocu.std;
 import ferrocu.error;
 import ferrocu.context;
 
-export namespace ferrocu::detail {
+export extern "C++" namespace ferrocu::detail {
 struct EventAccess;
 }
 
-export namespace ferrocu {
+export extern "C++" namespace ferrocu {
 
 using Seconds = std::chrono::duration<double>;
 
@@ -68,7 +68,7 @@ private:
 
 } // namespace ferrocu
 
-export namespace ferrocu::detail {
+export extern "C++" namespace ferrocu::detail {
 
 struct EventAccess {
     /// Takes over an event of this context, and the duty to destroy it.

@@ -11,7 +11,7 @@ import ferrocu.error;
 import ferrocu.driver;
 import ferrocu.context;
 
-namespace ferrocu {
+extern "C++" namespace ferrocu {
 
 using detail::api;
 using detail::core_of;

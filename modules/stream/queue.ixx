@@ -9,7 +9,7 @@ import ferrocu.error;
 import ferrocu.context;
 import :event;
 
-export namespace ferrocu::detail {
+export extern "C++" namespace ferrocu::detail {
 
 struct StreamAccess;
 
@@ -32,7 +32,7 @@ struct StreamState {
 
 } // namespace ferrocu::detail
 
-export namespace ferrocu {
+export extern "C++" namespace ferrocu {
 
 struct StreamOptions {
     /// Within `Context::priority_range`, or clamped to it. Smaller is more urgent.
@@ -112,7 +112,7 @@ private:
 
 } // namespace ferrocu
 
-export namespace ferrocu::detail {
+export extern "C++" namespace ferrocu::detail {
 
 struct StreamAccess {
     [[nodiscard]] static inline const StreamState& state(const Stream& stream) noexcept {

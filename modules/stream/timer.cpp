@@ -7,7 +7,7 @@ module ferrocu.stream;
 import ferrocu.std;
 import ferrocu.error;
 
-namespace ferrocu {
+extern "C++" namespace ferrocu {
 
 Result<Timer> Timer::start(const Stream& stream) {
     const auto start = FERROCU_TRY(Event::create(stream.context(), {.timed = true}));

@@ -5,7 +5,7 @@ import ferrocu.error;
 import :event;
 import :queue;
 
-export namespace ferrocu {
+export extern "C++" namespace ferrocu {
 
 /// A stopwatch for one stream's work, by the GPU's clock.
 class Timer {

@@ -6,10 +6,10 @@ module ferrocu.trace;
 
 import ferrocu.std;
 
-namespace ferrocu {
+extern "C++" namespace ferrocu {
 namespace {
 
-nvtxEventAttributes_t describe(gsl::czstring name, std::optional<Color> color) noexcept {
+nvtxEventAttributes_t describe(const char* name, std::optional<Color> color) noexcept {
     nvtxEventAttributes_t event{};
     event.version = NVTX_VERSION;
     event.size = sizeof event;
@@ -25,7 +25,7 @@ nvtxEventAttributes_t describe(gsl::czstring name, std::optional<Color> color) n
 
 } // namespace
 
-void detail::push_range(gsl::czstring name, std::optional<Color> color) noexcept {
+void detail::push_range(const char* name, std::optional<Color> color) noexcept {
     const nvtxEventAttributes_t event = describe(name, color);
     nvtxRangePushEx(&event);
 }
@@ -34,7 +34,7 @@ void detail::pop_range() noexcept {
     nvtxRangePop();
 }
 
-void trace_mark(gsl::czstring name, std::optional<Color> color) noexcept {
+void trace_mark(const char* name, std::optional<Color> color) noexcept {
     const nvtxEventAttributes_t event = describe(name, color);
     nvtxMarkEx(&event);
 }

@@ -4,7 +4,7 @@ export module ferrocu.trace;
 
 import ferrocu.std;
 
-export namespace ferrocu {
+export extern "C++" namespace ferrocu {
 
 struct Color {
     std::uint8_t red = 0;
@@ -15,7 +15,7 @@ struct Color {
 namespace detail {
 
 /// The two halves of a `TraceRange`, for callers that have no scope to hold one.
-void push_range(gsl::czstring name, std::optional<Color> color = {}) noexcept;
+void push_range(const char* name, std::optional<Color> color = {}) noexcept;
 void pop_range() noexcept;
 
 } // namespace detail
@@ -25,7 +25,7 @@ void pop_range() noexcept;
 ///     const ferrocu::TraceRange range("assemble", ferrocu::Color{0, 128, 255});
 class [[nodiscard]] TraceRange {
 public:
-    [[nodiscard]] explicit TraceRange(gsl::czstring name,
+    [[nodiscard]] explicit TraceRange(const char* name,
                                       std::optional<Color> color = {}) noexcept {
         detail::push_range(name, color);
     }
@@ -40,7 +40,7 @@ public:
 };
 
 /// Names this instant.
-void trace_mark(gsl::czstring name, std::optional<Color> color = {}) noexcept;
+void trace_mark(const char* name, std::optional<Color> color = {}) noexcept;
 void trace_mark(const std::string& name, std::optional<Color> color = {}) noexcept;
 
 } // namespace ferrocu

@@ -1,6 +1,6 @@
 module;
 
-#include "shapes.hpp"
+#include "transfer/shapes.hpp"
 
 #include <ferrocu/try.hpp>
 
@@ -11,7 +11,7 @@ import ferrocu.error;
 import ferrocu.stream;
 import ferrocu.memory;
 
-namespace ferrocu {
+extern "C++" namespace ferrocu {
 namespace {
 
 using detail::kib;

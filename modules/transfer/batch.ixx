@@ -1,6 +1,6 @@
 module;
 
-#include "shapes.hpp"
+#include "transfer/shapes.hpp"
 
 /// Copying many scattered pieces at once.
 export module ferrocu.transfer:batch;
@@ -11,7 +11,7 @@ import ferrocu.stream;
 import ferrocu.memory;
 import :copy;
 
-export namespace ferrocu::detail {
+export extern "C++" namespace ferrocu::detail {
 
 /// A batch with its types taken off. Pieces are sorted as they come, so a copy starts at once.
 class Pieces {
@@ -61,7 +61,7 @@ concept Lasting = !std::same_as<M, std::remove_reference_t<M>> || GpuMemory<M> |
 
 } // namespace ferrocu::detail
 
-export namespace ferrocu {
+export extern "C++" namespace ferrocu {
 
 /// A list of copies that run as one: in any direction, of any types, from any number of buffers.
 /// It owns no memory, and can be copied again and again.

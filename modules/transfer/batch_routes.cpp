@@ -1,6 +1,6 @@
 module;
 
-#include "shapes.hpp"
+#include "transfer/shapes.hpp"
 
 #include <ferrocu/try.hpp>
 
@@ -16,7 +16,7 @@ import :movers;
 import :ring;
 import :staging;
 
-namespace ferrocu::detail {
+extern "C++" namespace ferrocu::detail {
 namespace {
 
 using Group = Pieces::Group;

@@ -10,7 +10,7 @@ import ferrocu.stream;
 import ferrocu.memory;
 import ferrocu.kernel;
 
-namespace ferrocu::detail {
+extern "C++" namespace ferrocu::detail {
 namespace {
 
 std::string spell(const Dim3& size) {

@@ -8,7 +8,7 @@ import ferrocu.memory;
 import ferrocu.kernel;
 import :copy;
 
-export namespace ferrocu {
+export extern "C++" namespace ferrocu {
 
 /// An element's position in an array of up to three axes.
 struct Origin {
@@ -27,7 +27,7 @@ struct Placement {
 
 } // namespace ferrocu
 
-export namespace ferrocu::detail {
+export extern "C++" namespace ferrocu::detail {
 
 /// A box copy that has been checked, in bytes.
 struct Box {
@@ -62,7 +62,7 @@ struct Box {
 
 } // namespace ferrocu::detail
 
-export namespace ferrocu {
+export extern "C++" namespace ferrocu {
 
 /// Copies a box of `extent` elements from one array to another, by the rules of `copy`. Leave out
 /// z for a rectangle. Both boxes may be in one array if they share no element.

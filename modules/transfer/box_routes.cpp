@@ -1,6 +1,6 @@
 module;
 
-#include "shapes.hpp"
+#include "transfer/shapes.hpp"
 
 #include <ferrocu/try.hpp>
 
@@ -20,7 +20,7 @@ import :movers;
 import :ring;
 import :staging;
 
-namespace ferrocu::detail {
+extern "C++" namespace ferrocu::detail {
 namespace {
 
 /// Starting a row misses the cache and often the TLB, which costs as much as copying this.

@@ -10,7 +10,7 @@ import ferrocu.error;
 import :ring;
 import :stores;
 
-namespace ferrocu::detail {
+extern "C++" namespace ferrocu::detail {
 
 enum class Direction { up, down };
 

@@ -14,7 +14,7 @@ import :crew;
 import :progress;
 import :ring;
 
-namespace ferrocu::detail {
+extern "C++" namespace ferrocu::detail {
 namespace {
 
 /// Long beside claiming a piece, and yet a short transfer does not wait on one slow core.

@@ -9,7 +9,7 @@ import :cargo;
 import :ring;
 import :stores;
 
-namespace ferrocu::detail {
+extern "C++" namespace ferrocu::detail {
 
 /// Every piece is a multiple of this, and so is every position in a ring.
 inline constexpr std::size_t least_piece = 4 * kib;

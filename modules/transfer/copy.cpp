@@ -17,7 +17,7 @@ import :cargo;
 import :ring;
 import :staging;
 
-namespace ferrocu::detail {
+extern "C++" namespace ferrocu::detail {
 namespace {
 
 /// Contiguous bytes on the host, and on the GPU.

@@ -5,7 +5,7 @@ import ferrocu.error;
 import ferrocu.stream;
 import ferrocu.memory;
 
-export namespace ferrocu::detail {
+export extern "C++" namespace ferrocu::detail {
 
 /// The driver sends uploads up to this size inside its commands, which nothing beats.
 inline constexpr std::size_t largest_inline_upload = 64 * kib;
@@ -59,7 +59,7 @@ concept Copyable =
 
 } // namespace ferrocu::detail
 
-export namespace ferrocu {
+export extern "C++" namespace ferrocu {
 
 /// Copies in stream order, between any two of: a buffer, a span, a registration, a plain range.
 ///

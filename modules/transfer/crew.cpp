@@ -12,7 +12,7 @@ import ferrocu.context;
 import ferrocu.memory;
 import :crew;
 
-namespace ferrocu::detail {
+extern "C++" namespace ferrocu::detail {
 namespace {
 
 // Workers outlive `main`, so none of this has a destructor.

@@ -3,7 +3,7 @@ module ferrocu.transfer:crew;
 
 import ferrocu.std;
 
-namespace ferrocu::detail {
+extern "C++" namespace ferrocu::detail {
 
 /// Work in pieces that any thread can do. Workers share it, so its owner never waits for one that
 /// is merely on its way out.

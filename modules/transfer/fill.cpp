@@ -14,7 +14,7 @@ import ferrocu.memory;
 import ferrocu.kernel;
 import :movers;
 
-namespace ferrocu::detail {
+extern "C++" namespace ferrocu::detail {
 namespace {
 
 using Bytes = std::span<const std::byte>;

@@ -5,7 +5,7 @@ import ferrocu.error;
 import ferrocu.stream;
 import ferrocu.memory;
 
-export namespace ferrocu::detail {
+export extern "C++" namespace ferrocu::detail {
 
 /// With no stream, it blocks.
 [[nodiscard]] Result<> fill_bytes(const Stream* stream, const Region& to,
@@ -13,7 +13,7 @@ export namespace ferrocu::detail {
 
 } // namespace ferrocu::detail
 
-export namespace ferrocu {
+export extern "C++" namespace ferrocu {
 
 /// Sets every element to `value`, in stream order.
 template <GpuMemory To>

@@ -1,7 +1,7 @@
 module;
 
 #include "shapes.fatbin.h"
-#include "shapes.hpp"
+#include "transfer/shapes.hpp"
 
 #include <cuda.h>
 
@@ -15,7 +15,7 @@ import ferrocu.memory;
 import ferrocu.kernel;
 import :movers;
 
-namespace ferrocu::detail {
+extern "C++" namespace ferrocu::detail {
 namespace {
 
 constinit BuiltIn box_mover{shapes_fatbin, "ferrocu_move_box"};

@@ -1,6 +1,6 @@
 module;
 
-#include "shapes.hpp"
+#include "transfer/shapes.hpp"
 
 /// The kernels that copy boxes and batches, and the memory that a kernel can reach.
 module ferrocu.transfer:movers;
@@ -9,7 +9,7 @@ import ferrocu.std;
 import ferrocu.error;
 import ferrocu.memory;
 
-namespace ferrocu::detail {
+extern "C++" namespace ferrocu::detail {
 
 [[nodiscard]] Result<> launch_mover(const Lane& lane, const gpu::BoxWindow& job);
 [[nodiscard]] Result<> launch_mover(const Lane& lane, const gpu::Moves& job);

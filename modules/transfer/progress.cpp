@@ -13,7 +13,7 @@ import ferrocu.context;
 import ferrocu.memory;
 import :progress;
 
-namespace ferrocu::detail {
+extern "C++" namespace ferrocu::detail {
 
 Result<> Progress::start() {
     *this = {};

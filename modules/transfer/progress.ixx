@@ -8,7 +8,7 @@ module ferrocu.transfer:progress;
 import ferrocu.std;
 import ferrocu.error;
 
-namespace ferrocu::detail {
+extern "C++" namespace ferrocu::detail {
 
 /// Positions count bytes and only grow. Each queued run ends in an event, which costs the link
 /// nothing, where a write to a counter would idle it for 2 us.

@@ -16,7 +16,7 @@ import ferrocu.memory;
 import :progress;
 import :ring;
 
-namespace ferrocu::detail {
+extern "C++" namespace ferrocu::detail {
 namespace {
 
 constexpr std::size_t large_count = 14;

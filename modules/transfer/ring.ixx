@@ -7,7 +7,7 @@ import ferrocu.context;
 import ferrocu.memory;
 import :progress;
 
-namespace ferrocu::detail {
+extern "C++" namespace ferrocu::detail {
 
 /// Larger than the workers' private caches together: a GPU writes at half speed to lines that are
 /// still in one.

@@ -6,7 +6,7 @@ import ferrocu.memory;
 import :crew;
 import :ring;
 
-namespace ferrocu {
+extern "C++" namespace ferrocu {
 namespace {
 
 constexpr std::int64_t no_limit = -1;

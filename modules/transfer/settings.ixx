@@ -4,7 +4,7 @@ export module ferrocu.transfer:settings;
 import ferrocu.std;
 import ferrocu.error;
 
-export namespace ferrocu {
+export extern "C++" namespace ferrocu {
 
 /// Caps the threads that work on pageable copies, the calling thread included, in place of the
 /// `FERROCU_STAGING` setting. 0 leaves every copy to the driver; no value goes back to the setting.
@@ -21,7 +21,7 @@ struct StagingUsage {
 
 } // namespace ferrocu
 
-export namespace ferrocu::detail {
+export extern "C++" namespace ferrocu::detail {
 
 /// How many workers are not asleep.
 [[nodiscard]] unsigned busy_workers() noexcept;

@@ -19,7 +19,7 @@ import :progress;
 import :ring;
 import :staging;
 
-namespace ferrocu::detail {
+extern "C++" namespace ferrocu::detail {
 namespace {
 
 /// A GPU reads a ring faster from the cache, but a core writes it there at half the speed, so it

@@ -6,7 +6,7 @@ import ferrocu.error;
 import ferrocu.memory;
 import :cargo;
 
-namespace ferrocu::detail {
+extern "C++" namespace ferrocu::detail {
 
 /// As much of a download's destination as a core can fetch while it waits. For the rest, fetching
 /// lines only to overwrite them takes longer than the copy.

@@ -9,7 +9,7 @@ module ferrocu.transfer;
 
 import ferrocu.std;
 
-namespace ferrocu::detail {
+extern "C++" namespace ferrocu::detail {
 namespace {
 
 constexpr std::size_t line = 64;

@@ -3,7 +3,7 @@ export module ferrocu.transfer:stores;
 
 import ferrocu.std;
 
-export namespace ferrocu::detail {
+export extern "C++" namespace ferrocu::detail {
 
 enum class Stores {
     /// Past the cache. Twice as fast for the core, since it need not fetch what it overwrites.

@@ -12,7 +12,7 @@ import ferrocu.context;
 import ferrocu.stream;
 import ferrocu.memory;
 
-namespace ferrocu {
+extern "C++" namespace ferrocu {
 namespace {
 
 constexpr const char* making = "make a workspace";

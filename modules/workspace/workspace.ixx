@@ -8,7 +8,7 @@ import ferrocu.context;
 import ferrocu.stream;
 import ferrocu.memory;
 
-export namespace ferrocu {
+export extern "C++" namespace ferrocu {
 
 struct WorkspaceOptions {
     /// Where `allocate` gets device memory, if not from the context's pool.

@@ -1,6 +1,7 @@
 // What the shared library promises to the loader.
 #include "harness.hpp"
 
+#include <regex>
 #include <set>
 #include <sstream>
 
@@ -17,7 +18,7 @@ std::set<std::string> words_of(const std::string& text) {
     return found;
 }
 
-// A name is added here when it is meant to be kept for ever.
+// The C functions that the manual documents.
 constexpr const char* exported = R"(
     ferrocu_allocate ferrocu_allocate_pinned ferrocu_allocate_rdma ferrocu_context_create
     ferrocu_context_destroy ferrocu_context_partition ferrocu_context_primary
@@ -47,7 +48,7 @@ constexpr const char* exported = R"(
 
 } // namespace
 
-TEST_CASE("the shared library exports the C API and nothing else") {
+TEST_CASE("the shared library exports the C API, the namespace ferrocu and nothing else") {
     const auto listed =
         test::run({"nm", "--dynamic", "--defined-only", "--portability", test::built(library)});
     if (listed.status == 127) {
@@ -55,10 +56,16 @@ TEST_CASE("the shared library exports the C API and nothing else") {
     }
     REQUIRE_MESSAGE(listed.status == 0, listed.output);
     auto missing = words_of(exported);
+    const std::regex in_namespace("^_Z(T[ISV])?NK?7ferrocu");
+    int cpp_names = 0;
     std::istringstream lines(listed.output);
     for (std::string line; std::getline(lines, line);) {
-        CHECK_MESSAGE(missing.erase(line.substr(0, line.find(' '))) == 1, "also exported: ", line);
+        const std::string name = line.substr(0, line.find(' '));
+        const bool is_cpp = std::regex_search(name, in_namespace);
+        cpp_names += is_cpp ? 1 : 0;
+        CHECK_MESSAGE((is_cpp || missing.erase(name) == 1), "also exported: ", line);
     }
+    CHECK(cpp_names > 0);
     for (const std::string& name : missing) {
         FAIL_CHECK("not exported: ", name);
     }

@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2154 # tools/scripts/consumers sets root and scratch
+# shellcheck shell=bash disable=SC2154 # tools/dev/consumers sets root and scratch
 # The checks of `./x consumers`. Each runs in a shell of its own, and stops at its first failure.
 
 # The working tree as a git repository, so that edits are tested before they are committed.

@@ -1,10 +1,8 @@
 #include "harness.hpp"
 
-#include <ferrocu/try.hpp>
-
 #include <memory>
 
-import ferrocu.error;
+#include <ferrocu/error.hpp>
 
 namespace cu = ferrocu;
 using Kind = cu::ErrorKind;

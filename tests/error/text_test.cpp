@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <optional>
 
-import ferrocu.error;
+#include <ferrocu/error.hpp>
 
 namespace text = ferrocu::detail;
 using namespace test;

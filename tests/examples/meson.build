@@ -4,6 +4,9 @@ foreach name, page : {'readme': '../../README.md', 'guide': '../../docs/guide.md
   foreach language, library : fs.is_file(page) ? {'c': ferrocu_c_dep, 'cpp': ferrocu_dep} : {}
     code = custom_target(input: ['blocks.awk', page], output: name + '.' + language, capture: true,
       command: [awk, '-v', 'language=' + language, '-f', '@INPUT0@', '@INPUT1@'])
+    if language == 'cpp' and not builds_units
+      code = custom_target(input: code, output: name + '.unfolded.cpp', command: unfold_source)
+    endif
     static_library(name + '_' + language, code, dependencies: library,
       override_options: cpp20 + ['c_std=c99'])
   endforeach

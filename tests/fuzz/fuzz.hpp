@@ -10,7 +10,7 @@
 #include <string>
 #include <string_view>
 
-import ferrocu;
+#include <ferrocu/ferrocu.hpp>
 
 namespace cu = ferrocu;
 

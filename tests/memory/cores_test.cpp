@@ -3,7 +3,7 @@
 #include <cstdlib>
 #include <map>
 
-import ferrocu.memory;
+#include <ferrocu/memory.hpp>
 
 namespace {
 

@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-import ferrocu;
+#include <ferrocu/ferrocu.hpp>
 
 namespace cu = ferrocu;
 using Floats = cu::DeviceBuffer<float>;

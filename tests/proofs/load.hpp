@@ -1,13 +1,11 @@
 // The parts of the load program. It imports the modules, so include it last.
 #pragma once
 
-#include <ferrocu/try.hpp>
-
 #include <chrono>
 #include <cstdint>
 #include <string_view>
 
-import ferrocu;
+#include <ferrocu/ferrocu.hpp>
 
 namespace cu = ferrocu;
 

@@ -18,12 +18,12 @@ suites += executable('sweep_tests', 'sweep/sweep.cpp', 'sweep/sweep_test.cpp',
 static_library('misuse', '../misuse/cases.cpp',
   dependencies: ferrocu_dep, override_options: cpp20, build_by_default: false)
 
-if is_clang
+if builds_units
   fuzzing = ['-fsanitize=fuzzer,address,undefined', '-fno-sanitize-recover=all']
   # Only the parsers are compiled again. The linker then has no need of the library's own copies.
   parsers = static_library('parsers', '../../modules/error/text.cpp',
     '../../modules/device/choose.cpp', '../../modules/device/pci.cpp', '../../modules/share/ipc.cpp',
-    cpp_args: fuzzing, dependencies: modules_dep, override_options: cpp20, build_by_default: false)
+    cpp_args: fuzzing, dependencies: internal_dep, override_options: cpp20, build_by_default: false)
   foreach name : ['handles', 'names', 'settings', 'sizes']
     executable('fuzz_' + name, '../fuzz' / name + '.cpp', link_whole: parsers,
       cpp_args: fuzzing, link_args: fuzzing,

@@ -3,8 +3,6 @@
 
 #include "harness.hpp"
 
-#include <ferrocu/try.hpp>
-
 #include <cuda.h>
 #include <cudaTypedefs.h>
 
@@ -14,8 +12,8 @@
 #include <source_location>
 #include <span>
 
-import ferrocu;
-import ferrocu.driver;
+#include <ferrocu/ferrocu.hpp>
+#include <ferrocu/driver.hpp>
 
 namespace cu = ferrocu;
 

@@ -2,7 +2,6 @@
 #include "generate.hpp"
 #include "output.hpp"
 
-#include <ferrocu/try.hpp>
 #include <ferrocu_sim.h>
 
 #include <sys/stat.h>
@@ -13,8 +12,8 @@
 #include <cstdio>
 #include <memory>
 
-import ferrocu;
-import ferrocu.driver;
+#include <ferrocu/ferrocu.hpp>
+#include <ferrocu/driver.hpp>
 
 namespace cli {
 namespace {

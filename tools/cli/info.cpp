@@ -1,13 +1,12 @@
 #include "commands.hpp"
 #include "output.hpp"
 
-#include <ferrocu/try.hpp>
 #include <ferrocu_sim.h>
 
 #include <cstdio>
 
-import ferrocu;
-import ferrocu.driver;
+#include <ferrocu/ferrocu.hpp>
+#include <ferrocu/driver.hpp>
 
 namespace cli {
 namespace {

@@ -23,7 +23,8 @@ cli = executable('ferrocu',
   'bench/transfer.cpp',
   link_whole: cli_shell,
   dependencies: [ferrocu_dep, sim_dep],
-  override_options: cpp20,
+  override_options: cpp20 + unity,
+  install_rpath: '$ORIGIN' / bin_to_lib,
   install: true)
 
 cub_compiler = find_program(toolkit / 'bin/nvcc', required: false)

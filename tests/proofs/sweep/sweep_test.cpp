@@ -153,6 +153,8 @@ TEST_CASE("the table has every C function that can call the driver") {
                                 "get_gpu_ind", "gpu_range_start", "gpu_range_stop"});
     std::istringstream lines(listed.output);
     for (std::string line; std::getline(lines, line);) {
-        CHECK_MESSAGE(tried_c_functions().contains(line.substr(0, line.find(' '))), line);
+        if (!line.starts_with("_Z")) {
+            CHECK_MESSAGE(tried_c_functions().contains(line.substr(0, line.find(' '))), line);
+        }
     }
 }

@@ -3,8 +3,6 @@
 
 #include "../commands.hpp"
 
-#include <ferrocu/try.hpp>
-
 #include <cuda.h>
 #include <cudaTypedefs.h>
 
@@ -15,8 +13,8 @@
 #include <memory>
 #include <span>
 
-import ferrocu;
-import ferrocu.driver;
+#include <ferrocu/ferrocu.hpp>
+#include <ferrocu/driver.hpp>
 
 namespace cli {
 

@@ -15,7 +15,7 @@ build_instrumented() {
     local -x LLVM_PROFILE_FILE=/dev/null
     CC=$(llvm clang) CXX=$(llvm clang++) configure "build-$1" -Db_sanitize="$sanitizers" \
         -Db_lundef=false -Doptimization=1 -D{c,cpp}_args="$flags" -D{c,cpp}_link_args="$link"
-    build "build-$1" all tools/planted/planted
+    build "build-$1" all tests/planted/planted
 }
 
 # instrumented KIND COMMAND...: runs it with its reports and counts in build-KIND/found.

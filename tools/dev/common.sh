@@ -3,8 +3,8 @@
 set -euo pipefail
 
 root=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")
-# shellcheck source=tools/scripts/packages.sh
-source "$root/tools/scripts/packages.sh"
+# shellcheck source=tools/dev/packages.sh
+source "$root/tools/dev/packages.sh"
 
 say() {
     printf 'x: %s\n' "$*" >&2

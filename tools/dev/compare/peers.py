@@ -137,7 +137,7 @@ def race_host_memory(sides: list[Side], numpy: ModuleType) -> None:
 
 def build_torch_peer(torch: ModuleType, output: Path) -> None:
     home = Path(torch.__path__[0])
-    finder = Path(__file__).parent.parent / "scripts" / "find-toolkit"
+    finder = Path(__file__).parents[2] / "packaging" / "find-toolkit"
     toolkit = subprocess.check_output(["sh", finder], text=True).strip()
     source = Path(__file__).with_name("torch_peer.cu")
     compiler = os.environ.get("CXX", "c++")

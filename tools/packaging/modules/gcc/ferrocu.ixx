@@ -1,0 +1,14 @@
+module;
+
+#include <ferrocu/std.hpp>
+
+#include <cuda.h>
+#include <cudaTypedefs.h>
+#include <gsl/pointers>
+
+export module ferrocu;
+
+export extern "C++" {
+#include <ferrocu/driver.hpp>
+#include <ferrocu/ferrocu.hpp>
+}

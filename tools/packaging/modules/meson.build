@@ -1,0 +1,106 @@
+# Builds the `modules` that modules/meson.build lists, and sets:
+#   module_objects  the library's code
+#   header_dep      for code that includes the headers
+#   import_dep      the same, and for code that imports the modules if the compiler can
+#   internal_dep    for the project's own programs, whose includes import if the compiler can
+
+base_dep = declare_dependency(
+  include_directories: include_directories('../../../modules/error/include'),
+  dependencies: [c_headers_dep, gsl_dep, expected_dep],
+)
+private_dep = declare_dependency(compile_args: '-DFERROCU_INTERNAL',
+  include_directories: include_directories('../../../modules'),
+  dependencies: [dependency('threads'), dependency('dl')])
+
+# One entry for each named module, with its units in the order of their imports.
+named_modules = []
+foreach module : modules
+  short = module['name']
+  folder = '../../../modules' / module.get('folder', short)
+  name = short == 'ferrocu' ? short : 'ferrocu.' + short
+  is_installed = not module.get('internal', false)
+  parts = []
+  foreach extra : module.get('before', [])
+    parts += {'name': name + '.' + extra, 'files': [extra], 'installed': true}
+  endforeach
+  parts += {'name': name, 'files': module.get('partitions', []) + [short], 'installed': is_installed}
+  if 'detail' in module
+    parts += {'name': name + '.detail', 'files': module['detail'] + ['detail'], 'installed': false}
+  endif
+  foreach part : parts
+    units = []
+    foreach file : part['files']
+      units += {
+        'name': file == part['files'][-1] ? part['name'] : part['name'] + ':' + fs.name(file),
+        'source': files(folder / file + '.ixx'),
+        'installed': part['installed'],
+      }
+    endforeach
+    named_modules += part + {'units': units}
+  endforeach
+endforeach
+
+subdir('ferrocu')
+header_dep = declare_dependency(sources: installed_headers, include_directories: '.', dependencies: base_dep)
+
+public_units = []
+all_units = []
+foreach named : named_modules
+  all_units += named['units']
+  public_units += named['installed'] ? named['units'] : []
+endforeach
+subdir('gcc')
+
+# Inner partitions come last, so that editing one rebuilds no other module.
+implementations = []
+foreach module : modules
+  folder = '../../../modules' / module.get('folder', module['name'])
+  name = 'ferrocu.' + module['name']
+  last_unit = 'detail' in module ? name + '.detail' : name
+  inner = []
+  follows = last_unit
+  foreach file : module.get('inner', [])
+    last_unit = name + ':' + fs.name(file)
+    inner += files(folder / file + '.ixx')
+    all_units += {'name': last_unit, 'source': inner[-1], 'installed': false, 'after': follows}
+    follows = last_unit
+  endforeach
+  sources = []
+  foreach file : module.get('sources', [])
+    sources += files(folder / file + '.cpp')
+  endforeach
+  if sources.length() > 0
+    implementations += module + {'sources': sources, 'inner': inner, 'last_unit': last_unit}
+  endif
+endforeach
+
+import_dep = header_dep
+internal_dep = declare_dependency(sources: internal_headers, dependencies: [header_dep, private_dep])
+unfolded_dep = internal_dep
+if can_import
+  interfaces = is_clang ? public_units : gcc_units
+  interfaces = builds_units ? all_units : interfaces
+  interface_dep = declare_dependency(dependencies: builds_units ? [header_dep, private_dep] : header_dep)
+  subdir('interfaces')
+  import_dep = declare_dependency(link_with: interface_library, dependencies: installed_interfaces_dep)
+endif
+if builds_units
+  internal_dep = declare_dependency(compile_args: '-DFERROCU_IMPORT', link_with: interface_library,
+    dependencies: [unfolded_dep, interface_deps['ferrocu']])
+endif
+
+module_libraries = {}
+module_objects = []
+foreach module : implementations
+  name = 'ferrocu.' + module['name']
+  library = static_library(name,
+    builds_units ? module['sources'] : custom_target(name + '.cpp',
+      input: module['inner'] + module['sources'], output: name + '.cpp', command: unfold_source),
+    cpp_args: '-fno-semantic-interposition',
+    dependencies: [builds_units ? interface_deps[module['last_unit']] : unfolded_dep,
+                   module.get('dependencies', [])],
+    gnu_symbol_visibility: 'default',
+    pic: true, override_options: cpp20 + ['b_lto=false'], build_by_default: false)
+  module_libraries += {module['name']: library}
+  module_objects += library.extract_all_objects(recursive: false)
+endforeach

@@ -1,0 +1,99 @@
+"""Turns module units into plain C++, for compilers that cannot build modules.
+
+`header` joins the interface units of one module. `source` joins implementation units, which then
+share one parse of the standard headers. docs/architecture.md has the rules that units keep to.
+"""
+
+import argparse
+import os
+import re
+from pathlib import Path
+from typing import Iterator
+
+MODULE = re.compile(r"(export )?module (?P<name>[\w.]+)(?P<partition>:\w+)?;")
+IMPORT = re.compile(r"(export )?import (?P<name>[\w.]*)(:\w+)?;")
+LINKAGE = re.compile(r'^(export )?extern "C\+\+" ')
+
+HEADER = """\
+// The module {name} as a header, generated from its interface.
+#pragma once
+
+#include <ferrocu/try.hpp>
+
+#if __cplusplus < 202002L
+#error "ferrocu needs C++20: compile with -std=c++20"
+#elif defined(FERROCU_IMPORT)
+import {name};
+#else
+
+{includes}
+
+{body}
+
+#endif
+"""
+
+
+def include(module: str) -> str:
+    return f"#include <ferrocu/{module.replace('ferrocu.', '', 1)}.hpp>"
+
+
+def unfold(unit: Path, is_header: bool) -> Iterator[str]:
+    """Gives one line for each of the unit's, so that line numbers hold."""
+    is_reexport = False
+    for line in unit.read_text(encoding="utf-8").splitlines():
+        declared, imported = MODULE.match(line), IMPORT.match(line)
+        if is_reexport or line == "module;":
+            is_reexport = is_reexport and not line.startswith("}")
+            yield ""
+        elif declared:
+            yield "" if is_header else include(declared["name"])
+        elif imported:
+            # A partition is earlier in the same file.
+            yield include(imported["name"]) if imported["name"] else ""
+        elif line.startswith("export ") and not LINKAGE.match(line):
+            # It passes on names that the included headers declare anyway.
+            is_reexport = line.endswith("{")
+            yield ""
+        else:
+            yield LINKAGE.sub("", line)
+
+
+def header(name: str, units: list[Path]) -> str:
+    includes = {include("try"): None}
+    body = []
+    for unit in units:
+        depth = 0
+        for line in unfold(unit, is_header=True):
+            depth += line.startswith("#if") - line.startswith("#endif")
+            if line.startswith("#include") and depth == 0:
+                includes[line] = None
+            else:
+                body.append(line)
+    text = re.sub(r"\n{3,}", "\n\n", "\n".join(body)).strip()
+    return HEADER.format(name=name, includes="\n".join(list(includes)[1:]), body=text)
+
+
+def source(root: Path, units: list[Path]) -> str:
+    lines = []
+    for unit in units:
+        # Relative, so that the output is the same wherever it is built.
+        lines.append(f'#line 1 "{os.path.relpath(unit, root)}"')
+        lines.extend(unfold(unit, is_header=False))
+    return "\n".join(lines) + "\n"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    kind = parser.add_mutually_exclusive_group(required=True)
+    kind.add_argument("--header", metavar="MODULE")
+    kind.add_argument("--source", metavar="PROJECT_ROOT", type=Path)
+    parser.add_argument("output", type=Path)
+    parser.add_argument("units", type=Path, nargs="+")
+    given = parser.parse_args()
+    text = header(given.header, given.units) if given.header else source(given.source, given.units)
+    given.output.write_text(text, encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()
