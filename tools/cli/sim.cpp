@@ -1,7 +1,7 @@
 #include "commands.hpp"
 #include "output.hpp"
 
-#include <config.hpp>
+#include <core/config.hpp>
 
 #include <unistd.h>
 

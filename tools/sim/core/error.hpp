@@ -1,0 +1,41 @@
+// How a failed check becomes the result of a driver call.
+#pragma once
+
+#include "abi.hpp"
+
+#include <cstdio>
+#include <string>
+
+namespace ferrocu::sim {
+
+/// Carries a result from a failed check out to the entry point.
+struct Failure {
+    CUresult code;
+};
+
+inline void require(bool condition, CUresult otherwise = CUDA_ERROR_INVALID_VALUE) {
+    if (!condition) {
+        throw Failure{otherwise};
+    }
+}
+
+/// What a pointer argument points at; null is refused.
+template <class T>
+T& required(T* pointer) {
+    require(pointer != nullptr);
+    return *pointer;
+}
+
+template <class T, class U>
+void store_if_wanted(T* pointer, const U& value) {
+    if (pointer != nullptr) {
+        *pointer = value;
+    }
+}
+
+/// Writes one line to stderr.
+inline void print_diagnostic(const std::string& message) {
+    std::fprintf(stderr, "ferrocu sim: %s\n", message.c_str());
+}
+
+} // namespace ferrocu::sim

@@ -1,0 +1,92 @@
+// The unified address space: which memory lies where, and who may touch it.
+#pragma once
+
+#include "device_memory.hpp"
+
+namespace ferrocu::sim {
+
+struct Advice;
+
+enum class Kind { device, pooled, mapped, imported, managed, pinned, registered };
+
+struct Region {
+    std::uint64_t id = next_id();
+    Kind kind = Kind::device;
+    CUdeviceptr base = 0;
+    std::size_t size = 0;
+    std::byte* data = nullptr; // where the bytes really are
+    CUdevice device = 0;
+    ContextPtr context; // null for pooled and mapped memory
+    unsigned flags = 0; // as given for pinned and registered memory
+    bool sync_memops = false;
+
+    std::unique_ptr<Pages> addresses;
+    std::shared_ptr<void> storage;
+    std::unique_ptr<Charge> charge;
+    std::shared_ptr<SharedFile> file; // the storage, once it is shared with other processes
+    unsigned opened = 0;              // imported: opens not yet closed
+
+    std::shared_ptr<Pool> pool;
+    bool usable = true;    // pooled: the stream is past the allocation and not past the free
+    bool freed = false;    // pooled: the free has been queued
+    bool in_graph = false; // pooled: a graph allocates it at each launch
+
+    std::shared_ptr<Physical> physical;
+    std::shared_ptr<Reservation> reservation;
+    Grants grants;
+
+    std::shared_ptr<Advice> advice;
+
+    CUdeviceptr end() const { return base + size; }
+    bool on_host() const { return kind == Kind::pinned || kind == Kind::registered; }
+    bool on_device() const { return !on_host() && kind != Kind::managed; }
+};
+
+/// The region that holds the address, or null.
+Region* region_at(CUdeviceptr address);
+
+/// The reservation that holds the address, or null.
+std::shared_ptr<Reservation> reservation_at(CUdeviceptr address);
+
+/// The region that starts at the address; anything else fails with `otherwise`.
+RegionPtr region_from(CUdeviceptr base, CUresult otherwise = CUDA_ERROR_INVALID_VALUE);
+
+bool overlaps_region(CUdeviceptr address, std::size_t bytes);
+
+/// The regions that cover the range, or none. Only adjacent mappings make more than one.
+std::vector<Region*> regions_over(CUdeviceptr address, std::size_t bytes);
+
+/// Adds a region whose addresses fault on the host. Unless `file` is given, it gets new storage.
+RegionPtr add_device_region(Kind kind, CUdevice device, std::size_t size,
+                            const std::shared_ptr<SharedFile>& file = nullptr);
+
+/// Whether the context's kernels may read the region.
+bool visible_to(const Region& region, const Context& context);
+
+/// The range as a kernel of the context sees it, or as anyone does for null. Null if it cannot.
+std::byte* translate_address(CUdeviceptr address, std::size_t bytes, const Context* context);
+
+/// Says what went wrong and throws CUDA_ERROR_ILLEGAL_ADDRESS.
+[[noreturn]] void illegal_access(CUdeviceptr address, std::size_t bytes, const std::string& why);
+
+enum class Expect { host, device, any };
+enum class Use { read, write };
+
+/// A range that queued work will touch, checked now and again when the work runs.
+class Operand {
+public:
+    Operand(CUdeviceptr address, std::size_t bytes, Expect expect, Use use, const Stream& stream);
+
+    /// Throws if the memory is no longer what it was.
+    std::byte* data() const;
+
+    bool pageable = true, on_host = true, on_device = false, sync_memops = false;
+
+private:
+    CUdeviceptr address_;
+    std::size_t bytes_;
+    std::uint64_t checked_at_ = next_id();
+    bool captured_;
+};
+
+} // namespace ferrocu::sim

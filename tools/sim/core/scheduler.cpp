@@ -1,0 +1,242 @@
+#include "scheduler.hpp"
+
+#include "capture.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <thread>
+
+namespace ferrocu::sim {
+namespace {
+
+using namespace std::chrono_literals;
+
+std::uint64_t random_below(std::uint64_t limit) {
+    std::uint64_t bits = state().random += 0x9e3779b97f4a7c15U;
+    bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9U;
+    bits = (bits ^ (bits >> 27)) * 0x94d049bb133111ebU;
+    return (bits ^ (bits >> 31)) % limit;
+}
+
+/// A copy, because running work changes the set.
+std::vector<StreamPtr> busy_streams() {
+    std::vector<StreamPtr> streams;
+    streams.reserve(state().busy.size());
+    for (const auto& [id, stream] : state().busy) {
+        streams.push_back(stream);
+    }
+    return streams;
+}
+
+/// The work that the rules of the legacy default stream put before this stream's next operation.
+std::vector<Point> implied_work(const Stream& stream) {
+    std::vector<Point> points;
+    if (stream.blocking()) {
+        for (const auto& [id, other] : state().busy) {
+            if (other->context == stream.context && other->blocking() &&
+                other->legacy != stream.legacy) {
+                points.push_back({other, other->queued});
+            }
+        }
+    }
+    return points;
+}
+
+void retire(Stream& stream) {
+    if (++stream.finished == stream.queued) {
+        state().busy.erase(stream.id);
+    }
+}
+
+/// A thread of its own, as in the real driver: a host function may block, or take a lock that the
+/// polling thread holds.
+bool start_host_function(const StreamPtr& stream, const Operation& operation, CUresult status) {
+    try {
+        std::thread([stream = stream, work = operation.host_work, status]() mutable {
+            role() = Role::host_function;
+            work(status);
+            const Lock lock;
+            // Moved here so that the last reference is dropped under the lock.
+            const StreamPtr done = std::move(stream);
+            done->in_host_function = false;
+            retire(*done);
+            run_cancelled_work();
+            state().progress.notify_all();
+        }).detach();
+    } catch (const std::system_error&) {
+        print_diagnostic("no thread could be started for a host function");
+        raise_sticky(CUDA_ERROR_LAUNCH_FAILED);
+        return false;
+    }
+    stream->in_host_function = true;
+    return true;
+}
+
+bool is_ready(const Operation& operation) {
+    try {
+        return !operation.ready || operation.id < state().cancelled_before || operation.ready();
+    } catch (const Failure& failure) {
+        raise_sticky(failure.code);
+        return true;
+    }
+}
+
+void run_next(const StreamPtr& stream) {
+    const Operation operation = std::move(stream->queue.front());
+    stream->queue.pop_front();
+    const bool cancelled = operation.id < state().cancelled_before;
+    if (operation.host_work) {
+        const CUresult cause = state().sticky != CUDA_SUCCESS ? state().sticky : CUDA_ERROR_UNKNOWN;
+        if (start_host_function(stream, operation, cancelled ? cause : CUDA_SUCCESS)) {
+            return;
+        }
+    } else if (operation.work && !cancelled) {
+        try {
+            operation.work();
+        } catch (const Failure& failure) {
+            raise_sticky(failure.code);
+        } catch (...) {
+            raise_sticky(CUDA_ERROR_LAUNCH_FAILED);
+        }
+    }
+    retire(*stream);
+}
+
+void advance_a_little(const StreamPtr& stream, std::uint64_t at_most) {
+    for (auto steps = 1 + random_below(at_most); steps > 0 && advance(stream); --steps) {
+    }
+}
+
+/// Lets some unrelated work overtake, so that code which relies on an order it never asked for
+/// fails under some seed.
+void run_unrelated_work() {
+    for (const StreamPtr& stream : busy_streams()) {
+        if (random_below(4) == 0) {
+            advance_a_little(stream, 1 + stream->queue.size() / 2);
+        }
+    }
+}
+
+} // namespace
+
+void submit(const StreamPtr& stream, Operation operation) {
+    if (stream->capture) {
+        add_node(*stream, std::move(operation));
+        return;
+    }
+    operation.id = next_id();
+    operation.after = implied_work(*stream);
+    if (const auto bind = std::exchange(operation.bind, nullptr)) {
+        bind(stream, operation);
+    }
+    state().busy.emplace(stream->id, stream);
+    stream->queue.push_back(std::move(operation));
+    ++stream->queued;
+}
+
+void submit_work(const StreamPtr& stream, std::function<void()> work) {
+    Operation operation;
+    operation.work = std::move(work);
+    submit(stream, std::move(operation));
+}
+
+bool reached(const Point& point) {
+    return point.stream->finished >= point.count;
+}
+
+std::vector<Point> work_of(const StreamPtr& stream) {
+    auto points = stream->legacy ? implied_work(*stream) : std::vector<Point>{};
+    points.push_back({stream, stream->queued});
+    return points;
+}
+
+std::vector<Point> work_of(const ContextPtr& context) {
+    std::vector<Point> points;
+    for (const auto& [id, stream] : state().busy) {
+        if (stream->context == context || stream->context->primary == context) {
+            points.push_back({stream, stream->queued});
+        }
+    }
+    return points;
+}
+
+bool advance(const StreamPtr& stream) {
+    if (stream->in_host_function || stream->queue.empty()) {
+        return false;
+    }
+    bool blocked = false;
+    for (const Point& point : stream->queue.front().after) {
+        if (!reached(point)) {
+            if (advance(point.stream)) {
+                return true;
+            }
+            blocked = true;
+        }
+    }
+    if (blocked || !is_ready(stream->queue.front())) {
+        return false;
+    }
+    run_next(stream);
+    return true;
+}
+
+void pause_briefly() {
+    std::unique_lock lock(state().mutex, std::adopt_lock);
+    // A wait can be satisfied by a host store or by another process, and neither notifies.
+    state().progress.wait_for(lock, 200us);
+    lock.release();
+}
+
+void drain(const std::vector<Point>& points) {
+    run_unrelated_work();
+    int pauses = 0;
+    std::vector<Point> left = points;
+    while (std::erase_if(left, reached), !left.empty()) {
+        const auto first = static_cast<std::ptrdiff_t>(random_below(left.size()));
+        std::rotate(left.begin(), left.begin() + first, left.end());
+        if (std::ranges::any_of(left, advance, &Point::stream)) {
+            continue;
+        }
+        // After a long stall, suspect that another stream's work is what satisfies the wait.
+        if (pauses < 25 || !std::ranges::any_of(busy_streams(), advance)) {
+            pause_briefly();
+            pauses = std::min(pauses + 1, 25);
+        }
+    }
+}
+
+void synchronize(const std::vector<Point>& points) {
+    drain(points);
+    check_sticky();
+}
+
+bool poll(const std::vector<Point>& points) {
+    run_unrelated_work();
+    for (const Point& point : points) {
+        if (!reached(point) && random_below(2) == 0) {
+            advance_a_little(point.stream, point.count - point.stream->finished);
+        }
+    }
+    check_sticky();
+    return std::ranges::all_of(points, reached);
+}
+
+void raise_sticky(CUresult code) {
+    if (state().sticky == CUDA_SUCCESS) {
+        state().sticky = code;
+    }
+    state().cancelled_before = next_id();
+}
+
+void run_cancelled_work() {
+    // cuStreamAddCallback promises exactly one call, even after a fault.
+    while (state().sticky != CUDA_SUCCESS && std::ranges::any_of(busy_streams(), advance)) {
+    }
+}
+
+void check_sticky() {
+    run_cancelled_work();
+    require(state().sticky == CUDA_SUCCESS, state().sticky);
+}
+
+} // namespace ferrocu::sim

@@ -1,0 +1,111 @@
+// Start-up and the look-ups that need no device.
+#include "call.hpp"
+
+#include <cstring>
+
+using namespace ferrocu::sim;
+
+namespace {
+
+struct ResultText {
+    const char* name;
+    int code;
+    const char* description;
+};
+
+constexpr ResultText results[] = {
+#define RESULT(name, number, text) {name, number, text},
+#include "core/results.def"
+#undef RESULT
+};
+
+CUresult look_up_result(CUresult code, const char** text, const char* ResultText::* field) {
+    required(text) = nullptr;
+    for (const ResultText& result : results) {
+        if (result.code == static_cast<int>(code)) {
+            *text = result.*field;
+            return CUDA_SUCCESS;
+        }
+    }
+    return CUDA_ERROR_INVALID_VALUE;
+}
+
+CUdriverProcAddressQueryResult resolve(const char* name, void** function, int version,
+                                       cuuint64_t flags) {
+    static const struct {
+        const char* name;
+        int since;
+        void* address;
+    } revisions[] = {
+#define FUNCTION(name, since, symbol) {name, since, reinterpret_cast<void*>(&(symbol))},
+#include "core/functions.def"
+#undef FUNCTION
+    };
+    require(name != nullptr && function != nullptr && version <= state().settings.driver);
+    require(flags <= CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM);
+    require(flags != CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM, CUDA_ERROR_NOT_SUPPORTED);
+    *function = nullptr;
+    bool known = false;
+    for (const auto& revision : revisions) {
+        if (std::strcmp(revision.name, name) == 0 && revision.since <= state().settings.driver) {
+            known = true;
+            if (revision.since <= version) {
+                *function = revision.address;
+            }
+        }
+    }
+    if (*function != nullptr) {
+        return CU_GET_PROC_ADDRESS_SUCCESS;
+    }
+    return known ? CU_GET_PROC_ADDRESS_VERSION_NOT_SUFFICIENT
+                 : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
+}
+
+} // namespace
+
+CUresult cuInit(unsigned flags) {
+    return call(__func__, Needs::no_init, [&] {
+        if (const auto& problem = state().settings.problem) {
+            static bool printed = false;
+            if (!std::exchange(printed, true)) {
+                print_diagnostic(*problem);
+            }
+            throw Failure{CUDA_ERROR_INVALID_VALUE};
+        }
+        require(flags == 0);
+        require(!state().devices.empty(), CUDA_ERROR_NO_DEVICE);
+        state().initialised = true;
+    });
+}
+
+CUresult cuDriverGetVersion(int* version) {
+    return call(__func__, Needs::nothing, [&] { required(version) = state().settings.driver; });
+}
+
+CUresult cuGetErrorName(CUresult code, const char** name) {
+    return call(__func__, Needs::nothing,
+                [&] { return look_up_result(code, name, &ResultText::name); });
+}
+
+CUresult cuGetErrorString(CUresult code, const char** text) {
+    return call(__func__, Needs::nothing,
+                [&] { return look_up_result(code, text, &ResultText::description); });
+}
+
+CUresult cuGetProcAddress(const char* name, void** function, int version, cuuint64_t flags) {
+    return call(__func__, Needs::nothing, [&] {
+        require(resolve(name, function, version, flags) == CU_GET_PROC_ADDRESS_SUCCESS,
+                CUDA_ERROR_NOT_FOUND);
+    });
+}
+
+CUresult cuGetProcAddress_v2(const char* name, void** function, int version, cuuint64_t flags,
+                             CUdriverProcAddressQueryResult* status) {
+    return call(__func__, Needs::nothing,
+                [&] { store_if_wanted(status, resolve(name, function, version, flags)); });
+}
+
+// NVRTC asks the driver for a private table to reach its cache, and crashes if it cannot even ask.
+CUresult cuGetExportTable(const void** /*table*/, const CUuuid* /*id*/) {
+    return CUDA_ERROR_NOT_SUPPORTED;
+}

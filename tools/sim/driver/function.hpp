@@ -1,0 +1,14 @@
+// What launches and occupancy queries need of a loaded kernel.
+#pragma once
+
+#include "core/module.hpp"
+
+namespace ferrocu::sim {
+
+std::shared_ptr<Function> function_at(CUfunction handle);
+int attribute_of(const Function& function, CUfunction_attribute attribute, CUdevice device);
+
+/// The function that a library's kernel is in the context. The first request loads it.
+CUfunction instance_in(const ContextPtr& context, const Function& kernel);
+
+} // namespace ferrocu::sim

@@ -1,0 +1,77 @@
+// Graphs. A launch replays the nodes in the order in which they were captured.
+#include "call.hpp"
+
+#include "core/capture.hpp"
+#include "core/context.hpp"
+#include "core/region.hpp"
+#include "core/scheduler.hpp"
+#include "core/stream.hpp"
+
+#include <algorithm>
+
+using namespace ferrocu::sim;
+
+namespace {
+
+void launch_graph(Executable& executable, const StreamPtr& stream) {
+    refuse_if_capturing(*stream);
+    Graph& graph = *executable.graph;
+    require(!graph.launched || executable.frees_on_launch ||
+            std::ranges::all_of(graph.allocations, &Region::freed));
+    // Launches of one executable never overlap, whatever their streams.
+    if (const Point last = executable.last_launch; last.stream && last.stream != stream) {
+        Operation wait;
+        wait.bind = [last](const StreamPtr&, Operation& self) { self.after.push_back(last); };
+        submit(stream, std::move(wait));
+    }
+    for (const Operation& node : graph.nodes) {
+        submit(stream, node);
+    }
+    graph.launched = true;
+    executable.last_launch = {stream, stream->queued};
+}
+
+} // namespace
+
+CUresult cuGraphInstantiateWithFlags(CUgraphExec* handle, CUgraph graph, unsigned long long flags) {
+    return call(__func__, [&] {
+        refuse_if_unsafe_in_capture();
+        current_context();
+        require(handle != nullptr && flags < 16);
+        const auto executable = std::make_shared<Executable>();
+        executable->graph = state().graphs.get(graph, CUDA_ERROR_INVALID_VALUE);
+        executable->frees_on_launch =
+            (flags & CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH) != 0;
+        // Two executables would allocate at the same addresses.
+        for (const auto& [known, other] : state().executable_graphs) {
+            require(other->graph != executable->graph || other->graph->allocations.empty(),
+                    CUDA_ERROR_NOT_SUPPORTED);
+        }
+        *handle = state().executable_graphs.add(executable);
+    });
+}
+
+CUresult cuGraphLaunch(CUgraphExec handle, CUstream stream) {
+    return call(__func__, [&] {
+        const auto executable = state().executable_graphs.get(handle, CUDA_ERROR_INVALID_VALUE);
+        launch_graph(*executable, stream_at(stream));
+    });
+}
+
+CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode* nodes, size_t* count) {
+    return call(__func__, [&] {
+        require(nodes == nullptr, CUDA_ERROR_NOT_SUPPORTED);
+        required(count) = state().graphs.get(graph, CUDA_ERROR_INVALID_VALUE)->nodes.size();
+    });
+}
+
+CUresult cuGraphDestroy(CUgraph graph) {
+    return call(__func__, [&] { require(state().graphs.erase(graph) == 1); });
+}
+
+CUresult cuGraphExecDestroy(CUgraphExec executable) {
+    return call(__func__, [&] {
+        refuse_if_unsafe_in_capture();
+        require(state().executable_graphs.erase(executable) == 1);
+    });
+}

@@ -1,0 +1,74 @@
+// Stream memory operations: waiting for a value, and writing one.
+#include "call.hpp"
+
+#include "core/region.hpp"
+#include "core/scheduler.hpp"
+#include "core/stream.hpp"
+
+#include <atomic>
+
+using namespace ferrocu::sim;
+
+namespace {
+
+template <class Word>
+Operand word_at(CUdeviceptr address, const Stream& stream, Use use) {
+    require(address % sizeof(Word) == 0);
+    const Operand word(address, sizeof(Word), Expect::device, use, stream);
+    require(word.on_host || word.on_device); // managed memory is neither
+    return word;
+}
+
+template <class Word>
+std::atomic_ref<Word> as_atomic(const Operand& word) {
+    return std::atomic_ref(*reinterpret_cast<Word*>(word.data()));
+}
+
+template <class Word>
+void wait_value(CUstream handle, CUdeviceptr address, Word value, unsigned flags) {
+    const auto stream = stream_at(handle);
+    require((flags & CU_STREAM_WAIT_VALUE_FLUSH) == 0, CUDA_ERROR_NOT_SUPPORTED);
+    require(flags <= CU_STREAM_WAIT_VALUE_NOR);
+    Operation operation;
+    operation.ready = [word = word_at<Word>(address, *stream, Use::read), value, flags] {
+        const Word now = as_atomic<Word>(word).load();
+        switch (flags) {
+        case CU_STREAM_WAIT_VALUE_EQ: return now == value;
+        case CU_STREAM_WAIT_VALUE_AND: return (now & value) != 0;
+        case CU_STREAM_WAIT_VALUE_NOR: return ~(now | value) != 0;
+        default: return static_cast<std::make_signed_t<Word>>(now - value) >= 0;
+        }
+    };
+    submit(stream, std::move(operation));
+}
+
+template <class Word>
+void write_value(CUstream handle, CUdeviceptr address, Word value, unsigned flags) {
+    const auto stream = stream_at(handle);
+    require(flags <= CU_STREAM_WRITE_VALUE_NO_MEMORY_BARRIER);
+    submit_work(stream, [word = word_at<Word>(address, *stream, Use::write), value] {
+        as_atomic<Word>(word).store(value);
+    });
+}
+
+} // namespace
+
+CUresult cuStreamWaitValue32_v2(CUstream stream, CUdeviceptr address, cuuint32_t value,
+                                unsigned flags) {
+    return call(__func__, [&] { wait_value(stream, address, value, flags); });
+}
+
+CUresult cuStreamWaitValue64_v2(CUstream stream, CUdeviceptr address, cuuint64_t value,
+                                unsigned flags) {
+    return call(__func__, [&] { wait_value(stream, address, value, flags); });
+}
+
+CUresult cuStreamWriteValue32_v2(CUstream stream, CUdeviceptr address, cuuint32_t value,
+                                 unsigned flags) {
+    return call(__func__, [&] { write_value(stream, address, value, flags); });
+}
+
+CUresult cuStreamWriteValue64_v2(CUstream stream, CUdeviceptr address, cuuint64_t value,
+                                 unsigned flags) {
+    return call(__func__, [&] { write_value(stream, address, value, flags); });
+}
