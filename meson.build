@@ -24,7 +24,7 @@ has_tests = is_top and get_option('tools') and get_option('tests')
 # Work on ferrocu compiles each file as the module unit that it is. All other builds compile one
 # unfolded file for each module, which any compiler can do, and in a fraction of the time.
 builds_units = has_tests and is_clang and can_import
-unity = builds_units ? [] : ['unity=on', 'unity_size=16']
+unity = builds_units ? [] : ['unity=on', 'unity_size=24']
 fs = import('fs')
 
 # The toolkit. Meson cannot read the environment, so a shell does.

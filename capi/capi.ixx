@@ -1,51 +1,7 @@
-module;
-
-#include <cuda.h>
-
-/// What the C headers' functions share. It is not installed.
+/// What the C headers' functions share.
 export module ferrocu.capi;
 
-export import :boundary;
+export import :errors;
 export import :contexts;
-import ferrocu.std;
-import ferrocu;
-
-// The objects behind the handles and pointers that ferrocu.h gives out.
-export extern "C++" namespace ferrocu::capi {
-
-/// The context, with its pools, which are kept until it is destroyed.
-[[nodiscard]] Result<Context> context_for(CUcontext handle);
-
-/// One of ours, or else borrowed. The special handles mean the current context's.
-[[nodiscard]] Result<Stream> stream_for(CUstream handle);
-
-CUstream keep(const Stream& stream);
-
-/// Drops a stream that was kept, and says whether it was.
-[[nodiscard]] bool drop_stream(CUstream handle);
-
-/// Takes over the memory of a buffer, and gives its address.
-void* keep(const detail::Region& memory, std::shared_ptr<void> buffer);
-
-/// Finds out what pointers are in. Within one call, it remembers the last allocation that it met,
-/// and where it met pageable memory.
-class Finder {
-public:
-    /// The bytes at an address: tracked if they are ours, and `pageable` if only a part is pinned.
-    /// Errors: `invalid_argument` if they run past the end of ours.
-    [[nodiscard]] Result<detail::Region> find(const void* pointer, std::size_t bytes,
-                                              const char* name);
-
-private:
-    detail::Region known_;
-    std::set<std::uint64_t> pageable_pages_;
-};
-
-/// Notes a use of the kept buffer that holds `pointer`. To free it too, that must be its start.
-enum class Afterwards { keep, free };
-[[nodiscard]] Result<> note_kept(CUstream stream, const void* pointer, Afterwards afterwards);
-
-/// Drops all that is kept in a context that is about to be destroyed.
-void drop_kept(const detail::Identity& context);
-
-} // namespace ferrocu::capi
+export import :handles;
+export import :untracked;

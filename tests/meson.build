@@ -1,13 +1,13 @@
-test_support = static_library('test_support', 'support/main.cpp', 'support/process.cpp',
+test_support = static_library('test_support', 'harness/main.cpp', 'harness/process.cpp',
   dependencies: [doctest_dep, sim_dep], override_options: cpp20)
 # For tests that import no module.
-support_dep = declare_dependency(include_directories: 'support', link_whole: test_support,
+support_dep = declare_dependency(include_directories: 'harness', link_whole: test_support,
   dependencies: [doctest_dep, sim_dep, dependency('threads')])
 test_dep = [support_dep, ferrocu_dep]
 
 # Each folder adds its doctest programs to `suites`.
 suites = []
-foreach folder : ['layers', 'sim', 'error', 'driver', 'trace', 'device', 'context', 'stream', 'memory',
+foreach folder : ['layers', 'sim', 'support', 'error', 'driver', 'trace', 'device', 'context', 'stream', 'memory',
                   'kernel', 'transfer', 'array', 'share', 'workspace', 'capi', 'cli', 'examples',
                   'interop', 'proofs', 'planted']
   if fs.is_file(folder / 'meson.build')

@@ -9,8 +9,8 @@
 #include <algorithm>
 #include <memory_resource>
 
-#include <ferrocu/ferrocu.hpp>
 #include <ferrocu/driver.hpp>
+#include <ferrocu/ferrocu.hpp>
 
 namespace cu = ferrocu;
 

@@ -1,18 +1,14 @@
-module;
-
 #include <ferrocu/try.hpp>
 
-module ferrocu.array;
-
-import ferrocu.std;
-import ferrocu.error;
 import ferrocu.trace;
-import ferrocu.stream;
-import ferrocu.memory;
-import ferrocu.kernel;
+import ferrocu.stream.detail;
+import ferrocu.memory.impl;
+import ferrocu.builtin;
 import ferrocu.transfer;
+import ferrocu.array;
+import ferrocu.array.detail;
 
-extern "C++" namespace ferrocu::detail {
+namespace ferrocu::detail {
 namespace {
 
 /// Small enough to stay in the cache between being computed and being uploaded.
@@ -25,19 +21,20 @@ Result<> as_part_of(Result<> result, const char* action, const Region& to) {
     });
 }
 
-/// Queues `work(Lane)`, unless there are no elements at all.
+/// Queues `work(Operation)`, unless there are no elements at all.
 template <class Work>
 Result<> queue(const Stream& stream, std::span<const Region> regions, const Work& work) {
     return std::all_of(regions.begin(), regions.end(),
                        [](const Region& each) { return each.bytes == 0; })
                ? check_alive(regions)
-               : in_stream_order(stream, regions, work);
+               : submit(target_of(stream), regions, work);
 }
 
 Result<> queue_random(const Stream& stream, const Region& to, Number low, Number high,
                       std::uint64_t seed) {
-    return queue(stream, {&to, 1},
-                 [&](const Lane& lane) { return launch_random(lane, to, low, high, seed); });
+    return queue(stream, {&to, 1}, [&](Operation& operation) {
+        return launch_random(operation, to, low, high, seed);
+    });
 }
 
 /// Sorts numbers by their bits, a byte at a time, in linear time. Gives
@@ -68,10 +65,6 @@ void* radix_sort(void* numbers, void* spare, std::size_t count, NumberType type)
         }
     }
     return from;
-}
-
-Region host_region(const void* data, std::size_t bytes) noexcept {
-    return {reinterpret_cast<std::uintptr_t>(data), bytes};
 }
 
 Result<> sort_random(const Stream& stream, const Region& to, Number low, Number high,
@@ -106,7 +99,9 @@ Result<> tabulate(const Stream& stream, const Region& to, std::size_t size,
 } // namespace
 
 Result<> write_series(const Stream& stream, const Region& to, Number start, Number step) {
-    const auto work = [&](const Lane& lane) { return launch_series(lane, to, start, step); };
+    const auto work = [&](Operation& operation) {
+        return launch_series(operation, to, start, step);
+    };
     return as_part_of(queue(stream, {&to, 1}, work), "put a series in", to);
 }
 
@@ -123,16 +118,16 @@ Result<> write_sorted_random(const Stream& stream, const Region& to, Number low,
 Result<> write_tabulated(const Stream& stream, const Region& to, std::size_t element_size,
                          const Tabulator& tabulator) {
     const auto work = [&] { return tabulate(stream, to, element_size, tabulator); };
-    return as_part_of(contain("fill", work), "tabulate a function in", to);
+    return as_part_of(catch_as_error("fill", work), "tabulate a function in", to);
 }
 
 Result<> write_reordered(const Stream& stream, Reordering reordering, const Region& from,
                          const Region& indices, const Region& to, std::size_t element_size,
                          NumberType index) {
     const bool is_gather = reordering == Reordering::gather;
-    const auto work = [&](const Lane& lane) {
-        return (is_gather ? launch_gather : launch_scatter)(lane, from, indices, to, element_size,
-                                                            index);
+    const auto work = [&](Operation& operation) {
+        return (is_gather ? launch_gather : launch_scatter)(operation, from, indices, to,
+                                                            element_size, index);
     };
     return as_part_of(queue(stream, std::array{from, indices, to}, work),
                       is_gather ? "gather into" : "scatter into", to);

@@ -10,12 +10,14 @@ export module ferrocu.array:generate;
 
 import ferrocu.std;
 import ferrocu.error;
+import ferrocu.tracking.region;
 import ferrocu.stream;
 import ferrocu.memory;
-import ferrocu.kernel;
+import ferrocu.builtin.number;
 import ferrocu.transfer;
 
-export extern "C++" namespace ferrocu::detail {
+extern "C++" {
+export namespace ferrocu::detail {
 
 [[nodiscard]] Result<> write_series(const Stream& stream, const Region& to, Number start,
                                     Number step);
@@ -59,7 +61,7 @@ concept Reorderable =
 
 } // namespace ferrocu::detail
 
-export extern "C++" namespace ferrocu {
+export namespace ferrocu {
 
 /// `to[i] = start + i * step`. Integers wrap, and reals are rounded from a double.
 template <detail::WritableNumbers To>
@@ -183,3 +185,4 @@ make_tabulated(const Stream& stream, std::size_t count, Function function,
 }
 
 } // namespace ferrocu
+} // extern "C++"

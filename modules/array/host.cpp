@@ -1,19 +1,15 @@
-module;
-
 #include <ferrocu/try.hpp>
 
 #include <cstdlib>
 #include <stdexcept>
 
-module ferrocu.array;
+import ferrocu.memory.raw;
+import ferrocu.memory.impl;
+import ferrocu.transfer.detail;
+import ferrocu.array;
+import ferrocu.array.detail;
 
-import ferrocu.std;
-import ferrocu.error;
-import ferrocu.stream;
-import ferrocu.memory;
-import ferrocu.transfer;
-
-extern "C++" namespace ferrocu::detail {
+namespace ferrocu::detail {
 namespace {
 
 /// Below this, `malloc` often has memory that is already there, which beats any fresh page.
@@ -22,24 +18,30 @@ constexpr std::size_t least_paged = 2 * huge_page;
 } // namespace
 
 void HostBytes::Free::operator()(void* data) const noexcept {
-    std::free(data);
+    if (pages != nullptr) {
+        delete pages;
+    } else {
+        std::free(data);
+    }
 }
 
 Result<HostBytes> HostBytes::allocate(std::size_t bytes, std::size_t alignment) {
     HostBytes memory;
     if (bytes >= least_paged) {
         // Whole huge pages, since a ragged end would take a fault for every 4 KiB.
-        memory.large_ = FERROCU_TRY(HostPages::map(round_up(bytes, huge_page)));
-        // A copy's workers take neighbouring pieces, so they would all clear the same page.
-        if (staging_threads().value_or(0) > 1) {
-            memory.large_.populate(std::nullopt);
+        auto pages =
+            std::make_unique<HostPages>(FERROCU_TRY(map_host_pages(round_up(bytes, huge_page))));
+        // A copy's workers take neighbouring pieces, so they would all fault on the same page.
+        if (const unsigned threads = staging_threads().value_or(0); threads > 1) {
+            pages->populate(std::nullopt, threads);
         }
+        void* data = pages->data();
+        memory.data_ = {data, Free{pages.release()}};
     } else if (bytes != 0) {
         const std::size_t step = std::max(alignment, sizeof(void*));
-        memory.small_.reset(std::aligned_alloc(step, round_up(bytes, step)));
-        if (!memory.small_) {
-            return fail(ErrorKind::out_of_memory,
-                        concat("allocate ", format_size(bytes), " on the host"), "out of memory");
+        memory.data_.reset(std::aligned_alloc(step, round_up(bytes, step)));
+        if (!memory.data_) {
+            return fail(host_out_of_memory(bytes));
         }
     }
     return memory;
@@ -54,7 +56,19 @@ Result<> check_host_access(const Stream& stream, const Region& region, const cha
     return {};
 }
 
-Result<> contain(std::string_view operation, const std::function<Result<>()>& work) {
+Result<> download_resizing(const Stream& stream, const Region& from, std::size_t element_size,
+                           std::size_t size, const std::function<void*(std::size_t)>& resize) {
+    FERROCU_TRY(check_host_access(stream, from, "download"));
+    return catch_as_error(concat("download ", format_size(from.bytes)), [&] {
+        const std::size_t count = from.bytes / element_size;
+        Result<> copied = copy_bytes(
+            &stream, from, host_region(resize(std::max(count, size)), from.bytes), element_size);
+        resize(copied ? count : size);
+        return copied;
+    });
+}
+
+Result<> catch_as_error(std::string_view operation, FunctionRef<Result<>()> work) {
     try {
         return work();
     } catch (const std::bad_alloc&) {

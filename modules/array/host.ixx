@@ -7,40 +7,47 @@ export module ferrocu.array:host;
 
 import ferrocu.std;
 import ferrocu.error;
+import ferrocu.tracking.region;
 import ferrocu.stream;
 import ferrocu.memory;
 import ferrocu.transfer;
 
-export extern "C++" namespace ferrocu::detail {
+extern "C++" {
+export namespace ferrocu::detail {
+
+class HostPages;
 
 /// Uninitialised pageable memory. Large sizes are in huge pages, which several threads bring in.
 class HostBytes {
 public:
     [[nodiscard]] static Result<HostBytes> allocate(std::size_t bytes, std::size_t alignment);
 
-    [[nodiscard]] void* data() const noexcept { return small_ ? small_.get() : large_.data(); }
+    [[nodiscard]] void* data() const noexcept { return data_.get(); }
 
 private:
+    /// Frees with `free`, or else unmaps the pages that it has.
     struct Free {
+        HostPages* pages;
         void operator()(void* data) const noexcept;
     };
 
-    std::unique_ptr<void, Free> small_;
-    HostPages large_;
+    std::unique_ptr<void, Free> data_{nullptr, {nullptr}};
 };
 
 /// Fails if the region cannot pass through the host now, before any memory is taken for that.
 [[nodiscard]] Result<> check_host_access(const Stream& stream, const Region& region,
                                          const char* action);
 
-/// Runs `work`, and turns what it throws into the failure of `operation`.
-[[nodiscard]] Result<> contain(std::string_view operation, const std::function<Result<>()>& work);
+/// Downloads into a container of `size` elements, which `resize` resizes and gives the data of.
+[[nodiscard]] Result<> download_resizing(const Stream& stream, const Region& from,
+                                         std::size_t element_size, std::size_t size,
+                                         const std::function<void*(std::size_t)>& resize);
 
 } // namespace ferrocu::detail
 
-export extern "C++" namespace ferrocu {
+export namespace ferrocu {
 
-/// An owned array in ordinary host memory, and a plain range. Unlike a `std::vector` it is not
+/// An owned array in ordinary host memory, and a host range. Unlike a `std::vector` it is not
 /// zeroed when it is made, which would take longer than downloading into it.
 template <Element T>
 class HostArray {
@@ -121,16 +128,12 @@ template <GpuMemory From>
 template <GpuMemory From, HostRange Container>
     requires detail::Copyable<From, Container> && requires(Container& to) { to.resize(to.size()); }
 [[nodiscard]] Result<> download(const Stream& stream, From&& from, Container& to) {
-    const auto source = from.span();
-    FERROCU_TRY(detail::check_host_access(stream, detail::region_of(source), "download"));
-    return detail::contain(
-        detail::concat("download ", detail::format_size(source.size_bytes())), [&] {
-            const std::size_t before = to.size();
-            to.resize(source.size() > before ? source.size() : before);
-            Result<> copied = ferrocu::copy(stream, source, std::span(to).first(source.size()));
-            to.resize(copied ? source.size() : before);
-            return copied;
-        });
+    return detail::download_resizing(stream, detail::region_of(from), sizeof(detail::ValueOf<From>),
+                                     to.size(), [&](std::size_t count) -> void* {
+                                         to.resize(count);
+                                         return std::span(to).data();
+                                     });
 }
 
 } // namespace ferrocu
+} // extern "C++"

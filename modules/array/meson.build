@@ -1,5 +1,5 @@
 module = {
   'partitions': ['vector', 'host', 'generate', 'text'],
-  'inner': ['mapped', 'output'],
-  'sources': ['generate', 'host', 'mapped', 'output', 'text', 'vector'],
+  'inner': ['growable', 'output', 'detail'],
+  'sources': ['generate', 'growable', 'host', 'output', 'text', 'vector'],
 }

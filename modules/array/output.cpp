@@ -1,5 +1,3 @@
-module;
-
 #include <ferrocu/try.hpp>
 
 #include <fcntl.h>
@@ -14,13 +12,12 @@ module;
 #include <cstdlib>
 #include <cstring>
 
-module ferrocu.array;
+import ferrocu.support;
+import ferrocu.builtin.number;
+import ferrocu.array.output;
+import ferrocu.array;
 
-import ferrocu.std;
-import ferrocu.error;
-import :output;
-
-extern "C++" namespace ferrocu::detail {
+namespace ferrocu::detail {
 namespace {
 
 /// The kernel's own limit.

@@ -1,10 +1,11 @@
 /// Writing a file so that it is never seen half written.
-module ferrocu.array:output;
+export module ferrocu.array.output;
 
-import ferrocu.std;
-import ferrocu.error;
+export import ferrocu.std;
+export import ferrocu.error;
 
-extern "C++" namespace ferrocu::detail {
+extern "C++" {
+export namespace ferrocu::detail {
 
 /// A file is written beside its place and renamed to it, or removed if this is dropped first.
 /// What cannot be replaced, such as a device, a pipe or an open descriptor, is written directly.
@@ -31,3 +32,4 @@ private:
 };
 
 } // namespace ferrocu::detail
+} // extern "C++"

@@ -1,18 +1,13 @@
-module;
-
 #include <ferrocu/try.hpp>
 
-module ferrocu.array;
-
-import ferrocu.std;
-import ferrocu.error;
 import ferrocu.trace;
-import ferrocu.stream;
-import ferrocu.memory;
+import ferrocu.memory.impl;
 import ferrocu.transfer;
-import :output;
+import ferrocu.array;
+import ferrocu.array.output;
+import ferrocu.array.detail;
 
-extern "C++" namespace ferrocu::detail {
+namespace ferrocu::detail {
 namespace {
 
 /// Arrays are fetched, and text is written, this much at a time, so that any size fits the host.
@@ -30,17 +25,16 @@ template <class Take>
 Result<> for_each_text(const Stream* stream, const Printable& array, const Take& take) {
     const Region& region = array.region;
     const std::size_t size = array.element_size;
-    const bool is_plain = region.kind == MemoryKind::pageable;
+    const bool is_host_range = region.kind == MemoryKind::pageable;
     const std::size_t step = std::min(region.bytes, round_up(chunk_size, size));
     // An element's alignment divides its size.
     const HostBytes chunk = FERROCU_TRY(
-        HostBytes::allocate(is_plain ? 0 : step, std::size_t{1} << std::countr_zero(size)));
+        HostBytes::allocate(is_host_range ? 0 : step, std::size_t{1} << std::countr_zero(size)));
     FERROCU_TRY(check_alive({&region, 1}));
     for (std::size_t done = 0; done < region.bytes; done += step) {
         const Region part = region.part(done, std::min(step, region.bytes - done));
-        const Region seen =
-            is_plain ? part : Region{reinterpret_cast<std::uintptr_t>(chunk.data()), part.bytes};
-        if (!is_plain) {
+        const Region seen = is_host_range ? part : host_region(chunk.data(), part.bytes);
+        if (!is_host_range) {
             FERROCU_TRY(copy_bytes(stream, part, seen, size));
         }
         for (std::size_t at = 0; at < part.bytes; at += size) {
@@ -90,7 +84,7 @@ Result<> run_as(const std::string& operation, std::size_t columns,
     if (columns == 0) {
         return fail(ErrorKind::invalid_argument, operation, "there must be at least one column");
     }
-    return contain(operation, work).map_error([&](const CudaError& error) {
+    return catch_as_error(operation, work).map_error([&](const CudaError& error) {
         return error.during(operation);
     });
 }
@@ -111,6 +105,14 @@ void write_number(std::string& text, double number) {
 }
 
 void write_number(std::string& text, long double number) {
+    write_chars(text, number);
+}
+
+void write_number(std::string& text, long long number) {
+    write_chars(text, number);
+}
+
+void write_number(std::string& text, unsigned long long number) {
     write_chars(text, number);
 }
 

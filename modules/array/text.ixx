@@ -3,10 +3,12 @@ export module ferrocu.array:text;
 
 import ferrocu.std;
 import ferrocu.error;
+import ferrocu.tracking.region;
 import ferrocu.stream;
 import ferrocu.memory;
 
-export extern "C++" namespace ferrocu {
+extern "C++" {
+export namespace ferrocu {
 
 struct FormatOptions {
     /// Elements in a line.
@@ -17,12 +19,14 @@ struct FormatOptions {
 
 } // namespace ferrocu
 
-export extern "C++" namespace ferrocu::detail {
+export namespace ferrocu::detail {
 
 /// The shortest text that reads back to the same number, whatever the locale.
 void write_number(std::string& text, float number);
 void write_number(std::string& text, double number);
 void write_number(std::string& text, long double number);
+void write_number(std::string& text, long long number);
+void write_number(std::string& text, unsigned long long number);
 
 /// The element format that is used when none is given.
 struct Shortest {
@@ -33,13 +37,16 @@ struct Shortest {
         if constexpr (std::is_floating_point_v<T>) {
             write_number(text, number);
         } else {
-            text = concat(+number);
+            write_number(
+                text,
+                static_cast<std::conditional_t<std::is_signed_v<T>, long long, unsigned long long>>(
+                    number));
         }
         return text;
     }
 };
 
-/// An array with its type taken off.
+/// An array, with a function in place of its element type.
 struct Printable {
     Region region;
     std::size_t element_size;
@@ -75,7 +82,7 @@ concept ElementFormat = requires(Format format, const ValueOf<M>& value) {
 
 } // namespace ferrocu::detail
 
-export extern "C++" namespace ferrocu {
+export namespace ferrocu {
 
 /// The elements after the stream's work, right-aligned in columns. Numbers need no `format`.
 ///
@@ -89,7 +96,7 @@ template <Memory M, detail::ElementFormat<M> Format = detail::Shortest>
     return detail::format_array(&stream, detail::printable(memory, format), options);
 }
 
-/// The same, ordered like a blocking `copy`. A plain range needs no GPU.
+/// The same, ordered like a blocking `copy`. A host range needs no GPU.
 template <Memory M, detail::ElementFormat<M> Format = detail::Shortest>
 [[nodiscard]] Result<std::string> format_columns(M&& memory, const FormatOptions& options = {},
                                                  Format format = {}) {
@@ -109,7 +116,7 @@ template <Memory M, detail::ElementFormat<M> Format = detail::Shortest>
     return detail::save_array(&stream, detail::printable(memory, format), path, columns);
 }
 
-/// The same, ordered like a blocking `copy`. A plain range needs no GPU.
+/// The same, ordered like a blocking `copy`. A host range needs no GPU.
 template <Memory M, detail::ElementFormat<M> Format = detail::Shortest>
 [[nodiscard]] Result<> save_text(M&& memory, const std::string& path, std::size_t columns = 1,
                                  Format format = {}) {
@@ -117,3 +124,4 @@ template <Memory M, detail::ElementFormat<M> Format = detail::Shortest>
 }
 
 } // namespace ferrocu
+} // extern "C++"

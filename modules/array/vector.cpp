@@ -1,20 +1,13 @@
-module;
-
 #include <ferrocu/try.hpp>
 
 #include <cstring>
 
-module ferrocu.array;
-
-import ferrocu.std;
-import ferrocu.error;
-import ferrocu.context;
-import ferrocu.stream;
-import ferrocu.memory;
+import ferrocu.stream.detail;
 import ferrocu.transfer;
-import :mapped;
+import ferrocu.array;
+import ferrocu.array.growable;
 
-extern "C++" namespace ferrocu::detail {
+namespace ferrocu::detail {
 namespace {
 
 /// From here up, rounding to 2 MiB pages wastes at most an eighth.
@@ -22,11 +15,6 @@ constexpr std::size_t least_mapped = 16 * mib;
 
 /// Growing in place copies nothing, so headroom need only make the driver's calls rare.
 constexpr std::size_t most_mapped_headroom = 256 * mib;
-
-struct Drop {
-    void operator()(Block* block) const noexcept { drop(*block); }
-};
-using Owned = std::unique_ptr<Block, Drop>;
 
 std::size_t capacity_of(const Block* block) noexcept {
     return block != nullptr ? block->size : 0;
@@ -48,21 +36,23 @@ Region part_of(const Growth& growth, Block& block, std::size_t offset, std::size
 }
 
 /// A new block of `wanted` bytes, or if memory is short of `needed`.
-Result<Owned> obtain(const Growth& growth, std::size_t needed, std::size_t wanted) {
-    Source& source = AllocatorAccess::source(growth.allocator);
+Result<UniqueBlock> obtain(const Growth& growth, std::size_t needed, std::size_t wanted) {
+    AllocatorImpl& allocator = AllocatorAccess::impl(growth.allocator);
     if (growth.may_map && wanted >= least_mapped) {
-        if (Owned block(Mapped::reserve(source, timeline_of(growth.stream), needed)); block) {
-            FERROCU_TRY(Mapped::of(block.get())->grow(*block, needed, wanted, growth.site));
+        if (UniqueBlock block(
+                GrowableOwner::reserve(allocator, timeline_of(growth.stream), needed));
+            block) {
+            FERROCU_TRY(GrowableOwner::of(block.get())->grow(needed, wanted, growth.site));
             return block;
         }
     }
-    // The host does not wait its turn on a stream, so its memory must be free at once.
+    // The host's own reads and writes are in no stream's order, so its memory must be unused now.
     const Stream* home = is_on_host(growth) ? nullptr : &growth.stream;
-    auto block = allocate(source, home, wanted, 1, growth.site);
+    auto block = allocate(allocator, home, wanted, 1, growth.site);
     if (!block && wanted != needed && block.error().kind() == ErrorKind::out_of_memory) {
-        block = allocate(source, home, needed, 1, growth.site);
+        block = allocate(allocator, home, needed, 1, growth.site);
     }
-    return Owned(FERROCU_TRY(std::move(block)));
+    return UniqueBlock(FERROCU_TRY(std::move(block)));
 }
 
 /// Orders the stream after the library's operations on the block that are queued elsewhere.
@@ -72,7 +62,7 @@ Result<> follow_uses(const Stream& stream, Block& block) {
         const std::scoped_lock lock(block.uses_lock);
         uses = block.uses;
     }
-    const auto entered = FERROCU_TRY(enter(stream));
+    const auto scope = FERROCU_TRY(target_of(stream).enter());
     for (const Fence& use : uses) {
         FERROCU_TRY(timeline_of(stream).follow(*use.timeline, use.point));
     }
@@ -80,7 +70,7 @@ Result<> follow_uses(const Stream& stream, Block& block) {
 }
 
 /// Copies on the vector's stream. What the host can see is there when this returns.
-Result<> carry(const Growth& growth, const Region& from, Block& block, std::size_t offset) {
+Result<> copy_into(const Growth& growth, const Region& from, Block& block, std::size_t offset) {
     FERROCU_TRY(copy_bytes(&growth.stream, from, part_of(growth, block, offset, from.bytes), 1));
     return is_on_host(growth) ? growth.stream.synchronize() : Result<>();
 }
@@ -96,7 +86,7 @@ Result<> write(const Growth& growth, const Region& added, Block& block, std::siz
         return {};
     }
     if (!is_on_host(growth)) {
-        return carry(growth, added, block, offset);
+        return copy_into(growth, added, block, offset);
     }
     // Queued work may still be reading elements that were cleared.
     FERROCU_TRY(wait_for_uses(block));
@@ -106,28 +96,29 @@ Result<> write(const Growth& growth, const Region& added, Block& block, std::siz
         return {};
     }
     FERROCU_TRY(refuse_captured(growth));
-    return carry(growth, added, block, offset);
+    return copy_into(growth, added, block, offset);
 }
 
 /// Puts the first `kept` bytes and then `added` in `fresh`, which takes the block's place.
-Result<> move_into(const Growth& growth, Owned fresh, Block*& block, std::size_t kept,
+Result<> move_into(const Growth& growth, UniqueBlock fresh, Block*& block, std::size_t kept,
                    const Region& added) {
     if (kept != 0) {
         FERROCU_TRY(refuse_captured(growth));
         FERROCU_TRY(follow_uses(growth.stream, *block));
-        FERROCU_TRY(carry(growth, part_of(growth, *block, 0, kept), *fresh, 0));
+        FERROCU_TRY(copy_into(growth, part_of(growth, *block, 0, kept), *fresh, 0));
         // Other streams did not ask for the move, so they are made to wait for it.
         fresh->inherited = fresh->home_use;
     }
     FERROCU_TRY(write(growth, added, *fresh, kept));
-    const Owned old(std::exchange(block, fresh.release()));
+    const UniqueBlock old(std::exchange(block, fresh.release()));
     return {};
 }
 
 Result<> grow(const Growth& growth, Block*& block, std::size_t kept, std::size_t needed,
               std::size_t wanted, const Region& added) {
-    if (Mapped* mapped = Mapped::of(block); mapped != nullptr && needed <= mapped->reach()) {
-        FERROCU_TRY(mapped->grow(*block, needed, wanted, growth.site));
+    if (GrowableOwner* mapped = GrowableOwner::of(block);
+        mapped != nullptr && needed <= mapped->max_size()) {
+        FERROCU_TRY(mapped->grow(needed, wanted, growth.site));
         return write(growth, added, *block, kept);
     }
     return move_into(growth, FERROCU_TRY(obtain(growth, needed, wanted)), block, kept, added);
@@ -135,16 +126,17 @@ Result<> grow(const Growth& growth, Block*& block, std::size_t kept, std::size_t
 
 Result<> shrink_block(const Growth& growth, Block*& block, std::size_t kept) {
     if (kept == 0) {
-        const Owned old(std::exchange(block, nullptr));
+        const UniqueBlock old(std::exchange(block, nullptr));
         return {};
     }
     // A graph that holds the block may use all of it.
-    if (Mapped* mapped = Mapped::of(block); mapped != nullptr && block->holders == 1) {
+    if (GrowableOwner* mapped = GrowableOwner::of(block);
+        mapped != nullptr && block->holders == 1) {
         if (const std::size_t size = mapped->cut_for(kept); size < 2 * kept) {
-            return size == block->size ? Result<>() : mapped->cut(*block, size);
+            return size == block->size ? Result<>() : mapped->cut(size);
         }
     }
-    Owned fresh = FERROCU_TRY(obtain(growth, kept, kept));
+    UniqueBlock fresh = FERROCU_TRY(obtain(growth, kept, kept));
     // Sizes are rounded up, so there may be nothing to gain.
     return fresh->size < block->size ? move_into(growth, std::move(fresh), block, kept, {})
                                      : Result<>();
@@ -168,7 +160,7 @@ Result<Growth> Growth::create(const Stream& stream, MemoryKind kind, const Vecto
     const Allocator allocator = options.allocator
                                     ? *options.allocator
                                     : FERROCU_TRY(Allocator::standard(stream.context(), kind));
-    FERROCU_TRY(source_of(allocator, kind));
+    FERROCU_TRY(impl_of(allocator, kind));
     return Growth{stream, allocator, options.growth,
                   kind == MemoryKind::device && !options.allocator, site};
 }

@@ -7,10 +7,12 @@ export module ferrocu.array:vector;
 
 import ferrocu.std;
 import ferrocu.error;
+import ferrocu.tracking.region;
 import ferrocu.stream;
 import ferrocu.memory;
 
-export extern "C++" namespace ferrocu {
+extern "C++" {
+export namespace ferrocu {
 
 struct VectorOptions {
     /// When a vector must grow, its capacity is multiplied by this if there is room. At least 1.
@@ -28,7 +30,7 @@ enum class Contents {
 
 } // namespace ferrocu
 
-export extern "C++" namespace ferrocu::detail {
+export namespace ferrocu::detail {
 
 /// How one vector gets its memory. Sizes are bytes, and a call that fails leaves the block's
 /// address and contents as they were.
@@ -57,7 +59,7 @@ struct Growth {
 
 } // namespace ferrocu::detail
 
-export extern "C++" namespace ferrocu {
+export namespace ferrocu {
 
 /// A buffer that can change its size. It is used, and can be dropped, like a `Buffer`.
 ///
@@ -103,7 +105,7 @@ public:
 
     /// How many elements it can hold without more memory.
     [[nodiscard]] std::size_t capacity() const noexcept {
-        return this->block_ != nullptr ? this->block_->size / sizeof(T) : 0;
+        return this->block_ != nullptr ? detail::header_of(this->block_).size / sizeof(T) : 0;
     }
 
     /// Makes room for `count` elements in all. The growth factor does not apply.
@@ -156,3 +158,4 @@ template <Element T>
 using ManagedVector = Vector<T, MemoryKind::managed>;
 
 } // namespace ferrocu
+} // extern "C++"

@@ -5,60 +5,19 @@ module;
 /// Contexts, and slices of a GPU's SMs.
 export module ferrocu.context;
 
-export import :identity;
-export import :waiting;
-export import :core;
-export import :timeline;
-export import :deferred;
-export import :partition;
 import ferrocu.std;
 import ferrocu.error;
 import ferrocu.device;
 
-export extern "C++" namespace ferrocu::detail {
+extern "C++" {
+export namespace ferrocu::detail {
 
+struct ContextRecord;
 struct ContextAccess;
-
-/// What later modules keep in a context. It is made on first use and dropped with the context.
-enum class Slot { streams, pooled_memory, plain_memory, pinned_memory, managed_memory, count };
-
-struct ContextState {
-    std::shared_ptr<Core> core;
-    /// The primary context's state, if this context is green.
-    std::shared_ptr<ContextState> parent;
-    unsigned sm_count = 0;
-
-    std::mutex mutex;
-    std::array<std::shared_ptr<void>, static_cast<std::size_t>(Slot::count)> owned;
-    std::array<std::atomic<void*>, static_cast<std::size_t>(Slot::count)> slots{};
-
-    [[nodiscard]] inline ContextState& root() noexcept { return parent ? *parent : *this; }
-
-    /// What is in the slot, or null.
-    template <class T>
-    [[nodiscard]] T* find(Slot slot) const noexcept {
-        return static_cast<T*>(
-            slots[static_cast<std::size_t>(slot)].load(std::memory_order_acquire));
-    }
-
-    /// What is in the slot, from `make` if it was empty.
-    template <class T, class Make>
-    [[nodiscard]] T& get(Slot slot, const Make& make) {
-        const auto index = static_cast<std::size_t>(slot);
-        if (find<T>(slot) == nullptr) [[unlikely]] {
-            const std::scoped_lock lock(mutex);
-            if (!owned[index]) {
-                owned[index] = make();
-                slots[index] = owned[index].get();
-            }
-        }
-        return *find<T>(slot);
-    }
-};
 
 } // namespace ferrocu::detail
 
-export extern "C++" namespace ferrocu {
+export namespace ferrocu {
 
 /// How a thread passes the time while it waits for the GPU.
 enum class Scheduling { automatic, spin, yield, sleep };
@@ -75,14 +34,17 @@ struct PriorityRange {
 
 /// Keeps a context current on this thread, then puts back the one before. Drop it on that thread.
 class [[nodiscard]] ContextGuard {
+public:
+    ContextGuard(ContextGuard&&) noexcept;
+    ~ContextGuard();
+
 private:
     friend class Context;
+    struct State;
 
-    ContextGuard(std::shared_ptr<detail::Core> core, detail::Entered entered) noexcept
-        : core_(std::move(core)), entered_(std::move(entered)) {}
+    explicit ContextGuard(std::unique_ptr<State> state) noexcept;
 
-    std::shared_ptr<detail::Core> core_;
-    detail::Entered entered_;
+    std::unique_ptr<State> state_;
 };
 
 /// A GPU, or some of its SMs, opened for use. Copies share it, and whatever is made in it keeps
@@ -130,7 +92,7 @@ public:
     [[nodiscard]] CUgreenCtx native_partition() const noexcept;
 
     /// How many SMs its kernels can use.
-    [[nodiscard]] unsigned sm_count() const noexcept { return state_->sm_count; }
+    [[nodiscard]] unsigned sm_count() const noexcept;
 
     [[nodiscard]] Result<PriorityRange> priority_range() const;
 
@@ -142,35 +104,16 @@ public:
     /// destructor or a host callback met since the last call.
     [[nodiscard]] Result<> synchronize() const;
 
-    bool operator==(const Context&) const = default;
+    bool operator==(const Context& other) const noexcept { return record_ == other.record_; }
 
 private:
     friend struct detail::ContextAccess;
 
-    explicit Context(std::shared_ptr<detail::ContextState> state) noexcept
-        : state_(std::move(state)) {}
+    explicit Context(std::shared_ptr<detail::ContextRecord> record) noexcept
+        : record_(std::move(record)) {}
 
-    std::shared_ptr<detail::ContextState> state_;
+    std::shared_ptr<detail::ContextRecord> record_;
 };
 
 } // namespace ferrocu
-
-export extern "C++" namespace ferrocu::detail {
-
-struct ContextAccess {
-    /// On failure, a context that was to be taken over is still the caller's.
-    [[nodiscard]] static Result<Context> open(CUcontext handle, Core::Hold hold);
-
-    [[nodiscard]] static inline ContextState& state(const Context& context) noexcept {
-        return *context.state_;
-    }
-};
-
-[[nodiscard]] inline const std::shared_ptr<Core>& core_of(const Context& context) noexcept {
-    return ContextAccess::state(context).core;
-}
-
-/// A green context on groups that come from one split.
-[[nodiscard]] Result<Context> make_partition(const Device& device, std::span<CUdevResource> groups);
-
-} // namespace ferrocu::detail
+} // extern "C++"

@@ -1,4 +1,1 @@
-module = {
-  'partitions': ['identity', 'waiting', 'core', 'timeline', 'deferred', 'partition'],
-  'sources': ['context', 'core', 'deferred', 'identity', 'partition', 'timeline'],
-}
+module = {'shared': ['detail'], 'sources': ['context', 'partition']}

@@ -1,36 +1,30 @@
-module;
-
 #include <ferrocu/try.hpp>
 
 #include <cuda.h>
 
-module ferrocu.context;
+import ferrocu.driver.detail;
+import ferrocu.context.detail;
 
-import ferrocu.std;
-import ferrocu.error;
-import ferrocu.driver;
-import ferrocu.device;
+namespace ferrocu {
 
-extern "C++" namespace ferrocu {
-
-using detail::api;
+using namespace detail;
 
 namespace {
 
 using Part = std::vector<CUdevResource>;
 
-/// Deals groups to each size in turn, with the rest of the split as a last resort.
-std::vector<Part> deal(const detail::SmSplit& split, std::span<const unsigned> sizes) {
-    Part stock = split.groups;
+/// Assigns groups to each size in turn, with the rest of the split as a last resort.
+std::vector<Part> assign_groups(const SmSplit& split, std::span<const unsigned> sizes) {
+    Part available = split.groups;
     if (split.rest.sm.smCount != 0) {
-        stock.push_back(split.rest);
+        available.push_back(split.rest);
     }
     std::vector<Part> parts;
-    auto next = stock.begin();
+    auto next = available.begin();
     for (const unsigned size : sizes) {
         Part& part = parts.emplace_back();
         for (unsigned held = 0; held < size; held += part.back().sm.smCount) {
-            if (next == stock.end()) {
+            if (next == available.end()) {
                 return {};
             }
             part.push_back(*next++);
@@ -40,13 +34,13 @@ std::vector<Part> deal(const detail::SmSplit& split, std::span<const unsigned> s
 }
 
 Result<std::vector<Part>> plan(const Device& device, std::span<const unsigned> wanted) {
-    const auto supply = FERROCU_TRY(detail::SmSupply::of(device));
+    const auto supply = FERROCU_TRY(SmSupply::of(device));
     const unsigned total = device.properties().sm_count;
     std::vector<unsigned> sizes;
     for (const unsigned count : wanted) {
         if (count == 0 || count > total) {
             return fail(ErrorKind::invalid_argument, "",
-                        detail::concat("a part needs between 1 and ", total, " SMs"));
+                        concat("a part needs between 1 and ", total, " SMs"));
         }
         sizes.push_back(supply.round(count));
     }
@@ -54,21 +48,21 @@ Result<std::vector<Part>> plan(const Device& device, std::span<const unsigned> w
     if (std::equal(sizes.begin() + 1, sizes.end(), sizes.begin())) {
         const auto split = FERROCU_TRY(supply.split(sizes.front()));
         if (split.groups.size() >= sizes.size()) {
-            return deal(split, sizes);
+            return assign_groups(split, sizes);
         }
     }
-    auto parts = deal(FERROCU_TRY(supply.split_finely()), sizes);
+    auto parts = assign_groups(FERROCU_TRY(supply.split_finely()), sizes);
     if (parts.empty()) {
-        return fail(ErrorKind::invalid_argument, "",
-                    detail::concat("its ", total, " SMs are too few, in parts of at least ",
-                                   supply.round(1)));
+        return fail(
+            ErrorKind::invalid_argument, "",
+            concat("its ", total, " SMs are too few, in parts of at least ", supply.round(1)));
     }
     return parts;
 }
 
 } // namespace
 
-Result<detail::SmSupply> detail::SmSupply::of(const Device& device) {
+Result<SmSupply> detail::SmSupply::of(const Device& device) {
     FERROCU_TRY(driver::load());
     SmSupply supply;
     FERROCU_TRY(
@@ -90,7 +84,7 @@ unsigned detail::SmSupply::round(unsigned wanted) const noexcept {
     return std::max(minimum_, wanted / step_ * step_);
 }
 
-Result<detail::SmSplit> detail::SmSupply::split(unsigned size, unsigned flags) const {
+Result<SmSplit> detail::SmSupply::split(unsigned size, unsigned flags) const {
     SmSplit result;
     unsigned count = std::max(1U, all_.sm.smCount / size);
     result.groups.resize(count);
@@ -100,11 +94,11 @@ Result<detail::SmSplit> detail::SmSupply::split(unsigned size, unsigned flags) c
     return result;
 }
 
-Result<detail::SmSplit> detail::SmSupply::split(unsigned size) const {
+Result<SmSplit> detail::SmSupply::split(unsigned size) const {
     return split(size, 0);
 }
 
-Result<detail::SmSplit> detail::SmSupply::split_finely() const {
+Result<SmSplit> detail::SmSupply::split_finely() const {
     // Groups of 4 cannot make the 6 that 8.x allows. The flag gives groups of 2 at the price of
     // large clusters, which those GPUs do not have.
     if (step_ < minimum_) {
@@ -120,16 +114,17 @@ Result<Context> detail::make_partition(const Device& device, std::span<CUdevReso
     CUgreenCtx green = nullptr;
     CUcontext handle = nullptr;
     const auto primary = FERROCU_TRY(Context::primary(device));
-    const Relaxed relaxed;
+    const RelaxedCaptureScope relaxed;
     FERROCU_TRY(api().dev_resource_generate_desc(&description, groups.data(),
                                                  gsl::narrow_cast<unsigned>(groups.size())));
     FERROCU_TRY(
         api().green_ctx_create(&green, description, device.native(), CU_GREEN_CTX_DEFAULT_STREAM));
-    auto context = api().ctx_from_green_ctx(&handle, green).and_then([&] {
-        return ContextAccess::open(handle, Core::Hold::created);
-    });
-    if (!context) {
-        insist(api().green_ctx_destroy, green);
+    auto context =
+        api().ctx_from_green_ctx(&handle, green).and_then([&] { return Context::borrow(handle); });
+    if (context) {
+        record_of(*context).is_owned = true;
+    } else {
+        call_with_retry(api().green_ctx_destroy, green);
     }
     return context;
 }
@@ -140,7 +135,7 @@ Result<std::vector<Context>> Context::partition(const Device& device,
         std::vector<Context> contexts;
         if (!sm_counts.empty()) {
             for (Part& part : FERROCU_TRY(plan(device, sm_counts))) {
-                contexts.push_back(FERROCU_TRY(detail::make_partition(device, part)));
+                contexts.push_back(FERROCU_TRY(make_partition(device, part)));
             }
         }
         return contexts;
@@ -148,9 +143,9 @@ Result<std::vector<Context>> Context::partition(const Device& device,
     return make().map_error([&](const CudaError& error) {
         std::string counts;
         for (const unsigned count : sm_counts) {
-            counts += detail::concat(counts.empty() ? "" : " + ", count);
+            counts += concat(counts.empty() ? "" : " + ", count);
         }
-        return error.during(detail::concat("take ", counts, " SMs of GPU ", device.ordinal()));
+        return error.during(concat("take ", counts, " SMs of GPU ", device.ordinal()));
     });
 }
 

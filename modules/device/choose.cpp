@@ -1,18 +1,16 @@
-module;
-
 #include <ferrocu/try.hpp>
 
 #include <cuda.h>
 
-module ferrocu.device;
-
-import ferrocu.std;
+import ferrocu.support;
 import ferrocu.error;
+import ferrocu.device;
 
-extern "C++" namespace ferrocu {
+namespace ferrocu {
+
+using namespace detail;
+
 namespace {
-
-using detail::concat;
 
 std::string listing(const std::vector<Device>& devices) {
     std::string text;
@@ -47,7 +45,7 @@ std::string uuid_digits(std::string_view text) {
     if (text.starts_with('(') && text.ends_with(')')) {
         text = text.substr(1, text.size() - 2);
     }
-    const std::string bare = detail::normalise(without(text, "uuid:"));
+    const std::string bare = normalise(without(text, "uuid:"));
     std::string digits(without(without(bare, "gpu-"), "mig-"));
     std::erase(digits, '-');
     return digits;
@@ -56,9 +54,9 @@ std::string uuid_digits(std::string_view text) {
 std::optional<std::uint64_t> parse_ordinal(std::string_view text) {
     // "gpu-1" is the start of a UUID, as it is in CUDA_VISIBLE_DEVICES.
     text = without(without(without(text, "cuda"), "gpu"), ":");
-    const std::string digits = detail::normalise(text);
+    const std::string digits = normalise(text);
     // The first group of a UUID has eight digits, which may all be decimal.
-    return digits.size() < 8 ? detail::parse_number(digits) : std::nullopt;
+    return digits.size() < 8 ? parse_number(digits) : std::nullopt;
 }
 
 } // namespace
@@ -98,33 +96,32 @@ Result<Device> Device::borrow(CUdevice handle) {
 
 Result<Device> Device::find(std::string_view name) {
     const auto refuse = [&](std::string_view cause) {
-        return only(detail::quote(name), [](const Device&) { return false; }, cause);
+        return only(quote(name), [](const Device&) { return false; }, cause);
     };
-    if (name.size() > detail::longest_input) {
-        return refuse(concat("the name is longer than ", detail::longest_input, " characters"));
+    if (name.size() > longest_input) {
+        return refuse(concat("the name is longer than ", longest_input, " characters"));
     }
-    const std::string plain = detail::normalise(name);
-    if (plain == "best" || plain == "auto") {
+    const std::string normalised = normalise(name);
+    if (normalised == "best" || normalised == "auto") {
         return best();
     }
-    if (plain == "rank") {
+    if (normalised == "rank") {
         return for_rank(FERROCU_TRY(local_rank()).value_or(0));
     }
-    if (const auto ordinal = parse_ordinal(plain); ordinal && !plain.starts_with(':')) {
+    if (const auto ordinal = parse_ordinal(normalised); ordinal && !normalised.starts_with(':')) {
         return at(static_cast<int>(*ordinal));
     }
-    const std::string digits = uuid_digits(plain);
+    const std::string digits = uuid_digits(normalised);
     if (digits.find(':') != std::string::npos) {
-        const auto address = PciAddress::parse(plain);
+        const auto address = PciAddress::parse(normalised);
         return address ? at(*address) : refuse(address.error().cause());
     }
     // A bare digit or two is more likely a mistyped ordinal than the start of a UUID.
-    if (digits.empty() || (digits.size() < 8 && plain.find("gpu-") == std::string::npos)) {
+    if (digits.empty() || (digits.size() < 8 && normalised.find("gpu-") == std::string::npos)) {
         return refuse(R"(give an ordinal, a PCI address, a UUID, "best" or "rank")");
     }
-    return only(detail::quote(name), [&](const Device& device) {
-        return uuid_digits(detail::normalise(device.properties().uuid.to_string()))
-            .starts_with(digits);
+    return only(quote(name), [&](const Device& device) {
+        return uuid_digits(normalise(device.properties().uuid.to_string())).starts_with(digits);
     });
 }
 
@@ -151,17 +148,15 @@ Result<Device> Device::for_rank(int rank, std::span<const Device> devices) {
 }
 
 Result<std::optional<int>> local_rank() {
-    // Innermost first: a launcher's own rank is still in the environment of what it starts.
-    for (const char* name : {"LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID",
-                             "MV2_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID"}) {
-        const std::string text = detail::setting(name);
+    for (const auto& [name, count] : rank_variables) {
+        const std::string text = setting(name);
         // Python training scripts set it to -1 for "not distributed".
         if (text.empty() || text == "-1") {
             continue;
         }
-        const auto rank = detail::parse_number(text);
+        const auto rank = parse_number(text);
         if (!rank || *rank > static_cast<unsigned>(std::numeric_limits<int>::max())) {
-            return fail(ErrorKind::invalid_setting, concat("read ", name, "=", detail::quote(text)),
+            return fail(ErrorKind::invalid_setting, concat("read ", name, "=", quote(text)),
                         "a rank is a whole number from 0");
         }
         return static_cast<int>(*rank);

@@ -1,18 +1,15 @@
-module;
-
 #include <ferrocu/try.hpp>
 
 #include <cuda.h>
 
-module ferrocu.device;
-
-import ferrocu.std;
+import ferrocu.support;
 import ferrocu.error;
-import ferrocu.driver;
+import ferrocu.driver.detail;
+import ferrocu.device;
 
-extern "C++" namespace ferrocu {
+namespace ferrocu {
 
-using detail::api;
+using namespace detail;
 
 struct Device::Record {
     int ordinal = 0;
@@ -75,10 +72,13 @@ Result<std::size_t> free_memory_here() {
 
 Result<std::span<const Device::Record>> Device::records() {
     FERROCU_TRY(driver::load());
-    static std::mutex mutex;
-    static const std::vector<Record>* known = nullptr;
+    struct Known {
+        std::mutex mutex;
+        std::optional<std::vector<Record>> records;
+    };
+    auto& [mutex, known] = process_wide<Known>();
     const std::scoped_lock lock(mutex);
-    if (known == nullptr) {
+    if (!known) {
         int count = 0;
         FERROCU_TRY(api().device_get_count(&count));
         std::vector<Record> found;
@@ -87,8 +87,7 @@ Result<std::span<const Device::Record>> Device::records() {
             FERROCU_TRY(api().device_get(&handle, ordinal));
             found.push_back({ordinal, handle, FERROCU_TRY(read_properties(handle))});
         }
-        // Never freed: a Device in a static may be used until the process ends.
-        known = new std::vector<Record>(std::move(found));
+        known = std::move(found);
     }
     return std::span<const Record>(*known);
 }
@@ -125,7 +124,7 @@ Result<int> Device::attribute(CUdevice_attribute which) const {
     FERROCU_TRY(driver::load());
     return read_attribute(native(), which).map_error([&](const CudaError& error) {
         return error.during(
-            detail::concat("read attribute ", static_cast<int>(which), " of GPU ", ordinal()));
+            concat("read attribute ", static_cast<int>(which), " of GPU ", ordinal()));
     });
 }
 
@@ -138,19 +137,19 @@ Result<std::size_t> Device::free_memory() const {
     CUcontext primary = nullptr;
     FERROCU_TRY(api().device_primary_ctx_retain(&primary, native()));
     const auto release =
-        gsl::finally([&] { detail::insist(api().device_primary_ctx_release, native()); });
+        gsl::finally([&] { call_with_retry(api().device_primary_ctx_release, native()); });
     FERROCU_TRY(api().ctx_push_current(primary));
-    const auto pop = gsl::finally([&] { detail::insist(api().ctx_pop_current, &primary); });
+    const auto pop = gsl::finally([&] { call_with_retry(api().ctx_pop_current, &primary); });
     return free_memory_here();
 }
 
 std::string Device::description() const {
     const DeviceProperties& is = properties();
-    return detail::concat("GPU ", ordinal(), ": ", is.name, ", compute ",
-                          is.compute_capability.major, ".", is.compute_capability.minor, ", ",
-                          is.sm_count, " SMs, ", detail::format_size(is.total_memory), " at ",
-                          static_cast<long long>(is.peak_bandwidth / 1e9), " GB/s, ",
-                          is.pci_address.to_string());
+    return concat("GPU ", ordinal(), ": ", is.name, ", compute ", is.compute_capability.major, ".",
+                  is.compute_capability.minor, ", ", is.sm_count, " SMs, ",
+                  format_size(is.total_memory), " at ",
+                  static_cast<long long>(is.peak_bandwidth / 1e9), " GB/s, ",
+                  is.pci_address.to_string());
 }
 
 std::string Uuid::to_string() const {

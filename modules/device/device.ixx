@@ -6,10 +6,9 @@ module;
 export module ferrocu.device;
 
 export import :pci;
-import ferrocu.std;
-import ferrocu.error;
 
-export extern "C++" namespace ferrocu {
+extern "C++" {
+export namespace ferrocu {
 
 /// A GPU's architecture: {9, 0} for an H100.
 struct ComputeCapability {
@@ -26,7 +25,7 @@ struct Uuid {
     /// As nvidia-smi spells it: "GPU-8f6c1d2e-...".
     [[nodiscard]] std::string to_string() const;
 
-    bool operator==(const Uuid&) const = default;
+    bool operator==(const Uuid& other) const noexcept { return bytes == other.bytes; }
 };
 
 /// What does not change about a GPU. `Device::attribute` has the rest.
@@ -117,3 +116,4 @@ private:
 [[nodiscard]] Result<std::optional<int>> local_rank();
 
 } // namespace ferrocu
+} // extern "C++"

@@ -1,13 +1,13 @@
-module;
-
 #include <cstdint>
 
-module ferrocu.device;
-
-import ferrocu.std;
+import ferrocu.support;
 import ferrocu.error;
+import ferrocu.device;
 
-extern "C++" namespace ferrocu {
+namespace ferrocu {
+
+using namespace detail;
+
 namespace {
 
 /// Removes the last field and the separator before it, and reads it as hexadecimal.
@@ -15,21 +15,20 @@ std::optional<std::uint64_t> take_last(std::string_view& text, char separator) {
     const std::size_t at = text.rfind(separator);
     const std::string_view field = text.substr(at + 1);
     text = text.substr(0, at == std::string_view::npos ? 0 : at);
-    return detail::parse_number(field, 16);
+    return parse_number(field, 16);
 }
 
 } // namespace
 
 Result<PciAddress> PciAddress::parse(std::string_view text) {
     const auto refuse = [&](std::string_view cause) {
-        return fail(ErrorKind::invalid_argument, "read the PCI address " + detail::quote(text),
-                    cause);
+        return fail(ErrorKind::invalid_argument, "read the PCI address " + quote(text), cause);
     };
-    if (text.size() > detail::longest_input) {
-        return refuse(detail::concat("it is longer than ", detail::longest_input, " characters"));
+    if (text.size() > longest_input) {
+        return refuse(concat("it is longer than ", longest_input, " characters"));
     }
-    const std::string plain = detail::normalise(text);
-    std::string_view rest = plain;
+    const std::string normalised = normalise(text);
+    std::string_view rest = normalised;
     if (rest.starts_with("/sys/")) {
         rest = rest.substr(0, rest.find_last_not_of('/') + 1);
         rest.remove_prefix(rest.rfind('/') + 1);
@@ -39,14 +38,14 @@ Result<PciAddress> PciAddress::parse(std::string_view text) {
     const auto device = take_last(rest, ':');
     const bool has_domain = rest.find(':') != std::string_view::npos;
     const auto bus = take_last(rest, ':');
-    const auto domain = has_domain ? detail::parse_number(rest, 16) : std::uint64_t{0};
+    const auto domain = has_domain ? parse_number(rest, 16) : std::uint64_t{0};
 
     if (!function || !device || !bus || !domain || *function > 7 || *device > 0x1f || *bus > 0xff ||
         *domain > UINT32_MAX) {
         return refuse("write it in hexadecimal as lspci does, such as 3e:00.0 or 0000:3e:00.0");
     }
     if (*function != 0) {
-        return refuse(detail::concat("a GPU is function 0 of its device, not ", *function));
+        return refuse(concat("a GPU is function 0 of its device, not ", *function));
     }
     return PciAddress{has_domain ? std::optional(static_cast<std::uint32_t>(*domain))
                                  : std::nullopt,

@@ -3,7 +3,8 @@ export module ferrocu.device:pci;
 import ferrocu.std;
 import ferrocu.error;
 
-export extern "C++" namespace ferrocu {
+extern "C++" {
+export namespace ferrocu {
 
 /// Where a GPU sits on the PCI bus. Its function is always 0.
 struct PciAddress {
@@ -24,7 +25,10 @@ struct PciAddress {
     /// Whether both could name the same device. An absent domain matches any.
     [[nodiscard]] bool matches(const PciAddress& other) const noexcept;
 
-    bool operator==(const PciAddress&) const = default;
+    bool operator==(const PciAddress& other) const noexcept {
+        return domain == other.domain && bus == other.bus && device == other.device;
+    }
 };
 
 } // namespace ferrocu
+} // extern "C++"

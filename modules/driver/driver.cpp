@@ -1,5 +1,3 @@
-module;
-
 #include <ferrocu/try.hpp>
 
 #include <cuda.h>
@@ -7,16 +5,15 @@ module;
 #include <dlfcn.h>
 #include <pthread.h>
 
-module ferrocu.driver;
-
-import ferrocu.std;
+import ferrocu.support;
 import ferrocu.error;
+import ferrocu.driver.detail;
 
-extern "C++" namespace ferrocu {
+namespace ferrocu {
+
+using namespace detail;
+
 namespace {
-
-using detail::concat;
-using detail::table;
 
 constexpr int oldest_driver = 12000;
 constexpr const char* loading = "load the CUDA driver";
@@ -64,7 +61,7 @@ Result<> check_library() {
         reinterpret_cast<PFN_cuGetProcAddress_v12000>(dlsym(library, "cuGetProcAddress_v2"));
     if (driver_version < oldest_driver || get_proc_address == nullptr) {
         return fail(ErrorKind::driver_mismatch, loading,
-                    concat("the driver supports CUDA ", detail::format_version(driver_version),
+                    concat("the driver supports CUDA ", format_version(driver_version),
                            "; install one for CUDA 12.0 or later (release 525 and up)"));
     }
     return {};
@@ -77,7 +74,7 @@ Result<> initialise(const driver::Api& api) {
         return fail(ErrorKind::no_device, loading,
                     visible != nullptr
                         ? concat("the driver found no GPU with CUDA_VISIBLE_DEVICES set to ",
-                                 detail::quote(visible), "; correct or unset it")
+                                 quote(visible), "; correct or unset it")
                         : "the driver found no GPU; check that nvidia-smi lists one, and that a "
                           "container was given access to it",
                     code);
@@ -90,7 +87,7 @@ Result<> initialise(const driver::Api& api) {
 
 Result<> load_once() {
     const std::scoped_lock lock(load_mutex);
-    if (table.load() != nullptr) {
+    if (loaded_api.load() != nullptr) {
         return {};
     }
     FERROCU_TRY(open_library());
@@ -100,20 +97,20 @@ Result<> load_once() {
     FERROCU_TRY(initialise(api));
 
     pthread_atfork(nullptr, nullptr, [] {
-        detail::forked = true;
+        was_forked = true;
         leaking = true;
     });
     // Handlers run last to first, so this one runs before the driver takes itself down.
     std::atexit([] { leaking = true; });
     static const driver::Api kept = api;
-    table = &kept;
+    loaded_api = &kept;
     return {};
 }
 
 } // namespace
 
-std::atomic<bool> detail::forked = false;
-std::atomic<const driver::Api*> detail::table = nullptr;
+std::atomic<bool> detail::was_forked = false;
+std::atomic<const driver::Api*> detail::loaded_api = nullptr;
 
 void* detail::resolve(const char* name, int version) noexcept {
     // Asking for a version above the driver's is an error, not a null answer.
@@ -124,7 +121,7 @@ void* detail::resolve(const char* name, int version) noexcept {
     auto status = CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
     const CUresult code =
         get_proc_address(name, &function, version, CU_GET_PROC_ADDRESS_LEGACY_STREAM, &status);
-    if (code != CUDA_SUCCESS && code != CUDA_ERROR_NOT_FOUND && table.load() == nullptr) {
+    if (code != CUDA_SUCCESS && code != CUDA_ERROR_NOT_FOUND && loaded_api.load() == nullptr) {
         resolve_failure = code;
     }
     return code == CUDA_SUCCESS && status == CU_GET_PROC_ADDRESS_SUCCESS ? function : nullptr;
@@ -139,23 +136,21 @@ CudaError detail::call_error(CUresult code, const char* name, int version) {
     return {code, name};
 }
 
-std::string detail::format_version(int version) {
-    return concat(version / 1000, ".", version % 1000 / 10);
-}
-
 bool detail::should_leak() noexcept {
     return leaking.load(std::memory_order_relaxed);
 }
 
-Result<gsl::not_null<const driver::Api*>> detail::load_driver() {
-    if (is_forked_child()) {
+Result<gsl::not_null<const driver::Api*>> driver::load() {
+    if (is_forked_child()) [[unlikely]] {
         return fail(ErrorKind::not_permitted, loading,
                     "CUDA cannot be used in a child that was forked after its first use; "
                     "call exec in the child, or fork earlier",
                     CUDA_ERROR_NOT_INITIALIZED);
     }
-    FERROCU_TRY(load_once());
-    return gsl::not_null<const driver::Api*>(&api());
+    if (loaded_api.load(std::memory_order_acquire) == nullptr) [[unlikely]] {
+        FERROCU_TRY(load_once());
+    }
+    return gsl::not_null<const Api*>(&api());
 }
 
 Result<int> driver::version() {

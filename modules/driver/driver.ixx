@@ -2,7 +2,6 @@ module;
 
 #include <cuda.h>
 #include <cudaTypedefs.h>
-#include <gsl/pointers>
 
 /// The driver's entry points: the escape hatch for calls that the other modules do not make.
 ///
@@ -15,14 +14,8 @@ export module ferrocu.driver;
 import ferrocu.std;
 import ferrocu.error;
 
-export extern "C++" namespace ferrocu::driver {
-
-template <class Function>
-class Entry;
-
-} // namespace ferrocu::driver
-
-export extern "C++" namespace ferrocu::detail {
+extern "C++" {
+export namespace ferrocu::detail {
 
 /// `CUDA_ERROR_CALL_REQUIRES_NEWER_DRIVER`, which the headers of CUDA 12 lack.
 inline constexpr auto needs_newer_driver = static_cast<CUresult>(36);
@@ -30,22 +23,12 @@ inline constexpr auto needs_newer_driver = static_cast<CUresult>(36);
 [[nodiscard]] void* resolve(const char* name, int version) noexcept;
 [[nodiscard]] CudaError call_error(CUresult code, const char* name, int version);
 
-/// "12.4" for 12040.
-[[nodiscard]] std::string format_version(int version);
-
-extern std::atomic<bool> forked;
-
-/// Whether this is a child of `fork`, where the driver is unusable and any lock may be held.
-[[nodiscard]] inline bool is_forked_child() noexcept {
-    return forked.load(std::memory_order_relaxed);
-}
-
-/// Whether destructors should leak: in a forked child, or once the driver may have shut down.
-[[nodiscard]] bool should_leak() noexcept;
-
 } // namespace ferrocu::detail
 
-export extern "C++" namespace ferrocu::driver {
+export namespace ferrocu::driver {
+
+template <class Function>
+class Entry;
 
 /// One driver function, with the signature that it had in one CUDA version.
 ///
@@ -221,50 +204,14 @@ struct Api {
 
 #undef FERROCU_ENTRY
 
-} // namespace ferrocu::driver
-
-export extern "C++" namespace ferrocu::detail {
-
-/// Null until the driver is loaded.
-extern std::atomic<const driver::Api*> table;
-
-[[nodiscard]] Result<gsl::not_null<const driver::Api*>> load_driver();
-
-/// The table, for code that holds a `Device` and so knows that `load` has succeeded.
-[[nodiscard]] inline const driver::Api& api() noexcept {
-    return *table.load(std::memory_order_acquire);
-}
-
-} // namespace ferrocu::detail
-
-export extern "C++" namespace ferrocu::driver {
-
 /// Loads and initialises the driver: `libcuda.so.1`, or the library that `FERROCU_DRIVER` names.
 ///
 /// Errors: `no_driver`, `stub_driver`, `driver_mismatch` and `no_device`, each saying what to do;
 /// `not_permitted` in a forked child.
-[[nodiscard]] inline Result<gsl::not_null<const Api*>> load() {
-    const Api* loaded = detail::table.load(std::memory_order_acquire);
-    if (loaded == nullptr || detail::is_forked_child()) [[unlikely]] {
-        return detail::load_driver();
-    }
-    return gsl::not_null<const Api*>(loaded);
-}
+[[nodiscard]] Result<gsl::not_null<const Api*>> load();
 
 /// The newest CUDA version that the driver supports, as 1000 * major + 10 * minor.
 [[nodiscard]] Result<int> version();
 
 } // namespace ferrocu::driver
-
-export extern "C++" namespace ferrocu::detail {
-
-/// Makes a call that undoes an earlier one, and so has nobody to report to. It gets a second try,
-/// because giving up would leave the thread or the driver changed.
-template <class Function, class... Arguments>
-void insist(const driver::Entry<Function>& entry, Arguments... arguments) noexcept {
-    if (entry.raw(arguments...) != CUDA_SUCCESS) [[unlikely]] {
-        entry.raw(arguments...);
-    }
-}
-
-} // namespace ferrocu::detail
+} // extern "C++"

@@ -1,1 +1,1 @@
-module = {'sources': ['driver']}
+module = {'shared': ['detail'], 'sources': ['driver']}

@@ -1,1 +1,1 @@
-module = {'partitions': ['result', 'text'], 'sources': ['result', 'text']}
+module = {'sources': ['error']}

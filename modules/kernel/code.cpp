@@ -1,24 +1,16 @@
-module;
-
 #include <ferrocu/try.hpp>
 
 #include <cuda.h>
 #include <cudaTypedefs.h>
 
-module ferrocu.kernel;
-
-import ferrocu.std;
-import ferrocu.error;
-import ferrocu.driver;
+import ferrocu.driver.detail;
 import ferrocu.trace;
-import ferrocu.device;
-import ferrocu.context;
-import :image;
+import ferrocu.kernel.detail;
+import ferrocu.kernel.image;
 
-extern "C++" namespace ferrocu {
+namespace ferrocu {
 
-using detail::api;
-using detail::concat;
+using namespace detail;
 
 namespace {
 
@@ -32,7 +24,7 @@ std::string log_of(const char* ptx) {
     std::array<void*, 2> values{log.data(), reinterpret_cast<void*>(log.size() - 1)};
     CUmodule loaded = nullptr;
     if (load.raw(&loaded, ptx, 2, options.data(), values.data()) == CUDA_SUCCESS) {
-        detail::insist(unload, loaded);
+        call_with_retry(unload, loaded);
     }
     return log.data();
 }
@@ -43,14 +35,14 @@ CudaError explain(CUresult code, const Device& device, const char* ptx) {
         const auto [major, minor] = device.properties().compute_capability;
         note = concat("GPU ", device.ordinal(), " needs sm_", major, minor);
     } else if (code == CUDA_ERROR_UNSUPPORTED_PTX_VERSION) {
-        note = "the driver supports CUDA " + detail::format_version(driver::version().value_or(0));
-    } else if (ptx != nullptr && detail::kind_of(code) == ErrorKind::compilation) {
+        note = "the driver supports CUDA " + format_version(driver::version().value_or(0));
+    } else if (ptx != nullptr && CudaError(code, "").kind() == ErrorKind::compilation) {
         note = log_of(ptx);
     }
     return {code, "load device code", note};
 }
 
-/// Puts the library into the context that is entered. Left to itself, the driver would do that, and
+/// Puts the library into the context that is scope. Left to itself, the driver would do that, and
 /// find what is wrong with the code, at the first launch.
 CUresult load_now(CUlibrary library) {
     static const driver::Entry<PFN_cuLibraryGetModule_v12000> get("cuLibraryGetModule", 12000);
@@ -64,29 +56,27 @@ Result<Module> Module::load_bytes(const Context& context, std::span<const std::b
                                   std::string_view operation) {
     const auto attempt = [&]() -> Result<Module> {
         const TraceRange range("ferrocu: load module");
-        const auto format = FERROCU_TRY(detail::inspect_image(bytes));
-        const auto image = FERROCU_TRY(detail::Image::allocate(bytes.size()));
+        const auto format = FERROCU_TRY(inspect_image(bytes));
+        const auto image = FERROCU_TRY(Image::allocate(bytes.size()));
         std::memcpy(image.data(), bytes.data(), bytes.size());
 
-        const auto& core = detail::core_of(context);
-        const auto entered = FERROCU_TRY(core->enter());
-        const detail::Relaxed relaxed;
+        const auto scope = FERROCU_TRY(record_of(context).enter());
         CUlibrary handle = nullptr;
         CUresult code = api().library_load_data.raw(&handle, image.data(), nullptr, nullptr, 0,
                                                     nullptr, nullptr, 0);
         Module loaded(context, handle);
         if (code == CUDA_SUCCESS) {
             // Unloading waits for every context that the kernels were launched in.
-            loaded.code_ = std::make_shared<const detail::Tracked>(
-                detail::Release{.core = core->parent() ? core->parent() : core,
-                                .stalls = detail::Stalls::on_process,
-                                .outlives_context = true,
-                                .run = [handle] { return api().library_unload(handle); }});
+            loaded.code_ = std::make_shared<const TrackedObject>(
+                Release{.context = record_of(context).root->ref(),
+                        .stalls = Stalls::on_process,
+                        .outlives_context = true,
+                        .run = [handle] { return api().library_unload(handle); }});
             code = load_now(handle);
         }
         if (code != CUDA_SUCCESS) {
             return fail(explain(code, context.device(),
-                                format == detail::ImageFormat::ptx ? image.data() : nullptr));
+                                format == ImageFormat::ptx ? image.data() : nullptr));
         }
         return loaded;
     };
@@ -94,8 +84,8 @@ Result<Module> Module::load_bytes(const Context& context, std::span<const std::b
 }
 
 Result<Module> Module::load_file(const Context& context, const std::string& path) {
-    const auto image = FERROCU_TRY(detail::Image::read(path));
-    return load_bytes(context, image.bytes(), "load " + detail::quote(path));
+    const auto image = FERROCU_TRY(Image::read(path));
+    return load_bytes(context, image.bytes(), "load " + quote(path));
 }
 
 Result<Module> Module::borrow(const Context& context, CUlibrary handle) {
@@ -108,10 +98,10 @@ Result<Module> Module::borrow(const Context& context, CUlibrary handle) {
 Result<Kernel> Module::kernel(std::string_view name) const {
     const auto attempt = [&]() -> Result<Kernel> {
         const std::string given(name);
-        const auto mangled = mangled_.find(given);
+        const auto mangled = std::find_if(mangled_.begin(), mangled_.end(),
+                                          [&](const auto& names) { return names.first == given; });
         const std::string& symbol = mangled != mangled_.end() ? mangled->second : given;
-        const auto entered = FERROCU_TRY(detail::core_of(context_)->enter());
-        const detail::Relaxed relaxed;
+        const auto scope = FERROCU_TRY(record_of(context_).enter());
         CUkernel handle = nullptr;
         const CUresult code = symbol.empty() || symbol.find('\0') != std::string::npos
                                   ? CUDA_ERROR_NOT_FOUND
@@ -125,10 +115,10 @@ Result<Kernel> Module::kernel(std::string_view name) const {
         if (code != CUDA_SUCCESS) {
             return fail(explain(code, context_.device(), nullptr));
         }
-        return detail::KernelAccess::open({context_, code_, handle, given});
+        return KernelAccess::open({context_, code_, handle, given});
     };
     return attempt().map_error(
-        [&](const CudaError& error) { return error.during("find kernel " + detail::quote(name)); });
+        [&](const CudaError& error) { return error.during("find kernel " + quote(name)); });
 }
 
 } // namespace ferrocu

@@ -4,14 +4,14 @@ module;
 
 export module ferrocu.kernel:code;
 
-import ferrocu.std;
-import ferrocu.error;
-import ferrocu.context;
-import ferrocu.memory;
-import :tracked;
 import :launch;
 
-export extern "C++" namespace ferrocu {
+extern "C++" {
+export namespace ferrocu::detail {
+struct TrackedObject;
+}
+
+export namespace ferrocu {
 
 struct CompileOptions {
     struct Header {
@@ -86,8 +86,10 @@ private:
     Context context_;
     CUlibrary handle_;
     /// Null if it is borrowed.
-    std::shared_ptr<const detail::Tracked> code_;
-    std::map<std::string, std::string> mangled_;
+    std::shared_ptr<const detail::TrackedObject> code_;
+    /// Each of `CompileOptions::kernels`, with its name in the image.
+    std::vector<std::pair<std::string, std::string>> mangled_;
 };
 
 } // namespace ferrocu
+} // extern "C++"

@@ -1,23 +1,16 @@
-module;
-
 #include <ferrocu/try.hpp>
 
 #include <cuda.h>
 #include <dlfcn.h>
 
-module ferrocu.kernel;
-
-import ferrocu.std;
-import ferrocu.error;
 import ferrocu.driver;
 import ferrocu.trace;
-import ferrocu.device;
-import ferrocu.context;
-import :image;
+import ferrocu.kernel;
+import ferrocu.kernel.image;
 
-extern "C++" namespace ferrocu {
+namespace ferrocu {
 
-using detail::concat;
+using namespace detail;
 
 namespace {
 
@@ -61,10 +54,10 @@ struct Nvrtc {
         return code == 0 ? Result<>() : fail(ErrorKind::compilation, "compile", error_string(code));
     }
 
-    Result<detail::Image> output(Program program, Measure* measure, Fetch* fetch) const {
+    Result<Image> output(Program program, Measure* measure, Fetch* fetch) const {
         std::size_t size = 0;
         FERROCU_TRY(check(measure(program, &size)));
-        auto image = FERROCU_TRY(detail::Image::allocate(size));
+        auto image = FERROCU_TRY(Image::allocate(size));
         FERROCU_TRY(check(size == 0 ? 0 : fetch(program, image.data())));
         return image;
     }
@@ -164,11 +157,11 @@ Result<> run(const Nvrtc& nvrtc, Nvrtc::Program program, const Device& device,
 
 Result<Module> Module::compile(const Context& context, std::string_view source,
                                const CompileOptions& options) {
-    const std::string operation = "compile " + detail::quote(options.name);
+    const std::string operation = "compile " + quote(options.name);
     const auto attempt = [&]() -> Result<Module> {
         const TraceRange range("ferrocu: compile");
         // In a forked child or a host callback this fails before the slow part.
-        FERROCU_TRY(detail::core_of(context)->enter());
+        FERROCU_TRY(record_of(context).enter());
         const Nvrtc nvrtc = FERROCU_TRY(load_nvrtc());
         std::vector<const char*> texts;
         std::vector<const char*> names;
@@ -191,7 +184,7 @@ Result<Module> Module::compile(const Context& context, std::string_view source,
         for (const std::string& kernel : options.kernels) {
             const char* symbol = nullptr;
             FERROCU_TRY(nvrtc.check(nvrtc.mangle(program, kernel.c_str(), &symbol)));
-            loaded.mangled_[kernel] = symbol;
+            loaded.mangled_.emplace_back(kernel, symbol);
         }
         return loaded;
     };

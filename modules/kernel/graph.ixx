@@ -9,7 +9,8 @@ import ferrocu.error;
 import ferrocu.context;
 import ferrocu.stream;
 
-export extern "C++" namespace ferrocu {
+extern "C++" {
+export namespace ferrocu {
 
 /// Work that was recorded once, to be launched many times. Copies share it, and any thread may use
 /// it. It holds the buffers and modules that were used in its capture, so they can be dropped.
@@ -19,7 +20,7 @@ public:
     /// in turn. None of that runs yet. However `work` ends, the stream is usable afterwards.
     ///
     /// Errors: the one that `work` returns; `capture` for the default stream, for one that is being
-    /// captured, or if `work` ruined the capture.
+    /// captured, or if `work` invalidated the capture.
     ///
     ///     auto step = FERROCU_TRY(Graph::capture(stream, [&] { return kernel.launch(stream, grid);
     ///     }));
@@ -51,3 +52,4 @@ private:
 };
 
 } // namespace ferrocu
+} // extern "C++"

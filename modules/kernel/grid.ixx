@@ -1,9 +1,9 @@
 export module ferrocu.kernel:grid;
 
 import ferrocu.std;
-import ferrocu.error;
 
-export extern "C++" namespace ferrocu {
+extern "C++" {
+export namespace ferrocu {
 
 /// A count along up to three axes. It is wide, so that one too large is an error and not cut short.
 struct Dim3 {
@@ -29,7 +29,7 @@ struct Grid {
     [[nodiscard]] static constexpr Grid covering(Dim3 elements, Dim3 threads = 256) noexcept {
         // A block with no threads is the launch's to refuse.
         const auto cover = [](std::size_t count, std::size_t step) {
-            return step == 0 ? count : detail::divide_up(count, step);
+            return step == 0 ? count : count / step + (count % step != 0 ? 1 : 0);
         };
         return {{cover(elements.x, threads.x), cover(elements.y, threads.y),
                  cover(elements.z, threads.z)},
@@ -49,3 +49,4 @@ struct Grid {
 };
 
 } // namespace ferrocu
+} // extern "C++"

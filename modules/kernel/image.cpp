@@ -1,5 +1,3 @@
-module;
-
 #include <ferrocu/try.hpp>
 
 #include <elf.h>
@@ -10,13 +8,10 @@ module;
 #include <cerrno>
 #include <new>
 
-module ferrocu.kernel;
+import ferrocu.kernel.image;
+import ferrocu.kernel;
 
-import ferrocu.std;
-import ferrocu.error;
-import :image;
-
-extern "C++" namespace ferrocu::detail {
+namespace ferrocu::detail {
 namespace {
 
 tl::unexpected<CudaError> bad_image(std::string_view cause) {
@@ -143,8 +138,8 @@ Result<ImageFormat> inspect_image(std::span<const std::byte> bytes) {
         return bad_image("it is CUDA source, which needs Module::compile");
     }
     return bad_image(text.empty()
-                      ? "the image is empty"
-                      : concat("its ", text.size(), " bytes are not PTX, a cubin or a fatbin"));
+                         ? "the image is empty"
+                         : concat("its ", text.size(), " bytes are not PTX, a cubin or a fatbin"));
 }
 
 Result<Image> Image::allocate(std::size_t size) {

@@ -1,10 +1,10 @@
 /// Device code as bytes. The driver takes no length, so an image is measured before it goes there.
-module ferrocu.kernel:image;
+export module ferrocu.kernel.image;
 
-import ferrocu.std;
-import ferrocu.error;
+export import ferrocu.memory.impl;
 
-extern "C++" namespace ferrocu::detail {
+extern "C++" {
+export namespace ferrocu::detail {
 
 /// Bytes that are aligned for the driver, with a NUL after them.
 class Image {
@@ -28,3 +28,4 @@ enum class ImageFormat { ptx, cubin, fatbin };
 [[nodiscard]] Result<ImageFormat> inspect_image(std::span<const std::byte> bytes);
 
 } // namespace ferrocu::detail
+} // extern "C++"

@@ -1,25 +1,15 @@
-module;
-
 #include <ferrocu/try.hpp>
 
 #include <cuda.h>
 
-module ferrocu.kernel;
+import ferrocu.driver.detail;
+import ferrocu.context.detail;
+import ferrocu.stream.detail;
+import ferrocu.kernel.detail;
 
-import ferrocu.std;
-import ferrocu.error;
-import ferrocu.driver;
-import ferrocu.device;
-import ferrocu.context;
-import ferrocu.stream;
-import ferrocu.memory;
+namespace ferrocu {
 
-extern "C++" namespace ferrocu {
-
-using detail::api;
-using detail::concat;
-using detail::format_size;
-using detail::KernelState;
+using namespace detail;
 
 namespace {
 
@@ -53,7 +43,7 @@ Result<std::size_t> block_size(const Dim3& threads) {
 /// Reads the attributes, and lifts the 48 KiB limit on shared memory, which costs smaller launches
 /// nothing.
 Result<KernelAttributes> prepare(CUkernel kernel, const Device& device) {
-    const detail::Relaxed relaxed;
+    const RelaxedCaptureScope relaxed;
     KernelAttributes all;
     const auto read = [&]<class T>(T& member, CUfunction_attribute which) -> Result<> {
         int value = 0;
@@ -85,9 +75,8 @@ Result<KernelAttributes> attributes_on(const KernelState& kernel, const Device& 
     return device == kernel.context.device() ? kernel.attributes : prepare(kernel.handle, device);
 }
 
-/// Loads the kernel into the context that is entered, if it is not there yet.
+/// Loads the kernel into the context that is scope, if it is not there yet.
 Result<CUfunction> function_of(CUkernel kernel) {
-    const detail::Relaxed relaxed;
     CUfunction function = nullptr;
     FERROCU_TRY(api().kernel_get_function(&function, kernel));
     return function;
@@ -142,10 +131,10 @@ Result<> check_limits(const KernelAttributes& limits, const Grid& grid) {
 /// Answers how many blocks fit on an SM of one context.
 struct Occupancy {
     static Result<Occupancy> of(const KernelState& kernel, const Context& context) {
-        auto entered = FERROCU_TRY(detail::core_of(context)->enter());
+        auto scope = FERROCU_TRY(record_of(context).enter());
         CUfunction function = FERROCU_TRY(function_of(kernel.handle));
         const auto limits = FERROCU_TRY(attributes_on(kernel, context.device()));
-        return Occupancy{std::move(entered), function, limits};
+        return Occupancy{std::move(scope), function, limits};
     }
 
     Result<unsigned> blocks(std::size_t threads, std::size_t shared_bytes) const {
@@ -157,7 +146,7 @@ struct Occupancy {
         return static_cast<unsigned>(count);
     }
 
-    detail::Entered entered;
+    ContextScope scope;
     CUfunction function;
     KernelAttributes limits;
 };
@@ -181,7 +170,7 @@ Result<> detail::launch_kernel(CUstream stream, CUfunction kernel, const Grid& g
 }
 
 Result<Kernel> detail::KernelAccess::open(KernelState state) {
-    const auto entered = FERROCU_TRY(detail::core_of(state.context)->enter());
+    const auto scope = FERROCU_TRY(record_of(state.context).enter());
     // Loading waits for the whole context, which is better done here than in the first launch.
     state.function = FERROCU_TRY(function_of(state.handle));
     state.attributes = FERROCU_TRY(prepare(state.handle, state.context.device()));
@@ -195,30 +184,40 @@ Result<Kernel> Kernel::borrow(const Context& context, CUkernel handle) {
     if (handle == nullptr) {
         return fail(ErrorKind::invalid_argument, "borrow a kernel", "it is null");
     }
-    return detail::KernelAccess::open({context, nullptr, handle, "a borrowed kernel"});
+    return KernelAccess::open({context, nullptr, handle, "a borrowed kernel"});
+}
+
+CUkernel Kernel::native() const noexcept {
+    return state_->handle;
+}
+
+const std::string& Kernel::name() const noexcept {
+    return state_->name;
+}
+
+const KernelAttributes& Kernel::attributes() const noexcept {
+    return state_->attributes;
 }
 
 Result<> Kernel::launch_bytes(const Stream& stream, const Grid& grid, void** arguments,
-                              std::span<const std::size_t> sizes,
-                              std::span<detail::Region> regions) const {
+                              std::span<const std::size_t> sizes, std::span<Region> regions) const {
     const KernelState& kernel = *state_;
     if (kernel.code) {
         regions.back() = kernel.code->region();
     }
-    Result<> result =
-        detail::in_stream_order(stream, regions, [&](const detail::Lane& lane) -> Result<> {
-            if (kernel.parameter_sizes) {
-                FERROCU_TRY(check_arguments(*kernel.parameter_sizes, sizes));
-            }
-            if (stream.context() == kernel.context &&
-                &detail::core_of(kernel.context)->identity() == &lane.root) [[likely]] {
-                FERROCU_TRY(check_limits(kernel.attributes, grid));
-                return detail::launch_kernel(lane.stream, kernel.function, grid, arguments);
-            }
-            FERROCU_TRY(check_limits(FERROCU_TRY(attributes_on(kernel, lane.root.device)), grid));
-            return detail::launch_kernel(lane.stream, reinterpret_cast<CUfunction>(kernel.handle),
-                                         grid, arguments);
-        });
+    Result<> result = submit(target_of(stream), regions, [&](Operation& operation) -> Result<> {
+        if (kernel.parameter_sizes) {
+            FERROCU_TRY(check_arguments(*kernel.parameter_sizes, sizes));
+        }
+        if (StreamAccess::state(stream).context == kernel.context &&
+            &record_of(kernel.context) == &operation.root) [[likely]] {
+            FERROCU_TRY(check_limits(kernel.attributes, grid));
+            return launch_kernel(operation.stream, kernel.function, grid, arguments);
+        }
+        FERROCU_TRY(check_limits(FERROCU_TRY(attributes_on(kernel, operation.root.device)), grid));
+        return launch_kernel(operation.stream, reinterpret_cast<CUfunction>(kernel.handle), grid,
+                             arguments);
+    });
     if (!result) [[unlikely]] {
         return fail(result.error().during("launch " + kernel.name));
     }
@@ -231,7 +230,7 @@ Result<Grid> Kernel::occupying(const Context& context, OccupancyOptions options)
     const std::size_t too_much = occupancy.limits.max_shared_bytes + 1;
     Grid best{0, 0};
     for (auto threads = std::min<std::size_t>(options.max_threads, occupancy.limits.max_threads);
-         threads > 0; threads = detail::round_up(threads, warp) - warp) {
+         threads > 0; threads = round_up(threads, warp) - warp) {
         const std::size_t shared = std::min(options.shared_bytes, too_much) +
                                    std::min(options.shared_bytes_per_thread, too_much) * threads;
         const std::size_t blocks =

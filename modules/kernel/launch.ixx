@@ -4,15 +4,15 @@ module;
 
 export module ferrocu.kernel:launch;
 
-import ferrocu.std;
 import ferrocu.error;
+import ferrocu.tracking.region;
 import ferrocu.context;
 import ferrocu.stream;
 import ferrocu.memory;
 import :grid;
-import :tracked;
 
-export extern "C++" namespace ferrocu {
+extern "C++" {
+export namespace ferrocu {
 
 /// What a kernel needs and allows on one GPU.
 struct KernelAttributes {
@@ -40,7 +40,9 @@ struct OccupancyOptions {
     std::size_t max_threads = 1024;
 };
 
-namespace detail {
+} // namespace ferrocu
+
+export namespace ferrocu::detail {
 
 /// Plain bytes that a kernel can take by value. That leaves out views of host memory, such as a
 /// `std::span` or a C array, but not a `std::array`.
@@ -50,30 +52,8 @@ concept KernelValue = Element<T> && (!HostRange<T> || requires { std::tuple_size
 template <class A>
 concept KernelArgument = GpuMemory<A> || KernelValue<std::remove_cvref_t<A>>;
 
-} // namespace detail
-
-} // namespace ferrocu
-
-export extern "C++" namespace ferrocu::detail {
-
-struct KernelState {
-    Context context;
-    /// The library that it is in, if that is ours to unload.
-    std::shared_ptr<const Tracked> code;
-    CUkernel handle;
-    std::string name;
-    /// The kernel as loaded in `context`, which spares the driver looking for it.
-    CUfunction function = nullptr;
-    KernelAttributes attributes{};
-    /// None if the driver cannot tell.
-    std::optional<std::vector<std::size_t>> parameter_sizes{};
-};
-
+struct KernelState;
 struct KernelAccess;
-
-/// Checks the count of blocks, and launches. The context is entered.
-[[nodiscard]] Result<> launch_kernel(CUstream stream, CUfunction kernel, const Grid& grid,
-                                     void** arguments);
 
 /// Where the driver is to read an argument. Memory is read from the next region, which it fills.
 template <class A>
@@ -88,7 +68,7 @@ template <class A>
 
 } // namespace ferrocu::detail
 
-export extern "C++" namespace ferrocu {
+export namespace ferrocu {
 
 /// A `__global__` function, from `Module::kernel`. Copies share it, any thread may use it, and it
 /// keeps its module loaded. It runs on a stream of any context.
@@ -103,11 +83,11 @@ public:
     Kernel& operator=(const Kernel&) = default;
     ~Kernel() = default;
 
-    [[nodiscard]] CUkernel native() const noexcept { return state_->handle; }
-    [[nodiscard]] const std::string& name() const noexcept { return state_->name; }
+    [[nodiscard]] CUkernel native() const noexcept;
+    [[nodiscard]] const std::string& name() const noexcept;
 
     /// On the GPU that its module was loaded for.
-    [[nodiscard]] const KernelAttributes& attributes() const noexcept { return state_->attributes; }
+    [[nodiscard]] const KernelAttributes& attributes() const noexcept;
 
     /// Queues it. Buffers and spans pass as pointers, and count as used by the stream; all else
     /// passes by value, unconverted. An empty grid succeeds and runs nothing.
@@ -148,12 +128,4 @@ private:
 };
 
 } // namespace ferrocu
-
-export extern "C++" namespace ferrocu::detail {
-
-struct KernelAccess {
-    /// Loads the kernel into its context, and fills in what the driver knows of it.
-    [[nodiscard]] static Result<Kernel> open(KernelState state);
-};
-
-} // namespace ferrocu::detail
+} // extern "C++"

@@ -1,7 +1,6 @@
 module = {
-  'partitions': ['grid', 'tracked', 'launch', 'code', 'graph', 'built_in', 'generate'],
+  'partitions': ['grid', 'launch', 'code', 'graph'],
+  'shared': ['detail'],
   'inner': ['image'],
-  'sources': ['built_in', 'code', 'compile', 'generate', 'graph', 'image', 'launch', 'tracked'],
-  'dependencies': declare_dependency(sources: fatbin.process('generators.cu'),
-    compile_args: '-DFERROCU_OLDEST_GPU=' + architectures[0]),
+  'sources': ['code', 'compile', 'graph', 'image', 'launch'],
 }

@@ -1,70 +1,57 @@
-module;
-
 #include <ferrocu/try.hpp>
 
 #include <cstdint>
 
-module ferrocu.memory;
-
-import ferrocu.std;
-import ferrocu.error;
 import ferrocu.driver;
-import ferrocu.context;
-import :direct;
-import :pool;
+import ferrocu.memory.allocators;
 
-extern "C++" namespace ferrocu {
+namespace ferrocu {
 
-using detail::AllocatorAccess;
-using detail::Slot;
-using detail::Source;
+using namespace detail;
 
 namespace {
 
 /// A partition shares its primary context's memory.
-const std::shared_ptr<detail::Core>& root_of(const Context& context) {
-    return detail::ContextAccess::state(context).root().core;
+ContextRef root_of(const Context& context) {
+    return record_of(context).root->ref();
 }
 
-std::shared_ptr<Source> make_source(const std::shared_ptr<detail::Core>& core, Slot slot) {
+std::shared_ptr<AllocatorImpl> make_impl(const ContextRef& context, Slot slot) {
     if (slot == Slot::pooled_memory || slot == Slot::pinned_memory) {
-        return detail::make_pool(core, slot == Slot::pinned_memory ? MemoryKind::pinned
-                                                                   : MemoryKind::device);
+        return make_pool(context,
+                         slot == Slot::pinned_memory ? MemoryKind::pinned : MemoryKind::device);
     }
     const auto kind = slot == Slot::managed_memory ? MemoryKind::managed : MemoryKind::device;
-    return detail::make_direct_source(
-        core, kind, std::make_shared<detail::Ledger>(),
-        [core, kind](std::size_t bytes) { return detail::allocate_raw(core, kind, bytes); });
-}
-
-std::int64_t live_bytes(Source& source) {
-    return std::max<std::int64_t>(0, source.ledger->live + source.unreported_bytes());
+    return make_direct_allocator(
+        context, kind, std::make_shared<UsageCounters>(),
+        [context, kind](std::size_t bytes) { return allocate_raw(context, kind, bytes); });
 }
 
 } // namespace
 
-Allocator::Allocator(const std::shared_ptr<Source>& source)
-    : source_(source.get(), [held = source](Source*) mutable {
-          detail::release({.run = [kept = std::move(held)] {
+Allocator::Allocator(const std::shared_ptr<AllocatorImpl>& allocator)
+    : impl_(allocator.get(), [held = allocator](AllocatorImpl*) mutable {
+          release({.run = [kept = std::move(held)] {
               kept->close();
               return Result<>();
           }});
       }) {
-    detail::enrol(source);
+    // So that its cache is available when another allocator runs out.
+    LiveObjects<AllocatorImpl>::add(allocator);
 }
 
 const Allocator& AllocatorAccess::in_slot(const Context& context, Slot slot) {
-    return ContextAccess::state(context).root().get<Allocator>(slot, [&] {
-        return std::make_shared<Allocator>(Allocator(make_source(root_of(context), slot)));
-    });
+    return *static_cast<Allocator*>(record_of(context).root->get(slot, [&] {
+        return std::make_shared<Allocator>(Allocator(make_impl(root_of(context), slot)));
+    }));
 }
 
-Result<Source*> detail::source_of(const Allocator& allocator, MemoryKind kind) {
+Result<AllocatorImpl*> detail::impl_of(const Allocator& allocator, MemoryKind kind) {
     if (allocator.kind() != kind) [[unlikely]] {
         return fail(ErrorKind::invalid_argument, concat("allocate ", name_of(kind), " memory"),
                     concat("the allocator gives ", name_of(allocator.kind()), " memory"));
     }
-    return &AllocatorAccess::source(allocator);
+    return &AllocatorAccess::impl(allocator);
 }
 
 Result<Allocator> Allocator::standard(const Context& context, MemoryKind kind) {
@@ -72,7 +59,7 @@ Result<Allocator> Allocator::standard(const Context& context, MemoryKind kind) {
     if (kind == MemoryKind::pageable) {
         return fail(ErrorKind::invalid_argument, "find an allocator", "pageable memory has none");
     }
-    return AllocatorAccess::in_slot(context, detail::standard_slot(kind));
+    return AllocatorAccess::in_slot(context, slot_for(kind, true));
 }
 
 Result<Allocator> Allocator::plain(const Context& context) {
@@ -82,11 +69,11 @@ Result<Allocator> Allocator::plain(const Context& context) {
 
 Result<Allocator> Allocator::pool(const Context& context) {
     FERROCU_TRY(driver::load());
-    return Allocator(detail::make_pool(root_of(context), MemoryKind::device));
+    return Allocator(make_pool(root_of(context), MemoryKind::device));
 }
 
 Result<Allocator> Allocator::driver_pool(const Context& context) {
-    return Allocator(FERROCU_TRY(detail::make_driver_pool(root_of(context))));
+    return Allocator(FERROCU_TRY(make_driver_pool(root_of(context))));
 }
 
 Result<Allocator> Allocator::custom(const Context& context,
@@ -95,58 +82,60 @@ Result<Allocator> Allocator::custom(const Context& context,
     if (!resource) {
         return fail(ErrorKind::invalid_argument, "make an allocator", "the resource is null");
     }
-    const auto& core = root_of(context);
-    auto obtain = [core,
-                   resource = std::move(resource)](std::size_t bytes) -> Result<detail::RawMemory> {
-        const auto entered = FERROCU_TRY(core->enter());
-        const detail::Relaxed relaxed;
+    const auto root = root_of(context);
+    auto obtain = [root, resource = std::move(resource)](std::size_t bytes) -> Result<RawMemory> {
+        const auto scope = FERROCU_TRY(root->enter());
         void* pointer = FERROCU_TRY(resource->allocate(bytes));
         if (pointer == nullptr) {
             return fail(ErrorKind::out_of_memory, "allocate", "the resource gave a null pointer");
         }
-        return detail::RawMemory{reinterpret_cast<std::uintptr_t>(pointer),
-                                 {.core = core, .run = [resource, pointer, bytes] {
-                                      resource->deallocate(pointer, bytes);
-                                      return Result<>();
-                                  }}};
+        return RawMemory{reinterpret_cast<std::uintptr_t>(pointer),
+                         {.context = root, .run = [resource, pointer, bytes] {
+                              resource->deallocate(pointer, bytes);
+                              return Result<>();
+                          }}};
     };
-    return Allocator(detail::make_direct_source(
-        core, MemoryKind::device, std::make_shared<detail::Ledger>(), std::move(obtain)));
+    return Allocator(make_direct_allocator(root, MemoryKind::device,
+                                           std::make_shared<UsageCounters>(), std::move(obtain)));
+}
+
+MemoryKind Allocator::kind() const noexcept {
+    return impl_->kind;
 }
 
 MemoryUsage Allocator::usage() const {
-    const std::int64_t live = live_bytes(*source_);
-    source_->ledger->raise_peak(live);
+    const std::int64_t live = impl_->live_bytes();
+    impl_->counters->raise_peak(live);
     MemoryUsage usage{static_cast<std::size_t>(live),
-                      static_cast<std::size_t>(source_->ledger->peak.load())};
-    usage.reserved = std::max(source_->reserved_bytes(), usage.live);
+                      static_cast<std::size_t>(impl_->counters->peak.load())};
+    usage.reserved = std::max(impl_->reserved_bytes(), usage.live);
     usage.cached = usage.reserved - usage.live;
     return usage;
 }
 
 void Allocator::reset_peak() const {
-    source_->ledger->peak = live_bytes(*source_);
+    impl_->counters->peak = impl_->live_bytes();
 }
 
 void Allocator::set_limit(std::optional<std::size_t> bytes) const noexcept {
-    source_->ledger->limit = bytes.value_or(SIZE_MAX);
+    impl_->counters->limit = bytes.value_or(SIZE_MAX);
 }
 
 Result<> Allocator::trim() const {
-    const auto entered = FERROCU_TRY(source_->core->enter());
-    detail::drain(detail::Drain::now);
-    return source_->trim();
+    const auto scope = FERROCU_TRY(impl_->context->enter());
+    drain(Drain::now);
+    return impl_->trim();
 }
 
 void Allocator::track_sites(bool on) const noexcept {
-    source_->ledger->keeps_sites = on;
+    impl_->counters->keeps_sites = on;
 }
 
 std::vector<Allocation> Allocator::live_allocations() const {
-    const std::scoped_lock lock(source_->ledger->sites_mutex);
+    const std::scoped_lock lock(impl_->counters->sites_mutex);
     std::vector<Allocation> allocations;
-    allocations.reserve(source_->ledger->sites.size());
-    for (const auto& [block, allocation] : source_->ledger->sites) {
+    allocations.reserve(impl_->counters->sites.size());
+    for (const auto& [block, allocation] : impl_->counters->sites) {
         allocations.push_back(allocation);
     }
     return allocations;

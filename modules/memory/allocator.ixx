@@ -2,15 +2,16 @@ export module ferrocu.memory:allocator;
 
 import ferrocu.std;
 import ferrocu.error;
+import ferrocu.tracking.region;
 import ferrocu.context;
-import :pointer;
-import :source;
 
-export extern "C++" namespace ferrocu::detail {
+extern "C++" {
+export namespace ferrocu::detail {
+class AllocatorImpl;
 struct AllocatorAccess;
-}
+} // namespace ferrocu::detail
 
-export extern "C++" namespace ferrocu {
+export namespace ferrocu {
 
 /// An allocator's accounts, in bytes. A pool counts whole blocks, which are a little larger than
 /// what was asked for.
@@ -24,6 +25,13 @@ struct MemoryUsage {
     std::size_t cached = 0;
     /// Live and cached together.
     std::size_t reserved = 0;
+};
+
+/// One live buffer, and the line that made it.
+struct Allocation {
+    const void* address = nullptr;
+    std::size_t bytes = 0;
+    std::source_location site;
 };
 
 /// Your own supply of device memory, for `Allocator::custom`. Both calls come with the context
@@ -66,7 +74,7 @@ public:
     Allocator& operator=(const Allocator&) = default;
     ~Allocator() = default;
 
-    [[nodiscard]] inline MemoryKind kind() const noexcept { return source_->kind; }
+    [[nodiscard]] MemoryKind kind() const noexcept;
     [[nodiscard]] MemoryUsage usage() const;
 
     /// Starts the peak again from what is live now.
@@ -84,44 +92,16 @@ public:
     /// The live buffers that were made while sites were tracked: a leak report.
     [[nodiscard]] std::vector<Allocation> live_allocations() const;
 
-    bool operator==(const Allocator&) const = default;
+    bool operator==(const Allocator& other) const noexcept { return impl_ == other.impl_; }
 
 private:
     friend struct detail::AllocatorAccess;
 
-    explicit Allocator(const std::shared_ptr<detail::Source>& source);
+    explicit Allocator(const std::shared_ptr<detail::AllocatorImpl>& impl);
 
-    /// Counts only `Allocator`s: when it ends, the source is closed.
-    std::shared_ptr<detail::Source> source_;
+    /// Counts only `Allocator`s: the last one closes it.
+    std::shared_ptr<detail::AllocatorImpl> impl_;
 };
 
 } // namespace ferrocu
-
-export extern "C++" namespace ferrocu::detail {
-
-struct AllocatorAccess {
-    /// The allocator in one of the context's memory slots.
-    [[nodiscard]] static const Allocator& in_slot(const Context& context, Slot slot);
-
-    [[nodiscard]] static inline Source& source(const Allocator& allocator) noexcept {
-        return *allocator.source_;
-    }
-};
-
-/// The slot of the context's standard allocator for a kind of memory.
-[[nodiscard]] constexpr Slot standard_slot(MemoryKind kind) noexcept {
-    return kind == MemoryKind::pinned    ? Slot::pinned_memory
-           : kind == MemoryKind::managed ? Slot::managed_memory
-                                         : Slot::pooled_memory;
-}
-
-[[nodiscard]] inline Source& source_in(const Context& context, Slot slot) {
-    const auto* made = ContextAccess::state(context).root().find<Allocator>(slot);
-    return AllocatorAccess::source(made != nullptr ? *made
-                                                   : AllocatorAccess::in_slot(context, slot));
-}
-
-/// The allocator's source, if it gives that kind of memory.
-[[nodiscard]] Result<Source*> source_of(const Allocator& allocator, MemoryKind kind);
-
-} // namespace ferrocu::detail
+} // extern "C++"

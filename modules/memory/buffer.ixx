@@ -6,22 +6,17 @@ module;
 
 export module ferrocu.memory:buffer;
 
-import ferrocu.std;
-import ferrocu.error;
-import ferrocu.context;
 import ferrocu.stream;
-import :pointer;
-import :block;
-import :source;
 import :allocator;
 import :span;
 
-export extern "C++" namespace ferrocu::detail {
+extern "C++" {
+export namespace ferrocu::detail {
 
 /// What buffers, vectors and registrations share: they own a block, and read like its span.
 template <class T, MemoryKind Kind>
 class Holder {
-    static_assert(Kind != MemoryKind::pageable, "pageable memory is any plain range");
+    static_assert(Kind != MemoryKind::pageable, "pageable memory is any host range");
     static constexpr bool on_host = Kind != MemoryKind::device;
 
 public:
@@ -83,8 +78,9 @@ protected:
         if (block_ == nullptr) {
             return {.kind = Kind};
         }
-        return {block_->address, size_bytes(), block_,
-                block_->generation.load(std::memory_order_relaxed), Kind};
+        const BlockHeader& header = header_of(block_);
+        return {header.address, size_bytes(), block_,
+                header.generation.load(std::memory_order_relaxed), Kind};
     }
 
     /// Null if there is no memory.
@@ -94,9 +90,22 @@ protected:
 
 struct BufferAccess;
 
+struct BufferRequest {
+    std::size_t count;
+    std::size_t element_size;
+    MemoryKind kind;
+    std::source_location site;
+};
+
+/// Each gives null for no elements.
+[[nodiscard]] Result<Block*> allocate_block(const Stream& stream, const BufferRequest& request);
+[[nodiscard]] Result<Block*> allocate_block(const Context& context, const BufferRequest& request);
+[[nodiscard]] Result<Block*> allocate_block(const Stream* stream, const Allocator& allocator,
+                                            const BufferRequest& request);
+
 } // namespace ferrocu::detail
 
-export extern "C++" namespace ferrocu {
+export namespace ferrocu {
 
 /// An owned array in device, pinned or managed memory, uninitialised when made. It converts to its
 /// `Span`, and has `size`, `slice`, `as_ptr` and the rest of it.
@@ -123,8 +132,7 @@ public:
                                                  Site site = Site::current())
         requires(Kind == MemoryKind::device)
     {
-        return from(detail::source_in(stream.context(), detail::Slot::pooled_memory), &stream,
-                    count, site);
+        return from(count, site, stream);
     }
 
     /// The same, from another allocator.
@@ -132,21 +140,19 @@ public:
                                                  std::size_t count, Site site = Site::current())
         requires(Kind == MemoryKind::device)
     {
-        return from(*FERROCU_TRY(detail::source_of(allocator, Kind)), &stream, count, site);
+        return from(count, site, &stream, allocator);
     }
 
     /// Memory that is tied to no stream. For device memory this is a plain driver allocation.
     [[nodiscard]] static Result<Buffer> allocate(const Context& context, std::size_t count,
                                                  Site site = Site::current()) {
-        constexpr auto slot =
-            Kind == MemoryKind::device ? detail::Slot::plain_memory : detail::standard_slot(Kind);
-        return from(detail::source_in(context, slot), nullptr, count, site);
+        return from(count, site, context);
     }
 
     /// The same, from another allocator.
     [[nodiscard]] static Result<Buffer> allocate(const Allocator& allocator, std::size_t count,
                                                  Site site = Site::current()) {
-        return from(*FERROCU_TRY(detail::source_of(allocator, Kind)), nullptr, count, site);
+        return from(count, site, nullptr, allocator);
     }
 
     /// Gives the buffer to shared owners. Its spans stay valid.
@@ -160,20 +166,10 @@ private:
     Buffer(detail::Block* block, std::size_t size) noexcept
         : detail::Holder<T, Kind>(block, size) {}
 
-    static Result<Buffer> from(detail::Source& source, const Stream* stream, std::size_t count,
-                               Site site) {
-        if (count != 0 && count <= detail::largest_size / sizeof(T)) [[likely]] {
-            const auto* home = stream != nullptr ? &detail::timeline_of(*stream) : nullptr;
-            if (detail::Block* block = source.take_ready(home, count * sizeof(T))) [[likely]] {
-                return Buffer(block, count);
-            }
-        }
-        return from_anywhere(source, stream, count, site);
-    }
-
-    [[gnu::noinline]] static Result<Buffer>
-    from_anywhere(detail::Source& source, const Stream* stream, std::size_t count, Site site) {
-        return Buffer(FERROCU_TRY(detail::allocate(source, stream, count, sizeof(T), site)), count);
+    template <class... Where>
+    static Result<Buffer> from(std::size_t count, Site site, const Where&... where) {
+        return Buffer(FERROCU_TRY(detail::allocate_block(where..., {count, sizeof(T), Kind, site})),
+                      count);
     }
 };
 
@@ -186,7 +182,7 @@ using ManagedBuffer = Buffer<T, MemoryKind::managed>;
 
 } // namespace ferrocu
 
-export extern "C++" namespace ferrocu::detail {
+export namespace ferrocu::detail {
 
 struct BufferAccess {
     template <class T, MemoryKind Kind>
@@ -196,3 +192,4 @@ struct BufferAccess {
 };
 
 } // namespace ferrocu::detail
+} // extern "C++"

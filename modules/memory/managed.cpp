@@ -1,19 +1,12 @@
-module;
-
 #include <ferrocu/try.hpp>
 
 #include <cuda.h>
 
-module ferrocu.memory;
+import ferrocu.driver.detail;
+import ferrocu.stream.detail;
+import ferrocu.memory;
 
-import ferrocu.std;
-import ferrocu.error;
-import ferrocu.driver;
-import ferrocu.device;
-import ferrocu.context;
-import ferrocu.stream;
-
-extern "C++" namespace ferrocu::detail {
+namespace ferrocu::detail {
 namespace {
 
 Result<bool> follows_hints(const Processor& processor) {
@@ -45,9 +38,9 @@ Result<> prefetch(const Stream& stream, const Region& region, const Processor& t
         !FERROCU_TRY(follows_hints(stream.context().device()))) {
         return {};
     }
-    return in_stream_order(stream, {&region, 1}, [&](const Lane& lane) -> Result<> {
-        FERROCU_TRY(refuse_capture(lane.stream, "prefetch managed memory"));
-        return api().mem_prefetch_async(region.address, region.bytes, native(to), lane.stream);
+    return submit(target_of(stream), {&region, 1}, [&](Operation& operation) -> Result<> {
+        FERROCU_TRY(refuse_capture(operation.stream, "prefetch managed memory"));
+        return api().mem_prefetch_async(region.address, region.bytes, native(to), operation.stream);
     });
 }
 
@@ -56,9 +49,8 @@ Result<> advise(const Region& region, Advice advice, const Processor& processor,
     if (region.bytes == 0 || !FERROCU_TRY(follows_hints(processor))) {
         return {};
     }
-    const auto core = FERROCU_TRY(core_of(region));
-    const auto entered = FERROCU_TRY(core->enter());
-    const Relaxed relaxed;
+    const auto context = FERROCU_TRY(context_of(region));
+    const auto scope = FERROCU_TRY(context->enter());
     return api().mem_advise(region.address, region.bytes, native(advice, is_set),
                             native(processor));
 }

@@ -1,15 +1,12 @@
 /// Hints about where managed memory should be.
 export module ferrocu.memory:managed;
 
-import ferrocu.std;
-import ferrocu.error;
 import ferrocu.device;
 import ferrocu.stream;
-import :pointer;
-import :block;
 import :span;
 
-export extern "C++" namespace ferrocu {
+extern "C++" {
+export namespace ferrocu {
 
 /// A GPU, or with no value the host.
 using Processor = std::optional<Device>;
@@ -21,17 +18,13 @@ enum class Advice {
     accessed_by,        ///< The processor reaches the pages without moving them.
 };
 
-namespace detail {
+} // namespace ferrocu
+
+export namespace ferrocu::detail {
 
 template <class M>
 concept ManagedMemory =
     GpuMemory<M> && decltype(std::declval<M&>().span())::kind == MemoryKind::managed;
-
-} // namespace detail
-
-} // namespace ferrocu
-
-export extern "C++" namespace ferrocu::detail {
 
 [[nodiscard]] Result<> prefetch(const Stream& stream, const Region& region, const Processor& to);
 [[nodiscard]] Result<> advise(const Region& region, Advice advice, const Processor& processor,
@@ -39,7 +32,7 @@ export extern "C++" namespace ferrocu::detail {
 
 } // namespace ferrocu::detail
 
-export extern "C++" namespace ferrocu {
+export namespace ferrocu {
 
 /// Moves the pages, in stream order, so that their first use does not fault.
 ///
@@ -61,3 +54,4 @@ template <detail::ManagedMemory M>
 }
 
 } // namespace ferrocu
+} // extern "C++"

@@ -1,25 +1,19 @@
-module;
-
 #include <ferrocu/try.hpp>
 
 #include <cuda.h>
 
-module ferrocu.memory;
+import ferrocu.driver.detail;
+import ferrocu.memory.mapping;
+import ferrocu.memory;
 
-import ferrocu.std;
-import ferrocu.error;
-import ferrocu.driver;
-import ferrocu.device;
-import ferrocu.context;
-
-extern "C++" namespace ferrocu::detail {
+namespace ferrocu::detail {
 namespace {
 
-CUmemAllocationProp properties_for(const Core& core) {
+CUmemAllocationProp properties_for(const ContextRecord& context) {
     CUmemAllocationProp properties{};
     properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
     properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
-    properties.location.id = core.identity().device.ordinal();
+    properties.location.id = context.device.ordinal();
     return properties;
 }
 
@@ -27,23 +21,32 @@ Result<> map_piece(const CUmemAllocationProp& properties, std::uint64_t address,
     CUmemGenericAllocationHandle memory = 0;
     FERROCU_TRY(api().mem_create(&memory, size, &properties, 0));
     // The mapping keeps the memory, so unmapping is all that it takes to free it.
-    const auto let_go = gsl::finally([&] { insist(api().mem_release, memory); });
+    const auto release_handle = gsl::finally([&] { call_with_retry(api().mem_release, memory); });
     return api().mem_map(address, size, 0, memory, 0);
 }
 
-/// All memory that peers need a grant for, with the root context that it belongs to.
+/// All memory that peers need a grant for, with the id of the root context that it belongs to.
 struct Grantable {
     /// Also held while a reservation's pieces change.
     std::mutex mutex;
-    std::map<const Reservation::Pieces*, const Identity*> reservations;
-    std::map<CUmemoryPool, const Identity*> pools;
-    /// For each context, how many grants each GPU has.
-    std::map<const Identity*, std::map<int, unsigned>> grants;
+    std::map<const Reservation::Pieces*, unsigned long long> reservations;
+    std::map<CUmemoryPool, unsigned long long> pools;
+    /// How many grants each context has made to each GPU.
+    std::map<std::pair<unsigned long long, int>, unsigned> grants;
+
+    [[nodiscard]] std::vector<int> peers_of(const ContextRecord& context) const {
+        std::vector<int> ordinals;
+        for (const auto& [grant, count] : grants) {
+            if (grant.first == context.root->id) {
+                ordinals.push_back(grant.second);
+            }
+        }
+        return ordinals;
+    }
 };
 
 Grantable& grantable() {
-    static auto& all = *new Grantable;
-    return all;
+    return process_wide<Grantable>();
 }
 
 CUmemAccessDesc access_for(int ordinal, bool is_allowed) {
@@ -55,19 +58,19 @@ CUmemAccessDesc access_for(int ordinal, bool is_allowed) {
 }
 
 /// Changes as much as it can, and gives the first failure.
-Result<> set_access(const Identity& owner, int ordinal, bool is_allowed) {
+Result<> set_access(const ContextRecord& owner, int ordinal, bool is_allowed) {
     const CUmemAccessDesc access = access_for(ordinal, is_allowed);
     Result<> first;
     const auto keep = [&](const Result<>& result) { first = first ? result : first; };
     for (const auto& [pieces, context] : grantable().reservations) {
-        if (context == &owner) {
+        if (context == owner.id) {
             for (const auto& [address, size] : *pieces) {
                 keep(api().mem_set_access(address, size, &access, 1));
             }
         }
     }
     for (const auto& [pool, context] : grantable().pools) {
-        if (context == &owner) {
+        if (context == owner.id) {
             keep(api().mem_pool_set_access(pool, &access, 1));
         }
     }
@@ -76,35 +79,34 @@ Result<> set_access(const Identity& owner, int ordinal, bool is_allowed) {
 
 } // namespace
 
-Result<std::size_t> mapping_granule(const Core& core) {
+Result<std::size_t> mapping_granule(const ContextRecord& context) {
     std::size_t granule = 0;
-    if (FERROCU_TRY(core.identity().device.attribute(
+    if (FERROCU_TRY(context.device.attribute(
             CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED)) != 0) {
-        const auto properties = properties_for(core);
+        const auto properties = properties_for(context);
         FERROCU_TRY(api().mem_get_allocation_granularity(&granule, &properties,
                                                          CU_MEM_ALLOC_GRANULARITY_MINIMUM));
     }
     return granule;
 }
 
-Result<std::shared_ptr<Reservation>> Reservation::create(const std::shared_ptr<Core>& core,
+Result<std::shared_ptr<Reservation>> Reservation::create(const ContextRef& context,
                                                          std::size_t size, std::size_t granule) {
-    const auto entered = FERROCU_TRY(core->enter());
-    const Relaxed relaxed;
+    const auto scope = FERROCU_TRY(context->enter());
     size = round_up(size, granule);
     CUdeviceptr address = 0;
     FERROCU_TRY(api().mem_address_reserve(&address, size, granule, 0, 0));
-    return std::shared_ptr<Reservation>(new Reservation(core, address, size));
+    return std::shared_ptr<Reservation>(new Reservation(context, address, size));
 }
 
-Reservation::Reservation(std::shared_ptr<Core> core, std::uint64_t address, std::size_t size)
-    : core_(std::move(core)), address_(address), size_(size) {
+Reservation::Reservation(ContextRef context, std::uint64_t address, std::size_t size)
+    : context_(std::move(context)), address_(address), size_(size) {
     const std::scoped_lock lock(grantable().mutex);
-    grantable().reservations[pieces_.get()] = core_->identity().root;
+    grantable().reservations[pieces_.get()] = context_->root->id;
 }
 
 Reservation::~Reservation() {
-    release({.core = core_,
+    release({.context = context_,
              .outlives_context = true,
              .run = [left = pieces_, address = address_, size = size_]() -> Result<> {
                  // Not in the destructor: a host callback must not wait for this lock.
@@ -118,13 +120,12 @@ Reservation::~Reservation() {
 }
 
 Result<> Reservation::map(std::uint64_t address, std::size_t size, std::size_t piece) {
-    const auto entered = FERROCU_TRY(core_->enter());
-    const Relaxed relaxed;
-    const auto properties = properties_for(*core_);
+    const auto scope = FERROCU_TRY(context_->enter());
+    const auto properties = properties_for(*context_);
     Pieces added;
     const auto undo = gsl::finally([&] {
         for (const auto& [start, length] : added) {
-            insist(api().mem_unmap, start, length);
+            call_with_retry(api().mem_unmap, start, length);
         }
     });
     for (std::size_t done = 0; done < size; done += piece) {
@@ -134,7 +135,7 @@ Result<> Reservation::map(std::uint64_t address, std::size_t size, std::size_t p
     }
     const std::scoped_lock lock(grantable().mutex);
     std::vector access{access_for(properties.location.id, true)};
-    for (const auto& [ordinal, count] : grantable().grants[core_->identity().root]) {
+    for (const int ordinal : grantable().peers_of(*context_)) {
         access.push_back(access_for(ordinal, true));
     }
     FERROCU_TRY(api().mem_set_access(address, size, access.data(), access.size()));
@@ -143,49 +144,50 @@ Result<> Reservation::map(std::uint64_t address, std::size_t size, std::size_t p
 }
 
 Result<> Reservation::unmap(std::uint64_t address) {
-    const auto entered = FERROCU_TRY(core_->enter());
-    const Relaxed relaxed;
+    const auto scope = FERROCU_TRY(context_->enter());
     const std::scoped_lock lock(grantable().mutex);
     FERROCU_TRY(api().mem_unmap(address, pieces_->at(address)));
     pieces_->erase(address);
     return {};
 }
 
-Result<> grant_peer(const Identity& owner, int ordinal) {
+Result<> grant_peer(const ContextRecord& owner, int ordinal) {
     const std::scoped_lock lock(grantable().mutex);
-    auto& counts = grantable().grants[&owner];
-    if (!counts.contains(ordinal)) {
+    auto& counts = grantable().grants;
+    const std::pair grant{owner.id, ordinal};
+    if (!counts.contains(grant)) {
         if (auto granted = set_access(owner, ordinal, true); !granted) {
             [[maybe_unused]] const auto undone = set_access(owner, ordinal, false);
             return granted;
         }
     }
-    ++counts[ordinal];
+    ++counts[grant];
     return {};
 }
 
-Result<> revoke_peer(const Identity& owner, int ordinal) {
+Result<> revoke_peer(const ContextRecord& owner, int ordinal) {
     const std::scoped_lock lock(grantable().mutex);
-    auto& counts = grantable().grants[&owner];
-    if (counts[ordinal] > 1) {
-        --counts[ordinal];
+    auto& counts = grantable().grants;
+    const std::pair grant{owner.id, ordinal};
+    if (counts[grant] > 1) {
+        --counts[grant];
         return {};
     }
-    counts.erase(ordinal);
+    counts.erase(grant);
     return set_access(owner, ordinal, false);
 }
 
-Result<> enrol_pool(const Core& core, CUmemoryPool pool) {
+Result<> register_pool(const ContextRecord& context, CUmemoryPool pool) {
     const std::scoped_lock lock(grantable().mutex);
-    for (const auto& [ordinal, count] : grantable().grants[core.identity().root]) {
+    for (const int ordinal : grantable().peers_of(context)) {
         const CUmemAccessDesc access = access_for(ordinal, true);
         FERROCU_TRY(api().mem_pool_set_access(pool, &access, 1));
     }
-    grantable().pools[pool] = core.identity().root;
+    grantable().pools[pool] = context.root->id;
     return {};
 }
 
-void withdraw_pool(CUmemoryPool pool) noexcept {
+void unregister_pool(CUmemoryPool pool) noexcept {
     const std::scoped_lock lock(grantable().mutex);
     grantable().pools.erase(pool);
 }

@@ -1,24 +1,24 @@
 /// Spans, buffers and allocators of device, pinned and managed memory.
 export module ferrocu.memory;
 
-export import :cores;
-export import :pages;
 export import :pointer;
-export import :block;
-export import :uses;
-export import :mapping;
-export import :raw;
-export import :source;
 export import :allocator;
 export import :span;
 export import :buffer;
 export import :pinned;
 export import :managed;
-import ferrocu.std;
-import ferrocu.error;
-import ferrocu.stream;
 
-export extern "C++" namespace ferrocu {
+extern "C++" {
+export namespace ferrocu {
+
+/// For debugging: makes every operation wait for its stream, so that a fault is reported by the
+/// call that caused it. Operations that are being captured do not wait. With no value, the
+/// environment variable `FERROCU_SYNC` (on or off) decides.
+void set_synchronous(std::optional<bool> on) noexcept;
+
+namespace detail {
+[[nodiscard]] Result<> note_regions(const Stream& stream, std::span<const Region> regions);
+}
 
 /// Notes that work which other code has just queued on the stream uses the memory, so that
 /// dropping it is safe. The stream that a buffer was made with needs none, unless it is borrowed.
@@ -27,7 +27,8 @@ export extern "C++" namespace ferrocu {
 template <GpuMemory... M>
 [[nodiscard]] Result<> note_use(const Stream& stream, M&&... memory) {
     const std::array<detail::Region, sizeof...(M)> regions{detail::region_of(memory)...};
-    return detail::in_stream_order(stream, regions, [](const detail::Lane&) { return Result<>(); });
+    return detail::note_regions(stream, regions);
 }
 
 } // namespace ferrocu
+} // extern "C++"

@@ -1,7 +1,7 @@
 module = {
-  'partitions': ['cores', 'pages', 'pointer', 'block', 'uses', 'mapping', 'raw', 'source',
-                 'allocator', 'span', 'buffer', 'pinned', 'managed'],
-  'inner': ['heap', 'direct', 'backing', 'shard', 'pool'],
-  'sources': ['allocator', 'backing', 'block', 'cores', 'direct', 'heap', 'managed', 'mapping',
-              'pages', 'pinned', 'pointer', 'pool', 'raw', 'shard', 'source', 'synchronous', 'uses'],
+  'partitions': ['pointer', 'allocator', 'span', 'buffer', 'pinned', 'managed'],
+  'shared': ['mapping', 'raw', 'impl'],
+  'inner': ['allocators', 'pool/heap', 'pool/backing', 'pool/shard'],
+  'sources': ['allocator', 'buffer', 'direct', 'impl', 'managed', 'mapping', 'pinned',
+              'pointer', 'pool/backing', 'pool/heap', 'pool/pool', 'pool/shard', 'raw'],
 }

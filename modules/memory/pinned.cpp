@@ -1,53 +1,40 @@
-module;
-
 #include <ferrocu/try.hpp>
 
 #include <cuda.h>
 
-module ferrocu.memory;
+import ferrocu.driver.detail;
+import ferrocu.memory.raw;
+import ferrocu.memory.impl;
 
-import ferrocu.std;
-import ferrocu.error;
-import ferrocu.driver;
-import ferrocu.context;
+namespace ferrocu {
 
-extern "C++" namespace ferrocu {
+using namespace detail;
+
 namespace {
 
-using detail::Block;
-
-class Registrar final : public detail::Owner {
-public:
-    // Here and not in `release`: a graph cannot keep the user's memory alive.
-    void dropped(Block& block) noexcept override {
-        block.is_revoked = true;
-        const bool may_wait = !detail::should_leak() && detail::may_call_driver();
-        std::vector<detail::Fence> fences;
-        // The user frees the memory next, so whatever fails here gets its second try at once.
-        const auto wait = [&] { return detail::wait_for_uses(block); };
-        if (!may_wait || !wait().or_else([&](const CudaError&) { return wait(); })) {
-            const std::scoped_lock lock(block.uses_lock);
-            fences = block.uses;
-        }
-        detail::release(
-            {.core = core,
+/// Done when the registration is dropped, and not when the block is released: a graph cannot keep
+/// the user's memory alive.
+void unregister(Block& block) noexcept {
+    block.is_revoked = true;
+    const bool may_wait = !should_leak() && may_call_driver();
+    std::vector<Fence> fences;
+    // The user frees the memory next, so whatever fails here gets its second try at once.
+    const auto wait = [&] { return wait_for_uses(block); };
+    if (!may_wait || !wait().or_else([&](const CudaError&) { return wait(); })) {
+        const std::scoped_lock lock(block.uses_lock);
+        fences = block.uses;
+    }
+    release({.context = block.owner->context,
              .after = std::move(fences),
-             .stalls = may_wait ? detail::Stalls::never : detail::Stalls::on_process,
+             .stalls = may_wait ? Stalls::never : Stalls::on_process,
              .run = [data = reinterpret_cast<void*>(block.address)] {
-                 return detail::api().mem_host_unregister(data).or_else(
-                     [&](const CudaError&) { return detail::api().mem_host_unregister(data); });
+                 return api().mem_host_unregister(data).or_else(
+                     [&](const CudaError&) { return api().mem_host_unregister(data); });
              }});
-        if (may_wait) {
-            detail::drain(detail::Drain::now);
-        }
+    if (may_wait) {
+        drain(Drain::now);
     }
-
-    void release(Block& block) noexcept override {
-        const std::unique_ptr<Registrar> self(this);
-        [[maybe_unused]] const auto passed = detail::take_fences(block);
-        detail::recycle(block);
-    }
-};
+}
 
 } // namespace
 
@@ -56,37 +43,45 @@ Result<Block*> detail::register_block(const Context& context, const void* data, 
     if (bytes == 0) {
         return nullptr;
     }
-    const auto& core = ContextAccess::state(context).root().core;
-    const auto entered = FERROCU_TRY(core->enter());
+    const ContextRecord& root = *record_of(context).root;
+    const auto scope = FERROCU_TRY(root.enter());
     // An earlier registration of these bytes may be waiting to end.
     drain(Drain::now);
     FERROCU_TRY(pin(data, bytes, is_read_only));
-    Block& block = take_block();
-    block.owner = new Registrar;
-    block.owner->core = core;
-    block.address = reinterpret_cast<std::uintptr_t>(data);
-    block.size = bytes;
-    block.is_watched = block.is_awaited = true;
-    return &block;
+    auto& owner =
+        *new SingleOwner({.context = root.ref()}, reinterpret_cast<std::uintptr_t>(data), bytes);
+    owner.on_drop = unregister;
+    owner.block.is_watched = owner.block.is_awaited = true;
+    return &owner.block;
 }
+
+struct PinnedResource::Buffers {
+    std::mutex mutex;
+    std::map<void*, PinnedBuffer<std::byte>> by_pointer;
+};
+
+PinnedResource::PinnedResource(const Context& context)
+    : context_(context), buffers_(std::make_unique<Buffers>()) {}
+
+PinnedResource::~PinnedResource() = default;
 
 void* PinnedResource::do_allocate(std::size_t bytes, std::size_t alignment) {
     const std::size_t padding = alignment > 256 ? alignment : 0;
     auto buffer = PinnedBuffer<std::byte>::allocate(
-        context_, std::clamp<std::size_t>(bytes, 1, 2 * detail::largest_size) + padding);
+        context_, std::clamp<std::size_t>(bytes, 1, 2 * largest_size) + padding);
     if (!buffer) {
         throw std::bad_alloc();
     }
-    void* pointer = reinterpret_cast<void*>(detail::round_up(buffer->native(), alignment));
-    const std::scoped_lock lock(mutex_);
-    buffers_.emplace(pointer, std::move(*buffer));
+    void* pointer = reinterpret_cast<void*>(round_up(buffer->native(), alignment));
+    const std::scoped_lock lock(buffers_->mutex);
+    buffers_->by_pointer.emplace(pointer, std::move(*buffer));
     return pointer;
 }
 
 void PinnedResource::do_deallocate(void* pointer, std::size_t /*bytes*/,
                                    std::size_t /*alignment*/) {
-    std::unique_lock lock(mutex_);
-    const auto dropped_after_unlocking = buffers_.extract(pointer);
+    std::unique_lock lock(buffers_->mutex);
+    const auto dropped_after_unlocking = buffers_->by_pointer.extract(pointer);
     lock.unlock();
 }
 

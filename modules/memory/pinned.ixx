@@ -5,22 +5,17 @@ module;
 /// Pinning memory that is not a buffer: the user's own, and standard containers'.
 export module ferrocu.memory:pinned;
 
-import ferrocu.std;
-import ferrocu.error;
-import ferrocu.context;
-import :pointer;
-import :block;
-import :span;
 import :buffer;
 
-export extern "C++" namespace ferrocu::detail {
+extern "C++" {
+export namespace ferrocu::detail {
 
 [[nodiscard]] Result<Block*> register_block(const Context& context, const void* data,
                                             std::size_t bytes, bool is_read_only);
 
 } // namespace ferrocu::detail
 
-export extern "C++" namespace ferrocu {
+export namespace ferrocu {
 
 /// Your own memory, pinned until this is dropped. It is used like a `PinnedBuffer`.
 ///
@@ -50,13 +45,16 @@ private:
 ///     ferrocu::PinnedResource pinned(context);
 ///     std::pmr::vector<float> values(1'000'000, &pinned);
 ///
-/// Copies from such a container run at the link's speed, but it is still a plain range: they wait
+/// Copies from such a container run at the link's speed, but it is still a host range: they wait
 /// until they are done with it. As the standard requires, running out throws `std::bad_alloc`.
 class PinnedResource final : public std::pmr::memory_resource {
 public:
-    explicit PinnedResource(const Context& context) noexcept : context_(context) {}
+    explicit PinnedResource(const Context& context);
+    ~PinnedResource() override;
 
 private:
+    struct Buffers;
+
     void* do_allocate(std::size_t bytes, std::size_t alignment) override;
     void do_deallocate(void* pointer, std::size_t bytes, std::size_t alignment) override;
     [[nodiscard]] bool do_is_equal(const memory_resource& other) const noexcept override {
@@ -64,8 +62,8 @@ private:
     }
 
     Context context_;
-    std::mutex mutex_;
-    std::map<void*, PinnedBuffer<std::byte>> buffers_;
+    std::unique_ptr<Buffers> buffers_;
 };
 
 } // namespace ferrocu
+} // extern "C++"

@@ -1,21 +1,16 @@
-module;
-
-#include <cuda.h>
-
 export module ferrocu.memory:pointer;
 
 import ferrocu.std;
 import ferrocu.error;
 import ferrocu.device;
+import ferrocu.tracking.region;
 
-export extern "C++" namespace ferrocu {
+export namespace ferrocu {
+using ferrocu::MemoryKind; // NOLINT(misc-unused-using-decls)
+} // namespace ferrocu
 
-enum class MemoryKind : std::uint8_t {
-    pageable, ///< Ordinary host memory, or any address that CUDA does not know.
-    pinned,   ///< Host memory that the GPU can reach.
-    device,
-    managed, ///< Moves between host and GPU as either touches it.
-};
+extern "C++" {
+export namespace ferrocu {
 
 struct PointerInfo {
     MemoryKind kind = MemoryKind::pageable;
@@ -27,21 +22,4 @@ struct PointerInfo {
 [[nodiscard]] Result<PointerInfo> inspect(const void* pointer);
 
 } // namespace ferrocu
-
-export extern "C++" namespace ferrocu::detail {
-
-struct Location {
-    MemoryKind kind = MemoryKind::pageable;
-    /// The bytes from the address to the end of its allocation, registration or reservation.
-    std::size_t room = 0;
-    /// Null for memory that belongs to no context.
-    CUcontext context = nullptr;
-    int ordinal = -1;
-};
-
-[[nodiscard]] Result<Location> locate(std::uint64_t address);
-
-/// "device", "pinned" and so on.
-[[nodiscard]] const char* name_of(MemoryKind kind) noexcept;
-
-} // namespace ferrocu::detail
+} // extern "C++"

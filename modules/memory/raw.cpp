@@ -1,33 +1,26 @@
-module;
-
 #include <ferrocu/try.hpp>
 
 #include <cuda.h>
 
-module ferrocu.memory;
+import ferrocu.driver.detail;
+import ferrocu.memory.raw;
+import ferrocu.memory;
 
-import ferrocu.std;
-import ferrocu.error;
-import ferrocu.driver;
-import ferrocu.device;
-import ferrocu.context;
-
-extern "C++" namespace ferrocu::detail {
+namespace ferrocu::detail {
 namespace {
 
-/// The host has no out-of-memory error worth waiting for, so dropped pinned memory gets a cap.
+/// A host that runs out of memory kills the process, so dropped pinned memory gets a cap.
 constexpr std::size_t most_deferred_pinned = gib;
 
-Result<RawMemory> allocate_pinned(const std::shared_ptr<Core>& core, std::size_t bytes) {
+Result<RawMemory> allocate_pinned(const ContextRef& context, std::size_t bytes) {
     if (deferred_pinned_bytes() > most_deferred_pinned) {
         drain(Drain::waiting);
     }
-    Release job{.core = core, .stalls = Stalls::on_process, .pinned_bytes = bytes};
+    Release job{.context = context, .stalls = Stalls::on_process, .pinned_bytes = bytes};
     // Kernels are given the host's address, which on some systems is not that of registered memory.
-    if (FERROCU_TRY(core->identity().device.attribute(
-            CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM)) != 0) {
-        const auto pages = std::make_shared<HostPages>(FERROCU_TRY(HostPages::map(bytes)));
-        pages->populate(core->identity().device.properties().numa_node);
+    if (context->shares_pinned_addresses) {
+        const auto pages = std::make_shared<HostPages>(FERROCU_TRY(map_host_pages(bytes)));
+        pages->populate(context->device.properties().numa_node, usable_cores());
         const auto pinned = pin(pages->data(), bytes);
         if (pinned) {
             job.run = [pages] { return api().mem_host_unregister(pages->data()); };
@@ -46,24 +39,35 @@ Result<RawMemory> allocate_pinned(const std::shared_ptr<Core>& core, std::size_t
 
 } // namespace
 
-Result<RawMemory> allocate_raw(const std::shared_ptr<Core>& core, MemoryKind kind,
-                               std::size_t bytes) {
-    const auto entered = FERROCU_TRY(core->enter());
-    const Relaxed relaxed;
+Result<RawMemory> allocate_raw(const ContextRef& context, MemoryKind kind, std::size_t bytes) {
+    const auto scope = FERROCU_TRY(context->enter());
     if (kind == MemoryKind::pinned) {
-        return allocate_pinned(core, bytes);
+        return allocate_pinned(context, bytes);
     }
     CUdeviceptr address = 0;
     FERROCU_TRY(kind == MemoryKind::managed
                     ? api().mem_alloc_managed(&address, bytes, CU_MEM_ATTACH_GLOBAL)
                     : api().mem_alloc(&address, bytes));
-    return RawMemory{address, {.core = core, .stalls = Stalls::on_context, .run = [address] {
+    return RawMemory{address, {.context = context, .stalls = Stalls::on_context, .run = [address] {
                                    return api().mem_free(address);
                                }}};
 }
 
+Result<HostPages> map_host_pages(std::size_t bytes) {
+    auto pages = HostPages::map(bytes);
+    if (!pages) {
+        return fail(host_out_of_memory(bytes));
+    }
+    return std::move(*pages);
+}
+
+CudaError host_out_of_memory(std::size_t bytes) {
+    return {ErrorKind::out_of_memory, concat("allocate ", format_size(bytes), " on the host"),
+            "out of memory"};
+}
+
 Result<> pin(const void* data, std::size_t bytes, bool is_read_only) {
-    const Relaxed relaxed;
+    const RelaxedCaptureScope relaxed;
     constexpr unsigned flags = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP;
     void* start = const_cast<void*>(data);
     CUresult code = api().mem_host_register.raw(start, bytes, flags);

@@ -1,12 +1,10 @@
 /// One allocation from the driver or the system.
-export module ferrocu.memory:raw;
+export module ferrocu.memory.raw;
 
-import ferrocu.std;
-import ferrocu.error;
-import ferrocu.context;
-import :pointer;
+export import ferrocu.tracking;
 
-export extern "C++" namespace ferrocu::detail {
+extern "C++" {
+export namespace ferrocu::detail {
 
 struct RawMemory {
     std::uint64_t address = 0;
@@ -15,10 +13,14 @@ struct RawMemory {
 };
 
 /// Device memory from `cuMemAlloc`, managed memory, or pinned memory that every context can use.
-[[nodiscard]] Result<RawMemory> allocate_raw(const std::shared_ptr<Core>& core, MemoryKind kind,
+[[nodiscard]] Result<RawMemory> allocate_raw(const ContextRef& context, MemoryKind kind,
                                              std::size_t bytes);
+
+[[nodiscard]] Result<HostPages> map_host_pages(std::size_t bytes);
+[[nodiscard]] CudaError host_out_of_memory(std::size_t bytes);
 
 /// Pins a range for every context, in the current one.
 [[nodiscard]] Result<> pin(const void* data, std::size_t bytes, bool is_read_only = false);
 
 } // namespace ferrocu::detail
+} // extern "C++"

@@ -8,14 +8,19 @@ export module ferrocu.memory:span;
 
 import ferrocu.std;
 import ferrocu.error;
-import :pointer;
-import :block;
+import ferrocu.tracking.region;
 
-export extern "C++" namespace ferrocu::detail {
+extern "C++" {
+export namespace ferrocu::detail {
+
 struct SpanAccess;
-}
 
-export extern "C++" namespace ferrocu {
+[[nodiscard]] CudaError slice_error(std::size_t offset, std::size_t count, std::size_t size);
+[[nodiscard]] Result<> check_cast(const Region& region, std::size_t size, std::size_t alignment);
+
+} // namespace ferrocu::detail
+
+export namespace ferrocu {
 
 /// What can be in GPU memory: a type whose bytes are all there is to it.
 template <class T>
@@ -28,7 +33,7 @@ concept Element = std::is_trivially_copyable_v<T> && !std::is_volatile_v<T>;
 /// to see that the buffer is alive and that the GPU is not using it.
 template <Element T, MemoryKind Kind>
 class Span {
-    static_assert(Kind != MemoryKind::pageable, "pageable memory is any plain range");
+    static_assert(Kind != MemoryKind::pageable, "pageable memory is any host range");
     static constexpr bool on_host = Kind != MemoryKind::device;
 
 public:
@@ -110,7 +115,7 @@ using ManagedSpan = Span<T, MemoryKind::managed>;
 
 } // namespace ferrocu
 
-export extern "C++" namespace ferrocu::detail {
+export namespace ferrocu::detail {
 
 struct SpanAccess {
     template <class T, MemoryKind Kind>
@@ -131,7 +136,7 @@ inline constexpr bool is_span<Span<T, Kind>> = true;
 
 } // namespace ferrocu::detail
 
-export extern "C++" namespace ferrocu {
+export namespace ferrocu {
 
 /// One of the library's spans, or an owner that gives one: a buffer, a vector or a registration.
 template <class M>
@@ -148,7 +153,7 @@ concept Memory = GpuMemory<M> || HostRange<M>;
 
 } // namespace ferrocu
 
-export extern "C++" namespace ferrocu::detail {
+export namespace ferrocu::detail {
 
 template <Memory M>
 [[nodiscard]] auto span_of(M& memory) noexcept {
@@ -184,3 +189,4 @@ template <class A, class B>
 concept SameElements = std::same_as<ValueOf<A>, ValueOf<B>>;
 
 } // namespace ferrocu::detail
+} // extern "C++"

@@ -1,33 +1,17 @@
-module;
-
 #include <ferrocu/try.hpp>
 
 #include <cuda.h>
 
-module ferrocu.share;
+import ferrocu.driver.detail;
+import ferrocu.context.detail;
+import ferrocu.share;
+import ferrocu.share.detail;
 
-import ferrocu.std;
-import ferrocu.error;
-import ferrocu.driver;
-import ferrocu.device;
-import ferrocu.context;
+namespace ferrocu {
 
-extern "C++" namespace ferrocu {
-
-using detail::api;
+using namespace detail;
 
 namespace {
-
-struct Primaries {
-    std::mutex mutex;
-    std::map<int, Context> by_ordinal;
-
-    void clear() { by_ordinal.clear(); }
-};
-
-Primaries& primaries() {
-    return detail::cleared_at_exit<Primaries>();
-}
 
 Result<CUcontext> current_handle() {
     FERROCU_TRY(driver::load());
@@ -36,38 +20,40 @@ Result<CUcontext> current_handle() {
     return handle;
 }
 
-Result<Context> context_of(const Device& device) {
-    return detail::lasting_primary(device).map_error([&](const CudaError& error) {
-        return error.during(detail::concat("make GPU ", device.ordinal(), " current"));
+Result<Context> primary_of(const Device& device) {
+    return kept_primary(device).map_error([&](const CudaError& error) {
+        return error.during(concat("make GPU ", device.ordinal(), " current"));
     });
 }
 
 } // namespace
 
-Result<Context> detail::lasting_primary(const Device& device) {
+Result<Context> detail::kept_primary(const Device& device) {
     FERROCU_TRY(driver::load());
-    const std::scoped_lock lock(primaries().mutex);
-    auto& known = primaries().by_ordinal;
-    const auto found = known.find(device.ordinal());
-    if (found != known.end() && core_of(found->second)->identity().is_alive()) {
-        return found->second;
+    for (const auto& record : known_contexts()) {
+        // Retaining it again would cost several times as much.
+        if (record->is_primary && record->device == device && record->is_alive()) {
+            if (const auto kept = record->kept(Kept::context)) {
+                return ContextAccess::wrap(std::static_pointer_cast<ContextRecord>(kept));
+            }
+        }
     }
-    return known.insert_or_assign(device.ordinal(), FERROCU_TRY(Context::primary(device)))
-        .first->second;
+    const auto context = FERROCU_TRY(Context::primary(device));
+    keep_open(context);
+    return context;
 }
 
-Result<detail::Identity*> detail::implied_context() {
+Result<ContextRecord*> detail::implied_context() {
     CUcontext handle = FERROCU_TRY(current_handle());
-    Result<Identity*> current = handle != nullptr ? identify(handle) : nullptr;
+    Result<ContextRecord*> current = handle != nullptr ? identify(handle) : nullptr;
     const bool is_gone = !current && (current.error().code() == CUDA_ERROR_CONTEXT_IS_DESTROYED ||
                                       current.error().code() == CUDA_ERROR_INVALID_CONTEXT);
     if (handle != nullptr && !is_gone) {
         return current;
     }
     // After a reset the primary context is still current, and the runtime API opens it again.
-    const auto primary = FERROCU_TRY(lasting_primary(FERROCU_TRY(current_device())));
-    return handle == nullptr || handle == primary.native() ? &core_of(primary)->identity()
-                                                           : current;
+    const auto primary = FERROCU_TRY(kept_primary(FERROCU_TRY(current_device())));
+    return handle == nullptr || handle == primary.native() ? &record_of(primary) : current;
 }
 
 Result<Device> current_device() {
@@ -81,28 +67,27 @@ Result<Device> current_device() {
         return Device::borrow(native);
     }
     // A primary context that was reset cannot answer, but keeps its handle.
-    const std::scoped_lock lock(primaries().mutex);
-    for (const auto& [ordinal, context] : primaries().by_ordinal) {
-        if (context.native() == handle) {
-            return context.device();
+    for (const auto& record : known_contexts()) {
+        if (record->is_primary && record->handle == handle) {
+            return record->device;
         }
     }
     return fail(code, "find the current GPU");
 }
 
 Result<> set_current_device(const Device& device) {
-    return api().ctx_set_current(FERROCU_TRY(context_of(device)).native());
+    return api().ctx_set_current(FERROCU_TRY(primary_of(device)).native());
 }
 
 Result<DeviceGuard> DeviceGuard::enter(const Device& device) {
     // Pushed even if it is current already, so that setting the device cannot reach the one below.
-    FERROCU_TRY(api().ctx_push_current(FERROCU_TRY(context_of(device)).native()));
+    FERROCU_TRY(api().ctx_push_current(FERROCU_TRY(primary_of(device)).native()));
     return DeviceGuard();
 }
 
 DeviceGuard::~DeviceGuard() {
-    if (pushed_ && !detail::is_forked_child()) {
-        detail::insist(api().ctx_pop_current, nullptr);
+    if (pushed_ && !is_forked_child()) {
+        call_with_retry(api().ctx_pop_current, nullptr);
     }
 }
 

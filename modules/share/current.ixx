@@ -5,9 +5,9 @@ export module ferrocu.share:current;
 import ferrocu.std;
 import ferrocu.error;
 import ferrocu.device;
-import ferrocu.context;
 
-export extern "C++" namespace ferrocu {
+extern "C++" {
+export namespace ferrocu {
 
 /// What `cudaGetDevice` would say: the current context's GPU, or with none GPU 0. It opens nothing.
 ///
@@ -35,14 +35,4 @@ private:
 };
 
 } // namespace ferrocu
-
-export extern "C++" namespace ferrocu::detail {
-
-/// The GPU's primary context, which stays open until the process ends.
-[[nodiscard]] Result<Context> lasting_primary(const Device& device);
-
-/// Where a call to the runtime API would work: the current context, or else the primary context
-/// of GPU 0. It is not made current.
-[[nodiscard]] Result<Identity*> implied_context();
-
-} // namespace ferrocu::detail
+} // extern "C++"

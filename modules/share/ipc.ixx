@@ -7,18 +7,20 @@ export module ferrocu.share:ipc;
 
 import ferrocu.std;
 import ferrocu.error;
+import ferrocu.tracking.region;
 import ferrocu.context;
 import ferrocu.stream;
 import ferrocu.memory;
 
-export extern "C++" namespace ferrocu {
+extern "C++" {
+export namespace ferrocu {
 
 /// Plain bytes, to send by any means. They carry a version and a checksum.
 using IpcHandle = std::array<std::byte, 128>;
 
 } // namespace ferrocu
 
-export extern "C++" namespace ferrocu::detail {
+export namespace ferrocu::detail {
 
 [[nodiscard]] Result<IpcHandle> export_region(const Region& region);
 
@@ -28,7 +30,7 @@ export extern "C++" namespace ferrocu::detail {
 
 } // namespace ferrocu::detail
 
-export extern "C++" namespace ferrocu {
+export namespace ferrocu {
 
 /// A handle to a plain device buffer, or to a slice of one. Sharing orders nothing: finish the work
 /// that writes the memory first, or send an event too.
@@ -67,3 +69,4 @@ template <Element T>
                                            std::span<const std::byte> handle);
 
 } // namespace ferrocu
+} // extern "C++"

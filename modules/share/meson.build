@@ -1,4 +1,5 @@
 module = {
   'partitions': ['current', 'peer', 'rdma', 'ipc'],
+  'shared': ['detail'],
   'sources': ['current', 'ipc', 'peer', 'rdma'],
 }

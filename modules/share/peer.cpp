@@ -1,33 +1,27 @@
-module;
-
 #include <ferrocu/try.hpp>
 
 #include <cuda.h>
 
-module ferrocu.share;
+import ferrocu.driver.detail;
+import ferrocu.context.detail;
+import ferrocu.memory.mapping;
+import ferrocu.share;
 
-import ferrocu.std;
-import ferrocu.error;
-import ferrocu.driver;
-import ferrocu.device;
-import ferrocu.context;
-import ferrocu.memory;
+namespace ferrocu {
 
-extern "C++" namespace ferrocu {
-
-using detail::api;
-using detail::Identity;
+using namespace detail;
 
 namespace {
 
 /// One direction between two root contexts.
 struct Link {
-    Identity* from;
-    Identity* to;
+    ContextRef from;
+    ContextRef to;
 
     Link(const Context& accessor, const Context& owner)
-        : from(detail::core_of(accessor)->identity().root),
-          to(detail::core_of(owner)->identity().root) {}
+        : from(record_of(accessor).root->ref()), to(record_of(owner).root->ref()) {}
+
+    [[nodiscard]] bool is_within_one_context() const { return from->id == to->id; }
 
     /// Mapped memory belongs to a GPU, so another context of the same one has it already.
     [[nodiscard]] bool needs_grant() const { return from->device != to->device; }
@@ -38,8 +32,8 @@ struct Link {
 
     [[nodiscard]] auto describe() const {
         return [this](const CudaError& error) {
-            return error.during(detail::concat("give GPU ", from->device.ordinal(),
-                                               " access to GPU ", to->device.ordinal()));
+            return error.during(concat("give GPU ", from->device.ordinal(), " access to GPU ",
+                                       to->device.ordinal()));
         };
     }
 };
@@ -57,8 +51,7 @@ struct Links {
 };
 
 Links& links() {
-    static auto& all = *new Links;
-    return all;
+    return process_wide<Links>();
 }
 
 /// In the accessing context. False if it was on already.
@@ -81,7 +74,7 @@ Result<> leave(const Link& link) {
         return {};
     }
     if (std::exchange(guards.granted, false)) {
-        FERROCU_TRY(detail::revoke_peer(*link.to, link.from->device.ordinal()));
+        FERROCU_TRY(revoke_peer(*link.to, link.from->device.ordinal()));
     }
     if (guards.enabled && link.from->is_alive() && link.to->is_alive()) {
         const CUresult code = api().ctx_disable_peer_access.raw(link.to->handle);
@@ -95,17 +88,16 @@ Result<> leave(const Link& link) {
 
 /// Takes one guard's share, or changes nothing.
 Result<> join(const Link& link) {
-    const auto entered = FERROCU_TRY(detail::Entered::enter(*link.from));
-    const detail::Relaxed relaxed;
+    const auto scope = FERROCU_TRY(link.from->enter());
     const std::scoped_lock lock(links().mutex);
     const auto found = links().guards.find(link.key());
     const Guards guards = found != links().guards.end() ? found->second : Guards{};
     // Each time, because other code may have turned it off.
     const bool enabled = FERROCU_TRY(turn_on(link));
     if (!guards.granted && link.needs_grant()) {
-        if (auto granted = detail::grant_peer(*link.to, link.from->device.ordinal()); !granted) {
+        if (auto granted = grant_peer(*link.to, link.from->device.ordinal()); !granted) {
             if (enabled) {
-                detail::insist(api().ctx_disable_peer_access, link.to->handle);
+                call_with_retry(api().ctx_disable_peer_access, link.to->handle);
             }
             return granted;
         }
@@ -116,14 +108,11 @@ Result<> join(const Link& link) {
 
 /// Gives up a share that was taken, when it is dropped and queued kernels can no longer need it.
 std::shared_ptr<void> hold(const Context& from, const Context& to) {
-    const auto root_of = [](const Context& context) {
-        return detail::ContextAccess::state(context).root().core;
-    };
-    return {nullptr, [link = Link(from, to), accessor = root_of(from), owner = root_of(to)](void*) {
-                detail::release({.core = accessor,
-                                 .stalls = detail::Stalls::on_context,
-                                 .outlives_context = true,
-                                 .run = [link, owner] { return leave(link); }});
+    return {nullptr, [link = Link(from, to)](void*) {
+                release({.context = link.from,
+                         .stalls = Stalls::on_context,
+                         .outlives_context = true,
+                         .run = [link] { return leave(link); }});
             }};
 }
 
@@ -140,27 +129,26 @@ Result<bool> can_access_peer(const Device& from, const Device& to) {
 
 Result<bool> is_peer_access_enabled(const Context& from, const Context& to) {
     const Link link(from, to);
-    const auto entered = FERROCU_TRY(detail::Entered::enter(*link.from));
-    if (link.from == link.to) {
+    const auto scope = FERROCU_TRY(link.from->enter());
+    if (link.is_within_one_context()) {
         return true;
     }
     // A dropped guard may be waiting to turn it off.
-    detail::drain(detail::Drain::now);
-    const detail::Relaxed relaxed;
+    drain(Drain::now);
     const std::scoped_lock lock(links().mutex);
     const auto was_off = turn_on(link);
     if (!was_off) {
         return was_off.error().kind() == ErrorKind::unsupported ? false : was_off;
     }
     if (*was_off) {
-        detail::insist(api().ctx_disable_peer_access, link.to->handle);
+        call_with_retry(api().ctx_disable_peer_access, link.to->handle);
     }
     return !*was_off;
 }
 
 Result<PeerAccess> PeerAccess::enable(const Context& from, const Context& to) {
     PeerAccess access;
-    if (const Link link(from, to); link.from != link.to) {
+    if (const Link link(from, to); !link.is_within_one_context()) {
         FERROCU_TRY(join(link).map_error(link.describe()));
         access.holds_ = {hold(from, to)};
     }
@@ -169,11 +157,11 @@ Result<PeerAccess> PeerAccess::enable(const Context& from, const Context& to) {
 
 Result<PeerAccess> PeerAccess::enable_both(const Context& one, const Context& other) {
     PeerAccess access;
-    if (const Link out(one, other), back(other, one); out.from != out.to) {
+    if (const Link out(one, other), back(other, one); !out.is_within_one_context()) {
         FERROCU_TRY(join(out).map_error(out.describe()));
         if (auto joined = join(back).map_error(back.describe()); !joined) {
             // At once, since nothing can have come to rely on it.
-            detail::release({.core = detail::core_of(one), .run = [out] { return leave(out); }});
+            release({.context = out.from, .run = [out] { return leave(out); }});
             return fail(std::move(joined.error()));
         }
         access.holds_ = {hold(one, other), hold(other, one)};

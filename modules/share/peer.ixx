@@ -6,7 +6,8 @@ import ferrocu.error;
 import ferrocu.device;
 import ferrocu.context;
 
-export extern "C++" namespace ferrocu {
+extern "C++" {
+export namespace ferrocu {
 
 /// Whether kernels on `from` could be given access to memory on `to`. A GPU can reach itself.
 [[nodiscard]] Result<bool> can_access_peer(const Device& from, const Device& to);
@@ -43,3 +44,4 @@ private:
 };
 
 } // namespace ferrocu
+} // extern "C++"

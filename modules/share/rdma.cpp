@@ -1,5 +1,3 @@
-module;
-
 #include <ferrocu/try.hpp>
 
 #include <cuda.h>
@@ -7,21 +5,20 @@ module;
 #include <stdlib.h>
 #include <unistd.h>
 
-module ferrocu.share;
+import ferrocu.driver.detail;
+import ferrocu.memory.raw;
+import ferrocu.memory.impl;
+import ferrocu.share;
+import ferrocu.share.detail;
 
-import ferrocu.std;
-import ferrocu.error;
-import ferrocu.driver;
-import ferrocu.device;
-import ferrocu.context;
-import ferrocu.memory;
+namespace ferrocu {
 
-extern "C++" namespace ferrocu {
-
-using detail::api;
-using detail::concat;
+using namespace detail;
 
 namespace {
+
+/// What nvidia-peermem pins GPU memory in.
+constexpr std::size_t rdma_page = 64 * kib;
 
 Result<bool> exports_pinned_memory([[maybe_unused]] const Device& device) {
 #if CUDA_VERSION >= 13000
@@ -57,12 +54,11 @@ Result<RdmaCapabilities> rdma_capabilities(const Device& device) {
 }
 
 Result<> flush_rdma_writes(const Context& context, RdmaScope scope) {
-    const auto entered = FERROCU_TRY(detail::core_of(context)->enter());
+    const auto context_scope = FERROCU_TRY(record_of(context).enter());
     const auto has = FERROCU_TRY(rdma_capabilities(context.device()));
     if (scope <= has.ordering) {
         return {};
     }
-    const detail::Relaxed relaxed;
     const CUresult code = !has.flush ? CUDA_ERROR_NOT_SUPPORTED
                                      : api().flush_gpu_direct_rdma_writes.raw(
                                            CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX,
@@ -79,15 +75,19 @@ Result<std::span<std::byte>> detail::allocate_host_pages(std::size_t bytes) {
     const std::size_t size = round_up(FERROCU_TRY(size_in_bytes(bytes, 1)), host_page_size());
     void* pages = nullptr;
     if (posix_memalign(&pages, host_page_size(), size) != 0) {
-        return fail(ErrorKind::out_of_memory,
-                    concat("allocate ", format_size(size), " of host memory"), "out of memory");
+        return fail(host_out_of_memory(size));
     }
     return std::span(static_cast<std::byte*>(pages), size);
 }
 
-Result<> detail::prepare_for_rdma(const Context& context, std::uint64_t address) {
-    const auto entered = FERROCU_TRY(core_of(context)->enter());
-    const Relaxed relaxed;
+Result<> detail::allocate_rdma_pages(const Context& context, std::size_t bytes,
+                                     FunctionRef<Result<std::uint64_t>(std::size_t)> allocate) {
+    std::uint64_t address = FERROCU_TRY(allocate(round_up(bytes, rdma_page)));
+    // cuMemAlloc puts a small allocation anywhere in a huge page, and a whole one at its start.
+    if (address % rdma_page != 0) {
+        address = FERROCU_TRY(allocate(round_up(bytes, huge_page)));
+    }
+    const auto scope = FERROCU_TRY(record_of(context).enter());
     const unsigned on = 1;
     return api().pointer_set_attribute(&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, address);
 }
@@ -103,26 +103,21 @@ Result<DeviceBuffer<std::byte>> detail::allocate_for_rdma(const Context& context
                     concat("allocate for RDMA on GPU ", context.device().ordinal()),
                     "it has neither GPUDirect RDMA nor dma-buf; use host memory");
     }
-    const std::size_t size = round_up(bytes, rdma_page);
-    const auto attempt = [&](std::size_t step) {
-        return allocate(source_in(context, Slot::plain_memory), nullptr, round_up(size, step), 1,
-                        std::source_location::current())
-            .map([&](Block* block) {
-                return BufferAccess::adopt<std::byte, MemoryKind::device>(block, size);
-            });
-    };
-    auto buffer = FERROCU_TRY(attempt(rdma_page));
-    if (buffer.native() % rdma_page != 0) {
-        buffer = FERROCU_TRY(attempt(aligned_allocation));
-    }
-    FERROCU_TRY(prepare_for_rdma(context, buffer.native()));
+    DeviceBuffer<std::byte> buffer;
+    FERROCU_TRY(allocate_rdma_pages(context, bytes, [&](std::size_t size) -> Result<std::uint64_t> {
+        Block* block = FERROCU_TRY(allocate_block(
+            context, {size, 1, MemoryKind::device, std::source_location::current()}));
+        buffer =
+            BufferAccess::adopt<std::byte, MemoryKind::device>(block, round_up(bytes, rdma_page));
+        return buffer.native();
+    }));
     return buffer;
 }
 
 Result<RdmaBuffer> RdmaBuffer::on_host(std::size_t bytes) {
     RdmaBuffer buffer;
     if (bytes != 0) {
-        const auto pages = FERROCU_TRY(detail::allocate_host_pages(bytes));
+        const auto pages = FERROCU_TRY(allocate_host_pages(bytes));
         buffer.host_ = {pages.data(), Free{pages.size()}};
     }
     return buffer;
@@ -130,7 +125,7 @@ Result<RdmaBuffer> RdmaBuffer::on_host(std::size_t bytes) {
 
 Result<RdmaBuffer> RdmaBuffer::on_device(const Context& context, std::size_t bytes) {
     RdmaBuffer buffer;
-    buffer.device_ = FERROCU_TRY(detail::allocate_for_rdma(context, bytes));
+    buffer.device_ = FERROCU_TRY(allocate_for_rdma(context, bytes));
     return buffer;
 }
 
@@ -150,26 +145,25 @@ void RdmaBuffer::Free::operator()(std::byte* pages) const noexcept {
     free(pages);
 }
 
-Result<DmaBuf> DmaBuf::of_region(const detail::Region& region) {
+Result<DmaBuf> DmaBuf::of_region(const Region& region) {
     const auto operation = [&] {
-        return concat("export ", detail::format_size(region.bytes), " as a dma-buf");
+        return concat("export ", format_size(region.bytes), " as a dma-buf");
     };
-    FERROCU_TRY(detail::check_alive({&region, 1}));
+    FERROCU_TRY(check_alive({&region, 1}));
     if (region.bytes == 0) {
         return fail(ErrorKind::invalid_argument, operation(), "it cannot be empty");
     }
-    const auto core = FERROCU_TRY(detail::core_of(region));
-    const auto entered = FERROCU_TRY(core->enter());
-    const Device& device = core->identity().device;
+    const auto context = FERROCU_TRY(context_of(region));
+    const auto scope = FERROCU_TRY(context->enter());
+    const Device& device = context->device;
     if (FERROCU_TRY(device.attribute(CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED)) == 0) {
         return fail(ErrorKind::unsupported, operation(),
                     concat("GPU ", device.ordinal(),
                            " or its kernel module lacks dma-buf; use ibv_reg_mr, or host memory"));
     }
     DmaBuf result;
-    result.offset_ = region.address % detail::host_page_size();
-    result.size_ = detail::round_up(result.offset_ + region.bytes, detail::host_page_size());
-    const detail::Relaxed relaxed;
+    result.offset_ = region.address % host_page_size();
+    result.size_ = round_up(result.offset_ + region.bytes, host_page_size());
     int descriptor = -1;
     const CUresult code = api().mem_get_handle_for_address_range.raw(
         &descriptor, region.address - result.offset_, result.size_,
@@ -207,8 +201,8 @@ DmaBuf::~DmaBuf() {
     if (descriptor_ >= 0) {
         close(descriptor_);
     }
-    if (held_ != nullptr && !detail::is_forked_child()) {
-        detail::let_go(*held_);
+    if (held_ != nullptr && !is_forked_child()) {
+        unref(*held_);
     }
 }
 

@@ -4,10 +4,12 @@ export module ferrocu.share:rdma;
 import ferrocu.std;
 import ferrocu.error;
 import ferrocu.device;
+import ferrocu.tracking.region;
 import ferrocu.context;
 import ferrocu.memory;
 
-export extern "C++" namespace ferrocu {
+extern "C++" {
+export namespace ferrocu {
 
 /// Which GPUs see a network card's finished writes.
 enum class RdmaScope { none, owner, all_devices };
@@ -115,24 +117,4 @@ private:
 };
 
 } // namespace ferrocu
-
-export extern "C++" namespace ferrocu::detail {
-
-/// What nvidia-peermem pins GPU memory in.
-inline constexpr std::size_t rdma_page = 64 * kib;
-
-/// The driver puts a small allocation anywhere in a huge page, and a whole one at the start of one.
-/// So what does not land on an RDMA page is allocated again, in multiples of this.
-inline constexpr std::size_t aligned_allocation = huge_page;
-
-/// Whole pages that can be given to `free`. `bytes` is not 0.
-[[nodiscard]] Result<std::span<std::byte>> allocate_host_pages(std::size_t bytes);
-
-/// Sets SYNC_MEMOPS on a plain allocation.
-[[nodiscard]] Result<> prepare_for_rdma(const Context& context, std::uint64_t address);
-
-/// A plain buffer as `RdmaBuffer::on_device` makes it.
-[[nodiscard]] Result<DeviceBuffer<std::byte>> allocate_for_rdma(const Context& context,
-                                                                std::size_t bytes);
-
-} // namespace ferrocu::detail
+} // extern "C++"

@@ -1,6 +1,7 @@
 module;
 
 // What the installed interfaces need. Each header here adds to the time of every user's file.
+#include <gsl/pointers>
 #include <tl/expected.hpp>
 
 #include <array>
@@ -14,13 +15,10 @@ module;
 #include <cstring>
 #include <functional>
 #include <initializer_list>
-#include <map>
 #include <memory>
 #include <memory_resource>
-#include <mutex>
 #include <new>
 #include <optional>
-#include <set>
 #include <source_location>
 #include <span>
 #include <string>
@@ -30,6 +28,7 @@ module;
 #include <utility>
 #include <vector>
 
+#ifdef FERROCU_INTERNAL
 #include <gsl/gsl>
 
 #include <algorithm>
@@ -43,9 +42,13 @@ module;
 #include <iterator>
 #include <limits>
 #include <list>
+#include <map>
+#include <mutex>
 #include <numeric>
+#include <set>
 #include <sstream>
 #include <thread>
+#endif
 
 /// The names that the other modules take from the standard library, GSL and tl::expected. It is
 /// private to them: `import ferrocu` does not pass it on.
@@ -66,63 +69,69 @@ using __gnu_cxx::operator==, __gnu_cxx::operator<=>, __gnu_cxx::operator-, __gnu
 #endif
 
 export namespace gsl {
-using gsl::finally, gsl::narrow_cast, gsl::not_null;
+using gsl::not_null;
 } // namespace gsl
 
 export namespace std {
-using std::abs, std::align_val_t, std::all_of, std::any_of, std::array, std::as_bytes, std::atexit,
-    std::atomic, std::atomic_ref, std::back_inserter, std::bad_alloc, std::begin, std::bit_floor,
-    std::bit_width, std::byte, std::chars_format, std::clamp, std::conditional_t, std::construct_at,
-    std::copy_if, std::countr_zero, std::declval, std::deque, std::enable_shared_from_this,
-    std::end, std::equal, std::erase, std::erase_if, std::errc, std::exception, std::exchange,
-    std::exit, std::find_if, std::floor, std::forward, std::fprintf, std::from_chars, std::function,
-    std::get, std::getenv, std::getline, std::greater, std::ifstream, std::initializer_list,
-    std::int64_t, std::invocable, std::iota, std::is_const_v, std::is_integral_v, std::is_signed_v,
-    std::is_trivially_copyable_v, std::is_void_v, std::is_volatile_v, std::isfinite,
-    std::istringstream, std::list, std::llround, std::make_shared, std::make_unique, std::map,
-    std::max, std::memcpy, std::memory_order_acquire, std::memory_order_relaxed,
-    std::memory_order_release, std::min, std::move, std::mutex, std::none_of, std::nothrow,
-    std::nullopt, std::nullopt_t, std::numeric_limits, std::optional, std::pair, std::pow,
-    std::prev, std::ptrdiff_t, std::recursive_mutex, std::remove_const_t, std::replace_if,
-    std::same_as, std::scoped_lock, std::set, std::shared_ptr, std::size_t, std::snprintf,
-    std::sort, std::source_location, std::span, std::static_pointer_cast, std::string,
-    std::string_view, std::strong_ordering, std::swap, std::thread, std::to_array, std::to_chars,
-    std::try_to_lock, std::tuple, std::tuple_element, std::tuple_size, std::uint16_t, std::uint32_t,
-    std::uint64_t, std::uint8_t, std::uintptr_t, std::unique_lock, std::unique_ptr, std::vector,
-    std::weak_ptr, std::add_const_t, std::adjacent_find, std::apply, std::as_const,
-    std::as_writable_bytes, std::bit_cast, std::bit_ceil, std::convertible_to, std::copy,
-    std::copy_n, std::count_if, std::decay_t, std::fill, std::fill_n, std::find,
-    std::floating_point, std::gcd, std::has_single_bit, std::index_sequence, std::int16_t,
-    std::int32_t, std::int8_t, std::integral, std::invoke, std::invoke_result_t,
-    std::is_arithmetic_v, std::is_enum_v, std::is_floating_point_v, std::is_pointer_v,
-    std::is_same_v, std::is_unsigned_v, std::istreambuf_iterator, std::ios, std::lower_bound,
-    std::make_index_sequence, std::make_unsigned_t, std::memcmp, std::memset, std::next,
-    std::nullptr_t, std::ofstream, std::remove_cvref_t, std::remove_pointer_t,
-    std::remove_reference_t, std::reverse, std::strerror, std::strlen, std::tie, std::transform,
-    std::upper_bound;
+using std::array, std::as_bytes, std::atomic, std::begin, std::bit_cast, std::byte,
+    std::conditional_t, std::convertible_to, std::declval, std::end, std::exchange, std::forward,
+    std::function, std::get, std::initializer_list, std::integral, std::invocable,
+    std::invoke_result_t, std::is_arithmetic_v, std::is_const_v, std::is_floating_point_v,
+    std::is_signed_v, std::is_trivially_copyable_v, std::is_void_v, std::is_volatile_v,
+    std::make_shared, std::make_unique, std::memcpy, std::memory_order_relaxed, std::move,
+    std::nullopt, std::nullopt_t, std::optional, std::pair, std::remove_const_t,
+    std::remove_cvref_t, std::remove_reference_t, std::same_as, std::shared_ptr, std::size_t,
+    std::source_location, std::span, std::string, std::string_view, std::strong_ordering, std::swap,
+    std::tuple_element, std::tuple_size, std::uint32_t, std::uint64_t, std::uint8_t, std::uintptr_t,
+    std::unique_ptr, std::vector;
 using std::operator==, std::operator!=, std::operator<, std::operator<=, std::operator>,
-    std::operator>=, std::operator<=>, std::operator+, std::operator-, std::operator>>,
-    std::operator<<, std::operator|;
+    std::operator>=, std::operator<=>, std::operator+, std::operator-;
 } // namespace std
 
 export namespace std::chrono {
-using std::chrono::duration, std::chrono::microseconds, std::chrono::milliseconds,
-    std::chrono::steady_clock;
-using std::chrono::operator==, std::chrono::operator<, std::chrono::operator<=,
-    std::chrono::operator>, std::chrono::operator>=, std::chrono::operator<=>,
-    std::chrono::operator+, std::chrono::operator-, std::chrono::operator*, std::chrono::operator/;
+using std::chrono::duration;
 } // namespace std::chrono
 
 export namespace std::pmr {
 using std::pmr::memory_resource;
 } // namespace std::pmr
 
-export namespace std::this_thread {
-using std::this_thread::sleep_for, std::this_thread::yield;
-} // namespace std::this_thread
-
 export namespace tl {
 using tl::expected, tl::unexpected, tl::operator==;
 } // namespace tl
+
+#ifdef FERROCU_INTERNAL
+export namespace gsl {
+using gsl::finally, gsl::narrow_cast;
+} // namespace gsl
+
+export namespace std {
+using std::align_val_t, std::aligned_alloc, std::all_of, std::any_of, std::as_writable_bytes,
+    std::atexit, std::back_inserter, std::bad_alloc, std::bit_ceil, std::bit_floor, std::bit_width,
+    std::chars_format, std::clamp, std::construct_at, std::copy_if, std::copy_n, std::count_if,
+    std::countr_zero, std::deque, std::enable_shared_from_this, std::equal, std::erase,
+    std::erase_if, std::errc, std::exception, std::exit, std::fill, std::find_if, std::floor,
+    std::fprintf, std::free, std::from_chars, std::gcd, std::getenv, std::getline, std::greater,
+    std::ifstream, std::int64_t, std::iota, std::is_integral_v, std::isfinite, std::istringstream,
+    std::length_error, std::list, std::llround, std::lower_bound, std::map, std::max,
+    std::max_element, std::memmove, std::memory_order_acquire, std::memory_order_release, std::min,
+    std::mutex, std::nothrow, std::numeric_limits, std::pow, std::prev, std::ptrdiff_t,
+    std::recursive_mutex, std::replace_if, std::scoped_lock, std::set, std::snprintf, std::sort,
+    std::static_pointer_cast, std::strerror, std::thread, std::to_array, std::to_chars,
+    std::try_to_lock, std::tuple, std::uint16_t, std::unique_lock, std::upper_bound, std::weak_ptr;
+using std::operator>>, std::operator<<, std::operator|;
+} // namespace std
+
+export namespace std::chrono {
+using std::chrono::microseconds, std::chrono::milliseconds, std::chrono::steady_clock;
+using std::chrono::operator==, std::chrono::operator<, std::chrono::operator<=,
+    std::chrono::operator>, std::chrono::operator>=, std::chrono::operator<=>,
+    std::chrono::operator+, std::chrono::operator-, std::chrono::operator*, std::chrono::operator/;
+} // namespace std::chrono
+
+export namespace std::this_thread {
+using std::this_thread::sleep_for, std::this_thread::yield;
+} // namespace std::this_thread
+#endif
 
 // NOLINTEND(misc-unused-using-decls)

@@ -1,26 +1,19 @@
-module;
-
 #include <ferrocu/try.hpp>
 
 #include <cuda.h>
 
-module ferrocu.stream;
+import ferrocu.driver.detail;
+import ferrocu.context.detail;
+import ferrocu.stream.detail;
 
-import ferrocu.std;
-import ferrocu.error;
-import ferrocu.driver;
-import ferrocu.context;
+namespace ferrocu {
 
-extern "C++" namespace ferrocu {
-
-using detail::api;
-using detail::core_of;
+using namespace detail;
 
 namespace {
 
 Result<> refuse_captured(const Event& event, const char* operation) {
-    if (detail::EventAccess::is_captured(event) && detail::Timeline::any_capturing(nullptr))
-        [[unlikely]] {
+    if (EventAccess::is_captured(event) && Timeline::any_capturing(nullptr)) [[unlikely]] {
         return fail(ErrorKind::capture, operation, "it was last recorded in a capture");
     }
     return {};
@@ -29,17 +22,17 @@ Result<> refuse_captured(const Event& event, const char* operation) {
 } // namespace
 
 Result<Event> Event::create(const Context& context, EventOptions options) {
-    const auto entered = FERROCU_TRY(core_of(context)->enter());
+    const auto scope = FERROCU_TRY(record_of(context).enter());
     CUevent handle = nullptr;
     FERROCU_TRY(api().event_create(
         &handle, (options.timed ? CU_EVENT_DEFAULT : CU_EVENT_DISABLE_TIMING) |
                      (options.sleeps ? CU_EVENT_BLOCKING_SYNC : CU_EVENT_DEFAULT)));
-    return detail::EventAccess::adopt(context, handle);
+    return EventAccess::adopt(context, handle);
 }
 
 Event detail::EventAccess::adopt(const Context& context, CUevent handle) {
-    const auto destroy = [core = core_of(context)](CUevent event) {
-        detail::release({.core = core, .run = [event] { return api().event_destroy(event); }});
+    const auto destroy = [owner = record_of(context).ref()](CUevent event) {
+        release({.context = owner, .run = [event] { return api().event_destroy(event); }});
     };
     return Event(context, std::shared_ptr<CUevent_st>(handle, destroy));
 }
@@ -53,25 +46,22 @@ Result<Event> Event::borrow(const Context& context, CUevent handle) {
 
 Result<bool> Event::is_done() const {
     FERROCU_TRY(refuse_captured(*this, "query an event"));
-    const auto entered = FERROCU_TRY(core_of(context_)->enter());
-    const detail::Relaxed relaxed;
+    const auto scope = FERROCU_TRY(record_of(context_).enter());
     return detail::is_done(api().event_query.raw(native()));
 }
 
 Result<> Event::synchronize() const {
     FERROCU_TRY(refuse_captured(*this, "wait for an event"));
-    const auto entered = FERROCU_TRY(core_of(context_)->enter());
-    const detail::Relaxed relaxed;
+    const auto scope = FERROCU_TRY(record_of(context_).enter());
     FERROCU_TRY(api().event_synchronize(native()));
-    detail::drain(detail::Drain::if_free);
+    drain(Drain::if_free);
     return {};
 }
 
 Result<Seconds> Event::since(const Event& start) const {
     FERROCU_TRY(start.synchronize());
     FERROCU_TRY(synchronize());
-    const auto entered = FERROCU_TRY(core_of(context_)->enter());
-    const detail::Relaxed relaxed;
+    const auto scope = FERROCU_TRY(record_of(context_).enter());
     float milliseconds = 0;
     const CUresult code = api().event_elapsed_time.raw(&milliseconds, start.native(), native());
     if (code != CUDA_SUCCESS) {

@@ -8,11 +8,12 @@ import ferrocu.std;
 import ferrocu.error;
 import ferrocu.context;
 
-export extern "C++" namespace ferrocu::detail {
+extern "C++" {
+export namespace ferrocu::detail {
 struct EventAccess;
 }
 
-export extern "C++" namespace ferrocu {
+export namespace ferrocu {
 
 using Seconds = std::chrono::duration<double>;
 
@@ -67,17 +68,4 @@ private:
 };
 
 } // namespace ferrocu
-
-export extern "C++" namespace ferrocu::detail {
-
-struct EventAccess {
-    /// Takes over an event of this context, and the duty to destroy it.
-    [[nodiscard]] static Event adopt(const Context& context, CUevent handle);
-
-    /// Whether the library's latest record of it was captured.
-    [[nodiscard]] static inline std::atomic<bool>& is_captured(const Event& event) noexcept {
-        return *event.is_captured_;
-    }
-};
-
-} // namespace ferrocu::detail
+} // extern "C++"

@@ -1,1 +1,5 @@
-module = {'partitions': ['event', 'queue', 'timer'], 'sources': ['event', 'queue', 'timer']}
+module = {
+  'partitions': ['event', 'queue', 'timer'],
+  'shared': ['detail'],
+  'sources': ['event', 'queue', 'timer'],
+}

@@ -4,13 +4,12 @@ module;
 
 export module ferrocu.stream:queue;
 
-import ferrocu.std;
-import ferrocu.error;
-import ferrocu.context;
 import :event;
 
-export extern "C++" namespace ferrocu::detail {
+extern "C++" {
+export namespace ferrocu::detail {
 
+struct StreamState;
 struct StreamAccess;
 
 /// A function to run on the host in stream order.
@@ -18,21 +17,12 @@ struct Callback {
     virtual ~Callback() = default;
     virtual void run() = 0;
 
-    Identity* context = nullptr;
-};
-
-struct StreamState {
-    Context context;
-    std::shared_ptr<Timeline> timeline;
-    /// The context to enter: the root, unless the handle means "the current context's stream".
-    Identity* place;
-    /// Set if the stream is borrowed. A handle can be reused for a new stream; an id cannot.
-    std::optional<unsigned long long> id{};
+    ContextRecord* context = nullptr;
 };
 
 } // namespace ferrocu::detail
 
-export extern "C++" namespace ferrocu {
+export namespace ferrocu {
 
 struct StreamOptions {
     /// Within `Context::priority_range`, or clamped to it. Smaller is more urgent.
@@ -59,8 +49,8 @@ public:
     Stream& operator=(const Stream&) = default;
     ~Stream() = default;
 
-    [[nodiscard]] inline CUstream native() const noexcept { return state_->timeline->stream(); }
-    [[nodiscard]] inline const Context& context() const noexcept { return state_->context; }
+    [[nodiscard]] CUstream native() const noexcept;
+    [[nodiscard]] const Context& context() const noexcept;
     [[nodiscard]] Result<int> priority() const;
     [[nodiscard]] Result<bool> is_capturing() const;
 
@@ -96,9 +86,7 @@ public:
         return enqueue(std::make_unique<Holder>(std::move(function)));
     }
 
-    bool operator==(const Stream& other) const noexcept {
-        return state_->timeline == other.state_->timeline;
-    }
+    bool operator==(const Stream& other) const noexcept;
 
 private:
     friend struct detail::StreamAccess;
@@ -111,27 +99,4 @@ private:
 };
 
 } // namespace ferrocu
-
-export extern "C++" namespace ferrocu::detail {
-
-struct StreamAccess {
-    [[nodiscard]] static inline const StreamState& state(const Stream& stream) noexcept {
-        return *stream.state_;
-    }
-};
-
-[[nodiscard]] inline Timeline& timeline_of(const Stream& stream) noexcept {
-    return *StreamAccess::state(stream).timeline;
-}
-
-/// Enters the context in which the stream's work is queued.
-[[nodiscard]] Result<Entered> enter(const Stream& stream);
-
-/// A non-blocking stream that the caller must destroy.
-[[nodiscard]] Result<CUstream> create_stream(Identity& context, int priority);
-
-/// Fails with `capture` and this cause if the stream is being captured.
-[[nodiscard]] Result<> refuse_capture(CUstream stream, const char* operation,
-                                      const char* cause = "the stream is being captured");
-
-} // namespace ferrocu::detail
+} // extern "C++"

@@ -1,13 +1,12 @@
-module;
-
 #include <ferrocu/try.hpp>
-
-module ferrocu.stream;
 
 import ferrocu.std;
 import ferrocu.error;
+import ferrocu.stream;
 
-extern "C++" namespace ferrocu {
+namespace ferrocu {
+
+using namespace detail;
 
 Result<Timer> Timer::start(const Stream& stream) {
     const auto start = FERROCU_TRY(Event::create(stream.context(), {.timed = true}));

@@ -1,11 +1,9 @@
 export module ferrocu.stream:timer;
 
-import ferrocu.std;
-import ferrocu.error;
-import :event;
 import :queue;
 
-export extern "C++" namespace ferrocu {
+extern "C++" {
+export namespace ferrocu {
 
 /// A stopwatch for one stream's work, by the GPU's clock.
 class Timer {
@@ -35,3 +33,4 @@ private:
 };
 
 } // namespace ferrocu
+} // extern "C++"

@@ -1,12 +1,12 @@
-module;
-
 #include <nvtx3/nvToolsExt.h>
 
-module ferrocu.trace;
-
 import ferrocu.std;
+import ferrocu.trace;
 
-extern "C++" namespace ferrocu {
+namespace ferrocu {
+
+using namespace detail;
+
 namespace {
 
 nvtxEventAttributes_t describe(const char* name, std::optional<Color> color) noexcept {

@@ -4,7 +4,8 @@ export module ferrocu.trace;
 
 import ferrocu.std;
 
-export extern "C++" namespace ferrocu {
+extern "C++" {
+export namespace ferrocu {
 
 struct Color {
     std::uint8_t red = 0;
@@ -25,8 +26,7 @@ void pop_range() noexcept;
 ///     const ferrocu::TraceRange range("assemble", ferrocu::Color{0, 128, 255});
 class [[nodiscard]] TraceRange {
 public:
-    [[nodiscard]] explicit TraceRange(const char* name,
-                                      std::optional<Color> color = {}) noexcept {
+    [[nodiscard]] explicit TraceRange(const char* name, std::optional<Color> color = {}) noexcept {
         detail::push_range(name, color);
     }
 
@@ -44,3 +44,4 @@ void trace_mark(const char* name, std::optional<Color> color = {}) noexcept;
 void trace_mark(const std::string& name, std::optional<Color> color = {}) noexcept;
 
 } // namespace ferrocu
+} // extern "C++"

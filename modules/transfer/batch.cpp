@@ -1,20 +1,15 @@
-module;
-
-#include "transfer/shapes.hpp"
+#include "gpu/shapes.hpp"
 
 #include <ferrocu/try.hpp>
 
-module ferrocu.transfer;
+import ferrocu.stream.detail;
+import ferrocu.transfer.routes;
 
-import ferrocu.std;
-import ferrocu.error;
-import ferrocu.stream;
-import ferrocu.memory;
+namespace ferrocu {
 
-extern "C++" namespace ferrocu {
+using namespace detail;
+
 namespace {
-
-using detail::kib;
 
 /// Each piece gets as many warps as the largest of its class needs, so a class is kept narrow.
 std::size_t size_class_of(std::size_t bytes) {
@@ -75,22 +70,47 @@ Result<> detail::Pieces::add(const Region& from, const Region& to, std::size_t e
     return {};
 }
 
-Result<> detail::copy_pieces(const Stream* stream, const Pieces& pieces) {
+Result<> detail::submit_pieces(const StreamTarget& target, const Pieces& pieces,
+                               Classifier&& classifier) {
     if (pieces.size() == 0) {
         return {};
     }
-    return run_on(stream, pieces.regions(), [&](const Lane& lane) { return route(lane, pieces); })
+    const auto enqueue = [&](Operation& operation) { return route(operation, pieces); };
+    return submit(target, pieces.regions(), enqueue, std::move(classifier))
         .map_error([&](const CudaError& error) {
             return error.during(concat("copy a batch of ", pieces.size(), " pieces"));
         });
 }
 
+Batch::Batch() noexcept = default;
+Batch::Batch(Batch&& other) noexcept = default;
+Batch::~Batch() = default;
+
+Batch::Batch(const Batch& other)
+    : pieces_(other.pieces_ ? std::make_unique<Pieces>(*other.pieces_) : nullptr) {}
+
+Batch& Batch::operator=(Batch other) noexcept {
+    pieces_.swap(other.pieces_);
+    return *this;
+}
+
+Result<> Batch::add_regions(const Region& from, const Region& to, std::size_t element_size) {
+    if (!pieces_) {
+        pieces_ = std::make_unique<Pieces>();
+    }
+    return pieces_->add(from, to, element_size);
+}
+
+std::size_t Batch::size() const noexcept {
+    return pieces_ ? pieces_->size() : 0;
+}
+
 Result<> copy(const Stream& stream, const Batch& batch) {
-    return detail::copy_pieces(&stream, batch.pieces_);
+    return batch.empty() ? Result<>() : submit_pieces(target_of(stream), *batch.pieces_);
 }
 
 Result<> copy(const Batch& batch) {
-    return detail::copy_pieces(nullptr, batch.pieces_);
+    return batch.empty() ? Result<>() : submit_pieces(blocking_target, *batch.pieces_);
 }
 
 } // namespace ferrocu

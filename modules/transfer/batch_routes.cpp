@@ -1,28 +1,19 @@
-module;
-
-#include "transfer/shapes.hpp"
+#include "gpu/shapes.hpp"
 
 #include <ferrocu/try.hpp>
 
-module ferrocu.transfer;
+import ferrocu.builtin;
+import ferrocu.transfer.staging;
+import ferrocu.transfer.routes;
 
-import ferrocu.std;
-import ferrocu.error;
-import ferrocu.context;
-import ferrocu.memory;
-import ferrocu.kernel;
-import :cargo;
-import :movers;
-import :ring;
-import :staging;
-
-extern "C++" namespace ferrocu::detail {
+namespace ferrocu::detail {
 namespace {
 
 using Group = Pieces::Group;
 using Moves = std::span<const gpu::Move>;
 
-/// A table and a launch cost about as much as this many of the driver's copies.
+/// Many pieces are copied by a kernel that reads a table of them. Uploading that and launching cost
+/// about as much as this many of the driver's copies.
 constexpr std::size_t fewest_tabled = 4;
 /// A piece larger than this is as fast by itself.
 constexpr std::size_t largest_tabled = 8 * mib;
@@ -32,15 +23,14 @@ constexpr std::size_t warp_share = 2 * kib;
 constexpr std::size_t piece_effort = 512;
 constexpr std::size_t pieces_ahead = 8;
 
-bool is_plain(const Group& group) {
+bool has_host_range(const Group& group) {
     return group.from == MemoryKind::pageable || group.to == MemoryKind::pageable;
 }
 
-Result<> one_by_one(const Lane& lane, const Group& group, Moves moves) {
+Result<> one_by_one(Operation& operation, const Group& group, Moves moves) {
     for (const gpu::Move& move : moves) {
-        FERROCU_TRY(route(lane, Region{move.from, move.bytes, group.from_peer, 0, group.from},
-                          Region{move.to, move.bytes, group.to_peer, 0, group.to},
-                          HostRule::finished));
+        FERROCU_TRY(route(operation, Region{move.from, move.bytes, group.from_peer, 0, group.from},
+                          Region{move.to, move.bytes, group.to_peer, 0, group.to}));
     }
     return {};
 }
@@ -50,16 +40,18 @@ gpu::Moves job_for(const Group& group, std::uint64_t table, std::size_t count) {
 }
 
 /// Pieces with one side on the host, laid end to end. The GPU can read their table at `table`.
-class PackedPieces final : public Cargo {
+class PackedPieces final : public StagedCopy {
 public:
-    PackedPieces(const Lane& lane, const Group& group, Moves moves, std::uint64_t table) noexcept
-        : Cargo(group.from == MemoryKind::pageable ? Direction::up : Direction::down,
-                moves.back().offset + moves.back().bytes - start_of(moves)),
-          lane_(lane), group_(group), moves_(moves), table_(table) {
+    PackedPieces(Operation& operation, const Group& group, Moves moves,
+                 std::uint64_t table) noexcept
+        : StagedCopy(group.from == MemoryKind::pageable ? Direction::up : Direction::down,
+                     moves.back().offset + moves.back().bytes - start_of(moves)),
+          operation_(operation), group_(group), moves_(moves), table_(table) {
         effort += moves.size() * piece_effort;
     }
 
-    void handle(std::size_t offset, const Window& window, Stores stores) const noexcept override {
+    void copy_on_host(std::size_t offset, const Window& window,
+                      Stores stores) const noexcept override {
         const std::size_t begin = start_of(moves_) + offset;
         const Moves moves = within(begin, window.bytes);
         for (std::size_t i = 0; i < moves.size(); ++i) {
@@ -73,12 +65,12 @@ public:
             const std::size_t first = std::max<std::size_t>(move.offset, begin);
             const std::size_t end =
                 std::min<std::size_t>(move.offset + move.bytes, begin + window.bytes);
-            copy_across(on_host(move) + (first - move.offset), window.host + (first - begin),
-                        end - first, stores);
+            copy_bytes_on_host(on_host(move) + (first - move.offset), window.host + (first - begin),
+                               end - first, stores);
         }
     }
 
-    Result<> ship(std::size_t offset, const Window& window) const override {
+    Result<> enqueue_on_gpu(std::size_t offset, const Window& window) const override {
         const std::size_t begin = start_of(moves_) + offset;
         const Moves moves = within(begin, window.bytes);
         const auto skipped = static_cast<std::size_t>(moves.data() - moves_.data());
@@ -87,7 +79,7 @@ public:
         job.begin = begin;
         job.end = begin + window.bytes;
         job.side = direction == Direction::up ? gpu::Packed::from : gpu::Packed::to;
-        return launch_mover(lane_, job);
+        return launch_copy(operation_, job);
     }
 
 private:
@@ -111,7 +103,7 @@ private:
                            [](const gpu::Move& move, std::size_t at) { return move.offset < at; })};
     }
 
-    const Lane& lane_;
+    Operation& operation_;
     const Group& group_;
     Moves moves_;
     std::uint64_t table_;
@@ -119,75 +111,78 @@ private:
 
 /// A group's table, which passes through a ring as data does: each part of it stays there until
 /// the work that it describes is done.
-class Table final : public Cargo {
+class Table final : public StagedCopy {
 public:
-    Table(const Lane& lane, const Group& group) noexcept
-        : Cargo(Direction::up, group.moves.size() * sizeof(gpu::Move)), lane_(lane), group_(group) {
-    }
+    Table(Operation& operation, const Group& group) noexcept
+        : StagedCopy(Direction::up, group.moves.size() * sizeof(gpu::Move)), operation_(operation),
+          group_(group) {}
 
-    void handle(std::size_t offset, const Window& window, Stores stores) const noexcept override {
+    void copy_on_host(std::size_t offset, const Window& window,
+                      Stores stores) const noexcept override {
         copy_host(reinterpret_cast<const std::byte*>(group_.moves.data()) + offset, window.host,
                   window.bytes, stores);
     }
 
-    Result<> ship(std::size_t offset, const Window& window) const override {
+    Result<> enqueue_on_gpu(std::size_t offset, const Window& window) const override {
         const Moves moves =
             Moves(group_.moves)
                 .subspan(offset / sizeof(gpu::Move), window.bytes / sizeof(gpu::Move));
-        if (!is_plain(group_)) {
-            return launch_mover(lane_, job_for(group_, window.device, moves.size()));
+        if (!has_host_range(group_)) {
+            return launch_copy(operation_, job_for(group_, window.device, moves.size()));
         }
-        auto staged = stage(lane_, PackedPieces(lane_, group_, moves, window.device));
+        auto staged = stage(operation_, PackedPieces(operation_, group_, moves, window.device));
         if (!staged) {
             // Kernels that read this part of the table may be queued, and the ring does not know.
-            return finish(lane_.stream, fail(std::move(staged.error())));
+            return synchronize_after(operation_.stream, fail(std::move(staged.error())));
         }
-        return *staged ? Result<>() : one_by_one(lane_, group_, moves);
+        return *staged ? Result<>() : one_by_one(operation_, group_, moves);
     }
 
 private:
-    const Lane& lane_;
+    Operation& operation_;
     const Group& group_;
 };
 
-bool is_reached(const Lane& lane, const Group& group) {
-    Reach reach(lane);
+bool is_reached(Operation& operation, const Group& group) {
+    const auto reaches = [&](std::uint64_t address, std::size_t bytes, MemoryKind kind) {
+        return kind == MemoryKind::pageable ||
+               is_in_reach(operation, {address, bytes, nullptr, 0, kind});
+    };
     return !group.has_untracked ||
            std::all_of(group.moves.begin(), group.moves.end(), [&](const gpu::Move& move) {
-               return (group.from == MemoryKind::pageable || reach.covers(move.from, move.bytes)) &&
-                      (group.to == MemoryKind::pageable || reach.covers(move.to, move.bytes));
+               return reaches(move.from, move.bytes, group.from) &&
+                      reaches(move.to, move.bytes, group.to);
            });
 }
 
 bool suits_a_table(const Group& group) {
     const bool is_on_host = group.from <= MemoryKind::pinned && group.to <= MemoryKind::pinned;
     return group.moves.size() >= fewest_tabled && group.size_class <= largest_tabled &&
-           !(is_plain(group) && is_on_host);
+           !(has_host_range(group) && is_on_host);
 }
 
 } // namespace
 
-Result<> route(const Lane& lane, const Pieces& pieces) {
+Result<> route(Operation& operation, const Pieces& pieces) {
     const auto groups = pieces.groups();
     const auto regions = pieces.regions();
-    const bool has_plain = std::any_of(groups.begin(), groups.end(), is_plain);
+    const bool any_host_range = std::any_of(groups.begin(), groups.end(), has_host_range);
     // A graph would outlive the ring's copy of the table.
     const bool can_table =
-        !FERROCU_TRY(check_host_rule(lane, has_plain ? HostRule::finished : HostRule::driver)) &&
+        !FERROCU_TRY(any_host_range ? check_host_rule(operation) : operation.is_captured()) &&
         std::all_of(regions.begin(), regions.end(),
-                    [&](const Region& region) { return is_in_reach(lane, region); });
+                    [&](const Region& region) { return is_in_reach(operation, region); });
     for (const Group& group : groups) {
-        if (can_table && suits_a_table(group) && is_reached(lane, group)) {
-            // A plain source may be pinned, and so still being written by the stream's earlier
-            // work.
+        if (can_table && suits_a_table(group) && is_reached(operation, group)) {
+            // A host range may be pinned, and so still be written by the stream's earlier work.
             if (group.from == MemoryKind::pageable) {
-                FERROCU_TRY(finish(lane.stream, {}));
+                FERROCU_TRY(synchronize_after(operation.stream, {}));
             }
-            if (FERROCU_TRY(stage(lane, Table(lane, group)))) {
+            if (FERROCU_TRY(stage(operation, Table(operation, group)))) {
                 continue;
             }
         }
-        FERROCU_TRY(one_by_one(lane, group, group.moves));
+        FERROCU_TRY(one_by_one(operation, group, group.moves));
     }
     return {};
 }

@@ -1,16 +1,9 @@
-module;
-
 #include <ferrocu/try.hpp>
 
-module ferrocu.transfer;
+import ferrocu.stream.detail;
+import ferrocu.transfer.routes;
 
-import ferrocu.std;
-import ferrocu.error;
-import ferrocu.stream;
-import ferrocu.memory;
-import ferrocu.kernel;
-
-extern "C++" namespace ferrocu::detail {
+namespace ferrocu::detail {
 namespace {
 
 std::string spell(const Dim3& size) {
@@ -63,9 +56,8 @@ bool meets_source(const Box& box, std::uint64_t address) {
 }
 
 bool rows_meet(const Box& box) {
-    const Region& from = box.from.region;
     const Region& to = box.to.region;
-    if (from.address >= to.address + to.bytes || to.address >= from.address + from.bytes) {
+    if (!overlap(box.from.region, to)) {
         return false;
     }
     for (std::size_t z = 0; z < box.depth; ++z) {
@@ -105,18 +97,23 @@ Result<Box> plan_box(const Region& from, const Placement& in_from, const Region&
     return box;
 }
 
+Result<> submit_box(const StreamTarget& target, const Box& box, Classifier&& classifier) {
+    const auto enqueue = [&](Operation& operation) {
+        operation.is_complete = box.to.region.kind == MemoryKind::pageable;
+        return route(operation, box);
+    };
+    return box.width == 0 ? Result<>()
+                          : submit(target, std::array{box.from.region, box.to.region}, enqueue,
+                                   std::move(classifier));
+}
+
 Result<> copy_box_bytes(const Stream* stream, const Region& from, const Placement& in_from,
                         const Region& to, const Placement& in_to, const Dim3& extent,
                         std::size_t element_size) {
     const auto attempt = [&]() -> Result<> {
-        const std::array whole{from, to};
-        FERROCU_TRY(check_alive(whole));
+        FERROCU_TRY(check_alive(std::array{from, to}));
         const Box box = FERROCU_TRY(plan_box(from, in_from, to, in_to, extent, element_size));
-        if (box.width == 0) {
-            return {};
-        }
-        const auto work = [&](const Lane& lane) { return route(lane, box, HostRule::finished); };
-        return run_on(stream, whole, work, ending_of(to));
+        return submit_box(target_of(stream), box);
     };
     return attempt().map_error([&](const CudaError& error) {
         return error.during(concat("copy a box of ", spell(extent)));

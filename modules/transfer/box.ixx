@@ -1,14 +1,11 @@
 /// Copying rectangles and boxes.
 export module ferrocu.transfer:box;
 
-import ferrocu.std;
-import ferrocu.error;
-import ferrocu.stream;
-import ferrocu.memory;
 import ferrocu.kernel;
 import :copy;
 
-export extern "C++" namespace ferrocu {
+extern "C++" {
+export namespace ferrocu {
 
 /// An element's position in an array of up to three axes.
 struct Origin {
@@ -27,32 +24,7 @@ struct Placement {
 
 } // namespace ferrocu
 
-export extern "C++" namespace ferrocu::detail {
-
-/// A box copy that has been checked, in bytes.
-struct Box {
-    struct Side {
-        /// From the box's first byte to its last.
-        Region region;
-        std::size_t pitch = 0;
-        std::size_t slice = 0;
-    };
-
-    Side from;
-    Side to;
-    /// 0 if the box is empty.
-    std::size_t width = 0;
-    std::size_t height = 0;
-    std::size_t depth = 0;
-};
-
-/// Errors: `invalid_argument`, as for `copy_box`.
-[[nodiscard]] Result<Box> plan_box(const Region& from, const Placement& in_from, const Region& to,
-                                   const Placement& in_to, const Dim3& extent,
-                                   std::size_t element_size);
-
-/// Queues it by the fastest route.
-[[nodiscard]] Result<> route(const Lane& lane, const Box& box, HostRule rule);
+export namespace ferrocu::detail {
 
 /// With no stream, it blocks.
 [[nodiscard]] Result<> copy_box_bytes(const Stream* stream, const Region& from,
@@ -62,7 +34,7 @@ struct Box {
 
 } // namespace ferrocu::detail
 
-export extern "C++" namespace ferrocu {
+export namespace ferrocu {
 
 /// Copies a box of `extent` elements from one array to another, by the rules of `copy`. Leave out
 /// z for a rectangle. Both boxes may be in one array if they share no element.
@@ -91,3 +63,4 @@ template <class From, class To>
 }
 
 } // namespace ferrocu
+} // extern "C++"

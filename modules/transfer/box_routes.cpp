@@ -1,26 +1,15 @@
-module;
-
-#include "transfer/shapes.hpp"
+#include "gpu/shapes.hpp"
 
 #include <ferrocu/try.hpp>
 
 #include <cuda.h>
 
-module ferrocu.transfer;
+import ferrocu.driver.detail;
+import ferrocu.builtin;
+import ferrocu.transfer.staging;
+import ferrocu.transfer.routes;
 
-import ferrocu.std;
-import ferrocu.error;
-import ferrocu.driver;
-import ferrocu.device;
-import ferrocu.context;
-import ferrocu.stream;
-import ferrocu.memory;
-import :cargo;
-import :movers;
-import :ring;
-import :staging;
-
-extern "C++" namespace ferrocu::detail {
+namespace ferrocu::detail {
 namespace {
 
 /// Starting a row misses the cache and often the TLB, which costs as much as copying this.
@@ -30,13 +19,13 @@ constexpr std::size_t least_packed_effort = 256 * kib;
 /// About as many misses as a core can have in flight.
 constexpr std::size_t rows_ahead = 16;
 /// About as many pages as a core's TLB can take in while the GPU answers.
-constexpr std::size_t most_warmed_rows = 256;
+constexpr std::size_t most_prefetched_rows = 256;
 
 std::size_t bytes_of(const Box& box) {
     return box.width * box.height * box.depth;
 }
 
-bool is_solid(const Box& box, const Box::Side& side) {
+bool is_contiguous(const Box& box, const Box::Side& side) {
     return side.region.bytes == bytes_of(box);
 }
 
@@ -68,19 +57,20 @@ private:
 };
 
 /// A box with one side on the host, as its rows laid end to end.
-class PackedBox final : public Cargo {
+class PackedBox final : public StagedCopy {
 public:
-    PackedBox(const Lane& lane, const Box& box, Direction way) noexcept
-        : Cargo(way, bytes_of(box)), lane_(lane), box_(box),
+    PackedBox(Operation& operation, const Box& box, Direction way) noexcept
+        : StagedCopy(way, bytes_of(box)), operation_(operation), box_(box),
           host_(way == Direction::up ? box.from : box.to),
           device_(way == Direction::up ? box.to : box.from) {
-        effort += is_solid(box, host_) ? 0 : box.height * box.depth * row_effort;
+        effort += is_contiguous(box, host_) ? 0 : box.height * box.depth * row_effort;
     }
 
-    void handle(std::size_t offset, const Window& window, Stores stores) const noexcept override {
-        if (is_solid(box_, host_)) {
-            copy_across(reinterpret_cast<std::byte*>(host_.region.address) + offset, window.host,
-                        window.bytes, stores);
+    void copy_on_host(std::size_t offset, const Window& window,
+                      Stores stores) const noexcept override {
+        if (is_contiguous(box_, host_)) {
+            copy_bytes_on_host(reinterpret_cast<std::byte*>(host_.region.address) + offset,
+                               window.host, window.bytes, stores);
             return;
         }
         Rows rows(host_, box_.height, offset / box_.width);
@@ -89,60 +79,61 @@ public:
         for (std::size_t done = 0; done < window.bytes; rows.advance(), coming.advance()) {
             const std::size_t length = std::min(box_.width - column, window.bytes - done);
             __builtin_prefetch(coming.data());
-            copy_across(rows.data() + std::exchange(column, 0), window.host + done, length, stores);
+            copy_bytes_on_host(rows.data() + std::exchange(column, 0), window.host + done, length,
+                               stores);
             done += length;
         }
     }
 
-    Result<> ship(std::size_t offset, const Window& window) const override {
+    Result<> enqueue_on_gpu(std::size_t offset, const Window& window) const override {
         const std::uint64_t start = device_.region.address;
-        if (is_solid(box_, device_)) {
-            return ship_across(lane_.stream, window, start + offset);
+        if (is_contiguous(box_, device_)) {
+            return enqueue_memcpy(operation_.stream, window, start + offset);
         }
-        return launch_mover(lane_, gpu::BoxWindow{window.device, offset, window.bytes, start,
-                                                  box_.width, box_.height, device_.pitch,
-                                                  device_.slice, direction == Direction::up});
+        return launch_copy(operation_, gpu::BoxWindow{window.device, offset, window.bytes, start,
+                                                      box_.width, box_.height, device_.pitch,
+                                                      device_.slice, direction == Direction::up});
     }
 
-    void warm() const noexcept override {
+    void prefetch() const noexcept override {
         Rows rows(host_, box_.height, 0);
-        for (std::size_t left = std::min(box_.height * box_.depth, most_warmed_rows); left > 0;
+        for (std::size_t left = std::min(box_.height * box_.depth, most_prefetched_rows); left > 0;
              --left, rows.advance()) {
             __builtin_prefetch(rows.data());
             __builtin_prefetch(rows.data() + box_.width - 1);
         }
     }
 
-    [[nodiscard]] bool can_ship() const {
-        return is_in_reach(lane_, device_.region) ||
-               (is_solid(box_, device_) && device_.region.block != nullptr);
+    [[nodiscard]] bool can_enqueue() const {
+        return is_in_reach(operation_, device_.region) ||
+               (is_contiguous(box_, device_) && device_.region.block != nullptr);
     }
 
 private:
-    const Lane& lane_;
+    Operation& operation_;
     const Box& box_;
     const Box::Side& host_;
     const Box::Side& device_;
 };
 
-Result<> by_rows(const Lane& lane, const Box& box, HostRule rule) {
+Result<> by_rows(Operation& operation, const Box& box) {
     Rows from(box.from, box.height, 0);
     Rows to(box.to, box.height, 0);
     const auto row_of = [&](const Region& region, const Rows& rows) {
         return region.part(rows.address - region.address, box.width);
     };
     for (std::size_t row = 0; row < box.height * box.depth; ++row, from.advance(), to.advance()) {
-        FERROCU_TRY(route(lane, row_of(box.from.region, from), row_of(box.to.region, to), rule));
+        FERROCU_TRY(route(operation, row_of(box.from.region, from), row_of(box.to.region, to)));
     }
     return {};
 }
 
-Result<> by_driver(const Lane& lane, const Box& box, HostRule rule) {
+Result<> by_driver(Operation& operation, const Box& box) {
     // Every GPU's limit, which is what its attribute can hold.
     constexpr std::size_t widest_pitch = std::numeric_limits<int>::max();
     if (std::max(box.from.pitch, box.to.pitch) > widest_pitch ||
         is_between_gpus(box.from.region, box.to.region)) {
-        return by_rows(lane, box, rule);
+        return by_rows(operation, box);
     }
     CUDA_MEMCPY3D copy{};
     copy.srcMemoryType = copy.dstMemoryType = CU_MEMORYTYPE_UNIFIED;
@@ -155,68 +146,63 @@ Result<> by_driver(const Lane& lane, const Box& box, HostRule rule) {
     copy.WidthInBytes = box.width;
     copy.Height = box.height;
     copy.Depth = box.depth;
-    const Relaxed relaxed;
-    return api().memcpy_3d_async(&copy, lane.stream);
+    const RelaxedCaptureScope relaxed;
+    return api().memcpy_3d_async(&copy, operation.stream);
 }
 
-Result<> with_plain_side(const Lane& lane, const Box& box, Direction way, HostRule rule) {
+Result<> with_host_range(Operation& operation, const Box& box, Direction way) {
     const Region& host = (way == Direction::up ? box.from : box.to).region;
-    const bool is_captured = FERROCU_TRY(check_host_rule(lane, rule));
-    const PackedBox cargo(lane, box, way);
-    if (way == Direction::up && cargo.effort < least_packed_effort && !is_captured) {
-        // The driver would miss on each row in turn.
-        cargo.warm();
-        FERROCU_TRY(refuse_device_memory(host));
-        const auto sent = by_driver(lane, box, rule);
-        if (sent || sent.error().code() != CUDA_ERROR_INVALID_VALUE) {
-            return sent ? settle_upload(lane, host, rule) : sent;
+    const bool is_captured = FERROCU_TRY(check_host_rule(operation));
+    const PackedBox copy(operation, box, way);
+    if (way == Direction::up && copy.effort < least_packed_effort && !is_captured) {
+        // The driver would take a cache miss on each row in turn.
+        copy.prefetch();
+        FERROCU_TRY(refuse_device_memory(operation, host));
+        if (FERROCU_TRY(after_short_upload(operation, host, by_driver(operation, box)))) {
+            return {};
         }
     }
-    const Location found = FERROCU_TRY(locate(host.address));
+    const Location found = FERROCU_TRY(operation.classifier.locate(host.address));
     if (found.kind == MemoryKind::device) {
         return fail(device_as_host());
     }
     const bool is_pageable = found.kind == MemoryKind::pageable;
     // The driver judges a range by its first byte, and refuses one that leaves a registration.
     const bool is_partly_pinned = !is_pageable && found.room < host.bytes;
-    if (!is_captured && (is_partly_pinned || is_pageable) && cargo.can_ship()) {
+    if (!is_captured && (is_partly_pinned || is_pageable) && copy.can_enqueue()) {
         // Earlier work may be writing the source: through its pinned part, or from a callback.
-        if (way == Direction::up && (is_partly_pinned || lane.is_blocking)) {
-            FERROCU_TRY(finish(lane.stream, {}));
+        if (way == Direction::up && (is_partly_pinned || operation.is_blocking)) {
+            FERROCU_TRY(synchronize_after(operation.stream, {}));
         }
-        if (FERROCU_TRY(stage(lane, cargo))) {
+        if (FERROCU_TRY(stage(operation, copy))) {
             return {};
         }
     }
     if (is_partly_pinned) {
-        return by_rows(lane, box, rule);
+        return by_rows(operation, box);
     }
-    const bool is_in_use =
-        !is_pageable || way == Direction::down || lane.root.reads_pageable_memory;
-    auto result = by_driver(lane, box, rule);
-    return is_in_use ? release_host(lane, rule, std::move(result)) : result;
+    operation.uses_host_range |=
+        !is_pageable || way == Direction::down || operation.root.reads_pageable_memory;
+    return by_driver(operation, box);
 }
 
 } // namespace
 
-Result<> route(const Lane& lane, const Box& box, HostRule rule) {
-    if (box.width == 0) {
-        return {};
-    }
+Result<> route(Operation& operation, const Box& box) {
     const MemoryKind from = box.from.region.kind;
     const MemoryKind to = box.to.region.kind;
-    if (is_solid(box, box.from) && is_solid(box, box.to)) {
-        return route(lane, box.from.region, box.to.region, rule);
+    if (is_contiguous(box, box.from) && is_contiguous(box, box.to)) {
+        return route(operation, box.from.region, box.to.region);
     }
     if (from != MemoryKind::pageable && to != MemoryKind::pageable) {
-        return by_driver(lane, box, rule);
+        return by_driver(operation, box);
     }
     if (from != MemoryKind::pinned && to != MemoryKind::pinned) {
-        return with_plain_side(
-            lane, box, from == MemoryKind::pageable ? Direction::up : Direction::down, rule);
+        return with_host_range(operation, box,
+                               from == MemoryKind::pageable ? Direction::up : Direction::down);
     }
-    FERROCU_TRY(check_host_rule(lane, HostRule::finished));
-    FERROCU_TRY(finish(lane.stream, {}));
+    FERROCU_TRY(check_host_rule(operation));
+    FERROCU_TRY(synchronize_after(operation.stream, {}));
     Rows source(box.from, box.height, 0);
     Rows target(box.to, box.height, 0);
     for (std::size_t row = box.height * box.depth; row > 0;

@@ -1,20 +1,13 @@
-module;
-
 #include <ferrocu/try.hpp>
 
 #include <cuda.h>
 
-module ferrocu.transfer;
+import ferrocu.driver.detail;
+import ferrocu.stream.detail;
+import ferrocu.builtin;
+import ferrocu.transfer;
 
-import ferrocu.std;
-import ferrocu.error;
-import ferrocu.driver;
-import ferrocu.stream;
-import ferrocu.memory;
-import ferrocu.kernel;
-import :movers;
-
-extern "C++" namespace ferrocu::detail {
+namespace ferrocu::detail {
 namespace {
 
 using Bytes = std::span<const std::byte>;
@@ -50,28 +43,30 @@ Result<> fill_by_doubling(CUstream stream, const Region& to, Bytes pattern) {
     return {};
 }
 
-Result<> fill_on(const Lane& lane, const Region& to, Bytes pattern) {
+Result<> fill_on(Operation& operation, const Region& to, Bytes pattern) {
     switch (to.address % pattern.size() == 0 ? pattern.size() : 0) {
     case 1:
         return api().memset_d8_async(to.address, word_of<std::uint8_t>(pattern), to.bytes,
-                                     lane.stream);
+                                     operation.stream);
     case 2:
         return api().memset_d16_async(to.address, word_of<std::uint16_t>(pattern), to.bytes / 2,
-                                      lane.stream);
+                                      operation.stream);
     case 4:
         return api().memset_d32_async(to.address, word_of<std::uint32_t>(pattern), to.bytes / 4,
-                                      lane.stream);
+                                      operation.stream);
     default:
-        return is_in_reach(lane, to) ? launch_fill(lane, to, pattern)
-                                     : fill_by_doubling(lane.stream, to, pattern);
+        return is_in_reach(operation, to) ? launch_fill(operation, to, pattern)
+                                          : fill_by_doubling(operation.stream, to, pattern);
     }
 }
 
 } // namespace
 
 Result<> fill_bytes(const Stream* stream, const Region& to, Bytes value) {
-    const auto work = [&](const Lane& lane) { return fill_on(lane, to, pattern_of(value)); };
-    return (to.bytes == 0 ? check_alive({&to, 1}) : run_on(stream, {&to, 1}, work))
+    const auto work = [&](Operation& operation) {
+        return fill_on(operation, to, pattern_of(value));
+    };
+    return (to.bytes == 0 ? check_alive({&to, 1}) : submit(target_of(stream), {&to, 1}, work))
         .map_error([&](const CudaError& error) {
             return error.during(
                 concat("fill ", format_size(to.bytes), " of ", name_of(to.kind), " memory"));

@@ -2,10 +2,12 @@ export module ferrocu.transfer:fill;
 
 import ferrocu.std;
 import ferrocu.error;
+import ferrocu.tracking.region;
 import ferrocu.stream;
 import ferrocu.memory;
 
-export extern "C++" namespace ferrocu::detail {
+extern "C++" {
+export namespace ferrocu::detail {
 
 /// With no stream, it blocks.
 [[nodiscard]] Result<> fill_bytes(const Stream* stream, const Region& to,
@@ -13,7 +15,7 @@ export extern "C++" namespace ferrocu::detail {
 
 } // namespace ferrocu::detail
 
-export extern "C++" namespace ferrocu {
+export namespace ferrocu {
 
 /// Sets every element to `value`, in stream order.
 template <GpuMemory To>
@@ -30,3 +32,4 @@ template <GpuMemory To>
 }
 
 } // namespace ferrocu
+} // extern "C++"

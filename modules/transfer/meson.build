@@ -1,7 +1,7 @@
 module = {
-  'partitions': ['stores', 'settings', 'copy', 'fill', 'box', 'batch'],
-  'inner': ['crew', 'progress', 'ring', 'cargo', 'conveyor', 'staging', 'movers'],
-  'sources': ['batch', 'batch_routes', 'box', 'box_routes', 'conveyor', 'copy', 'crew', 'fill',
-              'movers', 'progress', 'ring', 'settings', 'staging', 'stores'],
-  'dependencies': declare_dependency(sources: fatbin.process('shapes.cu')),
+  'partitions': ['settings', 'copy', 'fill', 'box', 'batch'],
+  'shared': ['detail'],
+  'inner': ['staging/progress', 'staging/ring', 'staging/staging', 'routes'],
+  'sources': ['batch', 'batch_routes', 'box', 'box_routes', 'copy', 'copy_routes', 'fill', 'settings',
+              'staging/pipeline', 'staging/progress', 'staging/ring', 'staging/staging'],
 }

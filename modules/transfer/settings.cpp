@@ -1,12 +1,10 @@
-module ferrocu.transfer;
+import ferrocu.transfer.detail;
+import ferrocu.transfer.ring;
 
-import ferrocu.std;
-import ferrocu.error;
-import ferrocu.memory;
-import :crew;
-import :ring;
+namespace ferrocu {
 
-extern "C++" namespace ferrocu {
+using namespace detail;
+
 namespace {
 
 constexpr std::int64_t no_limit = -1;
@@ -19,7 +17,7 @@ void set_staging_limit(std::optional<unsigned> threads) noexcept {
 }
 
 StagingUsage staging_usage() {
-    return {detail::worker_count(), detail::ring_bytes()};
+    return {worker_count(), ring_bytes()};
 }
 
 Result<unsigned> detail::parse_staging(std::string_view text, unsigned cores) {
@@ -38,9 +36,10 @@ Result<unsigned> detail::staging_threads() {
         limit != no_limit) {
         return std::min(static_cast<unsigned>(limit), usable_cores());
     }
-    static const auto& from_setting =
-        *new Result<unsigned>(parse_staging(setting("FERROCU_STAGING"), usable_cores()));
-    return from_setting;
+    struct Setting {
+        Result<unsigned> threads = parse_staging(setting("FERROCU_STAGING"), usable_cores());
+    };
+    return process_wide<Setting>().threads;
 }
 
 } // namespace ferrocu

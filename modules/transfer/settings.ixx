@@ -2,9 +2,9 @@
 export module ferrocu.transfer:settings;
 
 import ferrocu.std;
-import ferrocu.error;
 
-export extern "C++" namespace ferrocu {
+extern "C++" {
+export namespace ferrocu {
 
 /// Caps the threads that work on pageable copies, the calling thread included, in place of the
 /// `FERROCU_STAGING` setting. 0 leaves every copy to the driver; no value goes back to the setting.
@@ -20,16 +20,4 @@ struct StagingUsage {
 [[nodiscard]] StagingUsage staging_usage();
 
 } // namespace ferrocu
-
-export extern "C++" namespace ferrocu::detail {
-
-/// How many workers are not asleep.
-[[nodiscard]] unsigned busy_workers() noexcept;
-
-/// The threads that normalised `FERROCU_STAGING` text allows, given the usable cores.
-[[nodiscard]] Result<unsigned> parse_staging(std::string_view text, unsigned cores);
-
-/// How many threads may copy, the caller included. 0 if staging is off.
-[[nodiscard]] Result<unsigned> staging_threads();
-
-} // namespace ferrocu::detail
+} // extern "C++"

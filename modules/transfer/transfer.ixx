@@ -1,7 +1,6 @@
 /// Copies in every direction, and the staging engine that makes pageable ones fast.
 export module ferrocu.transfer;
 
-export import :stores;
 export import :settings;
 export import :copy;
 export import :fill;

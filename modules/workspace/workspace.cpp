@@ -1,18 +1,12 @@
-module;
-
 #include <ferrocu/try.hpp>
 
-module ferrocu.workspace;
+import ferrocu.memory.impl;
+import ferrocu.workspace;
 
-import ferrocu.std;
-import ferrocu.error;
-import ferrocu.driver;
-import ferrocu.device;
-import ferrocu.context;
-import ferrocu.stream;
-import ferrocu.memory;
+namespace ferrocu {
 
-extern "C++" namespace ferrocu {
+using namespace detail;
+
 namespace {
 
 constexpr const char* making = "make a workspace";
@@ -21,19 +15,12 @@ Result<Allocator> choose_allocator(const Context& context, const std::optional<A
     if (!given) {
         return Allocator::standard(context);
     }
-    const detail::Source* source = FERROCU_TRY(detail::source_of(*given, MemoryKind::device));
-    if (source->core->identity().root != detail::core_of(context)->identity().root) {
+    const AllocatorImpl* source = FERROCU_TRY(impl_of(*given, MemoryKind::device));
+    if (source->context->root != record_of(context).root) {
         return fail(ErrorKind::invalid_argument, making, "the allocator is another context's");
     }
     return *given;
 }
-
-struct Standards {
-    std::mutex mutex;
-    std::map<int, Workspace> by_ordinal;
-
-    void clear() { by_ordinal.clear(); }
-};
 
 } // namespace
 
@@ -68,17 +55,14 @@ Result<Workspace> Workspace::create(int ordinal, const WorkspaceOptions& options
 }
 
 Result<Workspace> Workspace::standard(const Device& device) {
-    // First, because it refuses a forked child, where the lock may be held for ever.
     const auto context = FERROCU_TRY(Context::primary(device));
-    auto& [mutex, standards] = detail::cleared_at_exit<Standards>();
-    const std::scoped_lock lock(mutex);
-    const auto known = standards.find(device.ordinal());
-    if (known != standards.end() && known->second.context() == context) {
-        return known->second;
+    ContextRecord& record = record_of(context);
+    auto parts = record.kept(Kept::workspace);
+    if (!parts) {
+        const auto made = FERROCU_TRY(create(FERROCU_TRY(Stream::default_of(context))));
+        parts = record.keep(Kept::workspace, made.parts_);
     }
-    auto made = FERROCU_TRY(create(FERROCU_TRY(Stream::default_of(context))));
-    standards.insert_or_assign(device.ordinal(), made);
-    return made;
+    return Workspace(std::static_pointer_cast<Parts>(parts));
 }
 
 Result<> Workspace::synchronize() const {

@@ -8,7 +8,8 @@ import ferrocu.context;
 import ferrocu.stream;
 import ferrocu.memory;
 
-export extern "C++" namespace ferrocu {
+extern "C++" {
+export namespace ferrocu {
 
 struct WorkspaceOptions {
     /// Where `allocate` gets device memory, if not from the context's pool.
@@ -83,7 +84,7 @@ public:
     /// Waits for both streams.
     [[nodiscard]] Result<> synchronize() const;
 
-    bool operator==(const Workspace&) const = default;
+    bool operator==(const Workspace& other) const noexcept { return parts_ == other.parts_; }
 
 private:
     struct Parts {
@@ -101,3 +102,4 @@ private:
 };
 
 } // namespace ferrocu
+} // extern "C++"

@@ -1,7 +1,7 @@
 # The cases call the driver too. They link the simulator but keep no path to it, so that on a
 # machine with a GPU the loader finds the real one.
 driver_link_args = ['-L' + fs.parent(sim_lib.full_path()), '-l:libcuda.so.1']
-c_check = static_library('c_check', 'check.cpp', include_directories: '../support',
+c_check = static_library('c_check', 'check.cpp', include_directories: '../harness',
   dependencies: [doctest_dep, sim_dep, c_headers_dep], override_options: cpp20)
 c_test_dep = [declare_dependency(link_with: c_check), support_dep, ferrocu_c_dep]
 

@@ -1,5 +1,8 @@
 #include "probes.hpp"
 
+#include <ferrocu/context.detail.hpp>
+#include <ferrocu/tracking.hpp>
+
 using namespace test;
 
 TEST_CASE("the primary context is the driver's, and is not made current") {
@@ -168,7 +171,18 @@ TEST_CASE("objects in statics are dropped quietly at exit") {
 TEST_CASE("the driver is not asked again about a context that has ended") {
     SIMULATOR_ONLY()
     const auto own = must(cu::Context::create(gpu()));
-    cu::detail::core_of(own)->disown();
-    must(cu::detail::core_of(own)->identity().destroy());
+    cu::detail::record_of(own).is_owned = false;
+    must(cu::detail::record_of(own).destroy());
     CHECK(calls_in("cuCtxGetId", [&] { CHECK(fails(own.synchronize(), Kind::expired)); }) == 0);
+}
+
+TEST_CASE("the records of contexts that have ended do not pile up") {
+    ON_MACHINE()
+    for (int i = 0; i < 50; ++i) {
+        const auto own = must(cu::Context::create(gpu()));
+        must(must(cu::Stream::create(own)).synchronize());
+        // The primary context ends with its last handle, and is a new one when it is opened again.
+        must(must(cu::Context::primary(gpu())).synchronize());
+    }
+    CHECK(cu::detail::known_contexts().size() <= 3);
 }

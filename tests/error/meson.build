@@ -1,2 +1,1 @@
-suites += executable('error_tests', 'result_test.cpp', 'text_test.cpp',
-  dependencies: test_dep, override_options: cpp20)
+suites += executable('error_tests', 'result_test.cpp', dependencies: test_dep, override_options: cpp20)

@@ -11,6 +11,7 @@
 #include <string_view>
 
 #include <ferrocu/ferrocu.hpp>
+#include <ferrocu/support.hpp>
 
 namespace cu = ferrocu;
 

@@ -1,6 +1,9 @@
 // Environment variables. A bad one is an error that names it.
 #include "fuzz.hpp"
 
+#include <ferrocu/tracking.hpp>
+#include <ferrocu/transfer.detail.hpp>
+
 namespace {
 
 template <class Read>

@@ -6,20 +6,24 @@
 
 #include "launching.hpp"
 
+#include <ferrocu/builtin.hpp>
+#include <ferrocu/stream.detail.hpp>
+#include <ferrocu/tracking.hpp>
+
 using namespace test;
 
 namespace {
 
 using Bytes = std::vector<std::uint8_t>;
-using cu::detail::Lane;
 using cu::detail::number;
+using cu::detail::Operation;
 using cu::detail::Region;
 using cu::detail::region_of;
-using Work = std::function<cu::Result<>(const Lane&, const Region&)>;
+using Work = std::function<cu::Result<>(Operation&, const Region&)>;
 
 cu::Result<> queue(const cu::Stream& stream, const Region& to, const Work& work) {
-    return cu::detail::in_stream_order(stream, {&to, 1},
-                                       [&](const Lane& lane) { return work(lane, to); });
+    return cu::detail::submit(cu::detail::target_of(stream), {&to, 1},
+                              [&](Operation& operation) { return work(operation, to); });
 }
 
 /// What `work` leaves in `count` elements that start at this offset, and that had been 0xee bytes.
@@ -41,22 +45,22 @@ cu::Result<std::vector<T>> written(std::size_t count, std::size_t offset, const 
 }
 
 Work fill_with(const Bytes& value) {
-    return [=](const Lane& lane, const Region& to) {
-        return cu::detail::launch_fill(lane, to, std::as_bytes(std::span(value)));
+    return [=](Operation& operation, const Region& to) {
+        return cu::detail::launch_fill(operation, to, std::as_bytes(std::span(value)));
     };
 }
 
 template <class T>
 Work series_from(T start, T step) {
-    return [=](const Lane& lane, const Region& to) {
-        return cu::detail::launch_series(lane, to, number(start), number(step));
+    return [=](Operation& operation, const Region& to) {
+        return cu::detail::launch_series(operation, to, number(start), number(step));
     };
 }
 
 template <class T>
 Work random_in(T low, T high, std::uint64_t seed = 0) {
-    return [=](const Lane& lane, const Region& to) {
-        return cu::detail::launch_random(lane, to, number(low), number(high), seed);
+    return [=](Operation& operation, const Region& to) {
+        return cu::detail::launch_random(operation, to, number(low), number(high), seed);
     };
 }
 
@@ -99,8 +103,8 @@ void check_reorder(std::mt19937_64& random, bool is_scatter) {
     const auto from = on_gpu(stream, source);
     const auto where = on_gpu(stream, indices);
     const auto launch = is_scatter ? cu::detail::launch_scatter : cu::detail::launch_gather;
-    const auto work = [&](const Lane& lane, const Region& to) {
-        return launch(lane, region_of(from).part(skipped, source.size() - skipped),
+    const auto work = [&](Operation& operation, const Region& to) {
+        return launch(operation, region_of(from).part(skipped, source.size() - skipped),
                       region_of(where), to, size, cu::detail::number_type<Index>);
     };
     CAPTURE(size);
@@ -209,8 +213,8 @@ TEST_CASE("gather refuses lengths that differ, and a destination that overlaps a
     const auto buffer = on_gpu(stream, std::vector<int>(30));
     const auto gather = [&](std::size_t from, std::size_t indices, std::size_t index_count) {
         const Region all = region_of(buffer);
-        return queue(stream, all.part(0, 40), [&](const Lane& lane, const Region& to) {
-            return cu::detail::launch_gather(lane, all.part(from, 40),
+        return queue(stream, all.part(0, 40), [&](Operation& operation, const Region& to) {
+            return cu::detail::launch_gather(operation, all.part(from, 40),
                                              all.part(indices, 4 * index_count), to, 4,
                                              cu::detail::number_type<int>);
         });
@@ -236,8 +240,8 @@ TEST_CASE("built-in kernels reach beyond 2^32 elements") {
 
     must(cu::fill(must(data.slice(count - 1)), 99));
     const auto indices = on_gpu(stream, std::vector{count - 1, count});
-    const auto gather = [&](const Lane& lane, const Region& to) {
-        return cu::detail::launch_gather(lane, region_of(data), region_of(indices), to, 1,
+    const auto gather = [&](Operation& operation, const Region& to) {
+        return cu::detail::launch_gather(operation, region_of(data), region_of(indices), to, 1,
                                          cu::detail::number_type<std::size_t>);
     };
     CHECK(must(written(2, 0, gather)) == Bytes{99, 0});

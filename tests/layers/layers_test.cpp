@@ -9,9 +9,9 @@
 
 namespace {
 
-constexpr std::array<std::string_view, 14> layers{
-    "std",    "error",  "driver",   "trace", "device", "context",   "stream",
-    "memory", "kernel", "transfer", "array", "share",  "workspace", "ferrocu"};
+constexpr auto layers = std::to_array<std::string_view>(
+    {"std", "support", "error", "driver", "trace", "device", "tracking", "context", "stream",
+     "memory", "kernel", "builtin", "transfer", "array", "share", "workspace", "ferrocu"});
 
 struct Import {
     std::string line;
@@ -24,9 +24,13 @@ std::vector<Import> imports() {
     std::ifstream file(test::built("tests/layers/imports.txt"));
     // "./memory/pool.cpp:import ferrocu.error;"
     for (std::string line; std::getline(file, line);) {
-        const std::size_t name = line.find_last_of(". ", line.rfind(';')) + 1;
-        found.push_back({line, line.substr(2, line.find('/', 2) - 2),
-                         line.substr(name, line.rfind(';') - name)});
+        std::smatch parts;
+        REQUIRE(std::regex_search(line, parts,
+                                  std::regex(R"(^\./(\w+)/.*import ferrocu\.(\w+)(\.\w+)?;)")));
+        // A module may import its own submodules, and they it.
+        if (parts[1] != parts[2]) {
+            found.push_back({line, parts[1], parts[2]});
+        }
     }
     return found;
 }
@@ -50,13 +54,13 @@ TEST_CASE("each module imports only those above it") {
 TEST_CASE("import ferrocu passes on every public module but the driver") {
     std::set<std::string> exported;
     for (const Import& each : imports()) {
-        if (each.line.find(":export ") != std::string::npos) {
-            CHECK_MESSAGE(each.by == "ferrocu", each.line);
+        if (each.by == "ferrocu") {
+            CHECK_MESSAGE(each.line.find(":export ") != std::string::npos, each.line);
             exported.insert(each.of);
         }
     }
     std::set<std::string> wanted(layers.begin(), layers.end());
-    for (const char* name : {"std", "driver", "ferrocu"}) {
+    for (const char* name : {"std", "support", "driver", "tracking", "builtin", "ferrocu"}) {
         wanted.erase(name);
     }
     CHECK(exported == wanted);

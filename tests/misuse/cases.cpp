@@ -49,7 +49,7 @@ float first_of(Indexed& memory) {
     return memory[0];
 }
 
-#if defined(PAGEABLE_BUFFER) // plain range
+#if defined(PAGEABLE_BUFFER) // host range
 cu::Buffer<float, cu::MemoryKind::pageable> no_floats() {
 #else
 cu::Buffer<float, cu::MemoryKind::pinned> no_floats() {

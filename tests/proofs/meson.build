@@ -21,7 +21,7 @@ static_library('misuse', '../misuse/cases.cpp',
 if builds_units
   fuzzing = ['-fsanitize=fuzzer,address,undefined', '-fno-sanitize-recover=all']
   # Only the parsers are compiled again. The linker then has no need of the library's own copies.
-  parsers = static_library('parsers', '../../modules/error/text.cpp',
+  parsers = static_library('parsers', '../../modules/support/text.cpp',
     '../../modules/device/choose.cpp', '../../modules/device/pci.cpp', '../../modules/share/ipc.cpp',
     cpp_args: fuzzing, dependencies: internal_dep, override_options: cpp20, build_by_default: false)
   foreach name : ['handles', 'names', 'settings', 'sizes']

@@ -101,7 +101,7 @@ TEST_CASE("copies work after the primary context is reset") {
     }
 }
 
-TEST_CASE("a capture refuses a plain range, and takes the library's memory") {
+TEST_CASE("a capture refuses a host range, and takes the library's memory") {
     const auto stream = new_stream();
     auto device = must(cu::DeviceBuffer<double>::allocate(stream, 1000));
     auto pinned = must(cu::PinnedBuffer<double>::allocate(context(), 1000));

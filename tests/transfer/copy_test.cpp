@@ -181,7 +181,7 @@ TEST_CASE("a pinned source that is dropped behind slow work still gives its byte
     CHECK(holds(device, sample(mib)));
 }
 
-TEST_CASE("a plain range is finished with on return, even if it is pinned") {
+TEST_CASE("a host range is finished with on return, even if it is pinned") {
     const auto stream = new_stream();
     auto device = must(cu::DeviceBuffer<Byte>::allocate(stream, mib));
     auto pinned = must(cu::PinnedBuffer<Byte>::allocate(context(), mib));

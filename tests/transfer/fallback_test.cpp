@@ -3,6 +3,8 @@
 
 #include "engine.hpp"
 
+#include <ferrocu/transfer.detail.hpp>
+
 using namespace test;
 using cu::ErrorKind;
 

@@ -5,6 +5,10 @@
 
 #include "engine.hpp"
 
+#include <ferrocu/stream.detail.hpp>
+#include <ferrocu/tracking.hpp>
+#include <ferrocu/transfer.detail.hpp>
+
 using namespace test;
 using namespace std::chrono_literals;
 
@@ -165,9 +169,10 @@ TEST_CASE("pinned memory after a row of pageable copies is still left to the str
         REQUIRE(round_trip(stream, device.span(), 1));
         const Gate gate(stream);
         // As the C layer copies, and behind a gate, so that waiting would hang.
-        must(cu::detail::route({cu::detail::core_of(context())->identity(), stream.native()},
-                               cu::detail::region_of(device), {pinned.native(), size},
-                               cu::detail::HostRule::driver));
+        auto target = cu::detail::target_of(stream);
+        target.host_rule = cu::detail::HostRule::driver;
+        must(cu::detail::submit_copy(target, cu::detail::region_of(device),
+                                     {pinned.native(), size}));
         // The ring has a download queued, so another stream must not be given it.
         CHECK(round_trip(new_stream(), size, 2));
         gate.open();

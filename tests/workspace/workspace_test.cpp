@@ -1,5 +1,7 @@
 #include "launching.hpp"
 
+#include <ferrocu/tracking.hpp>
+
 using namespace test;
 
 TEST_CASE("the parts of a workspace work together") {

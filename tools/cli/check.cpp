@@ -12,8 +12,9 @@
 #include <cstdio>
 #include <memory>
 
-#include <ferrocu/ferrocu.hpp>
 #include <ferrocu/driver.hpp>
+#include <ferrocu/ferrocu.hpp>
+#include <ferrocu/support.hpp>
 
 namespace cli {
 namespace {
@@ -35,7 +36,13 @@ public:
     static cu::Result<Input> open(const CheckOptions& options) {
         Input input;
         if (!options.file) {
-            input.size = FERROCU_TRY(cu::detail::parse_size(options.size.value_or("256 MiB")));
+            const std::string typed = options.size.value_or("256 MiB");
+            const auto size = cu::detail::parse_size(typed);
+            if (!size) {
+                return cu::fail(cu::ErrorKind::invalid_argument,
+                                "read the size " + cu::detail::quote(typed), size.error());
+            }
+            input.size = *size;
             return input;
         }
         input.name_ = *options.file;

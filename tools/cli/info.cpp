@@ -5,8 +5,9 @@
 
 #include <cstdio>
 
-#include <ferrocu/ferrocu.hpp>
 #include <ferrocu/driver.hpp>
+#include <ferrocu/ferrocu.hpp>
+#include <ferrocu/support.hpp>
 
 namespace cli {
 namespace {

@@ -7,7 +7,7 @@ bin_to_lib = run_command('realpath', '-ms', '--relative-to', get_option('prefix'
 cli_shell = static_library('cli_shell', 'main.cpp', 'output.cpp', 'sim.cpp',
   cpp_args: ['-DFERROCU_VERSION="@0@"'.format(meson.project_version()),
              '-DFERROCU_BIN_TO_LIB="@0@"'.format(bin_to_lib)],
-  dependencies: [cli11_dep, json_dep, sim_dep, sim_config_dep],
+  dependencies: [cli11_dep, json_dep, sim_dep, sim_config_dep.partial_dependency(includes: true)],
   override_options: cpp20 + ['optimization=0'])
 
 cli = executable('ferrocu',
@@ -22,7 +22,7 @@ cli = executable('ferrocu',
   'bench/shapes.cpp',
   'bench/transfer.cpp',
   link_whole: cli_shell,
-  dependencies: [ferrocu_dep, sim_dep],
+  dependencies: [ferrocu_dep, sim_dep, sim_config_dep],
   override_options: cpp20 + unity,
   install_rpath: '$ORIGIN' / bin_to_lib,
   install: true)

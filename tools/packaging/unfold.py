@@ -10,9 +10,9 @@ import re
 from pathlib import Path
 from typing import Iterator
 
-MODULE = re.compile(r"(export )?module (?P<name>[\w.]+)(?P<partition>:\w+)?;")
 IMPORT = re.compile(r"(export )?import (?P<name>[\w.]*)(:\w+)?;")
-LINKAGE = re.compile(r'^(export )?extern "C\+\+" ')
+LINKAGE = 'extern "C++" {'
+LINKAGE_END = '} // extern "C++"'
 
 HEADER = """\
 // The module {name} as a header, generated from its interface.
@@ -38,25 +38,23 @@ def include(module: str) -> str:
     return f"#include <ferrocu/{module.replace('ferrocu.', '', 1)}.hpp>"
 
 
-def unfold(unit: Path, is_header: bool) -> Iterator[str]:
+def unfold(unit: Path) -> Iterator[str]:
     """Gives one line for each of the unit's, so that line numbers hold."""
-    is_reexport = False
+    has_linkage = is_reexport = False
     for line in unit.read_text(encoding="utf-8").splitlines():
-        declared, imported = MODULE.match(line), IMPORT.match(line)
-        if is_reexport or line == "module;":
+        has_linkage = line == LINKAGE or (has_linkage and line != LINKAGE_END)
+        if imported := IMPORT.match(line):
+            # A partition is earlier in the same header.
+            yield include(imported["name"]) if imported["name"] else ""
+        elif is_reexport or line == "module;" or line.startswith("export module "):
             is_reexport = is_reexport and not line.startswith("}")
             yield ""
-        elif declared:
-            yield "" if is_header else include(declared["name"])
-        elif imported:
-            # A partition is earlier in the same file.
-            yield include(imported["name"]) if imported["name"] else ""
-        elif line.startswith("export ") and not LINKAGE.match(line):
+        elif line.startswith("export ") and not has_linkage:
             # It passes on names that the included headers declare anyway.
             is_reexport = line.endswith("{")
             yield ""
         else:
-            yield LINKAGE.sub("", line)
+            yield re.sub("^export ", "", line)
 
 
 def header(name: str, units: list[Path]) -> str:
@@ -64,7 +62,7 @@ def header(name: str, units: list[Path]) -> str:
     body = []
     for unit in units:
         depth = 0
-        for line in unfold(unit, is_header=True):
+        for line in unfold(unit):
             depth += line.startswith("#if") - line.startswith("#endif")
             if line.startswith("#include") and depth == 0:
                 includes[line] = None
@@ -79,7 +77,7 @@ def source(root: Path, units: list[Path]) -> str:
     for unit in units:
         # Relative, so that the output is the same wherever it is built.
         lines.append(f'#line 1 "{os.path.relpath(unit, root)}"')
-        lines.extend(unfold(unit, is_header=False))
+        lines.extend(unfold(unit))
     return "\n".join(lines) + "\n"
 
 

@@ -6,10 +6,11 @@ sim_dep = declare_dependency(
   dependencies: [cuda_dep, meson.get_compiler('cpp').find_library('dl', required: false)],
 )
 
-sim_config_dep = declare_dependency(
-  sources: files('core/config.cpp'),
-  include_directories: include_directories('.'),
-)
+# The command checks the settings too, before it runs a program.
+sim_config_dep = declare_dependency(include_directories: '.',
+  link_with: static_library('sim_config', 'core/config.cpp',
+    link_with: [module_libraries['support'], builds_units ? interface_library : []],
+    dependencies: [sim_dep, unfolded_dep], override_options: cpp20, pic: true, build_by_default: false))
 
 sim_lib = shared_library(
   'cuda',
@@ -56,7 +57,7 @@ sim_lib = shared_library(
     'driver/vmm.cpp',
   ),
   dependencies: [sim_dep, sim_config_dep, dependency('threads')],
-  override_options: cpp20 + ['unity=off'],
+  override_options: cpp20 + unity,
   gnu_symbol_visibility: 'inlineshidden',
   # nodelete: the state and the exit report must outlive a dlclose.
   link_args: ['-Wl,-Bsymbolic', '-Wl,-z,nodelete', '-Wl,--version-script=' + sim_exports],

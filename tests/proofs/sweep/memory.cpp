@@ -33,7 +33,7 @@ struct FromDriver final : cu::MemoryResource {
     }
 
     void deallocate(void* pointer, std::size_t /*bytes*/) noexcept override {
-        cu::detail::insist(api().mem_free, reinterpret_cast<CUdeviceptr>(pointer));
+        cu::detail::call_with_retry(api().mem_free, reinterpret_cast<CUdeviceptr>(pointer));
     }
 };
 

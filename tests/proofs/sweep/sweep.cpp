@@ -5,6 +5,9 @@
 
 #include "sweep.hpp"
 
+#include <ferrocu/context.detail.hpp>
+#include <ferrocu/tracking.hpp>
+
 namespace sweep {
 namespace {
 
@@ -44,8 +47,8 @@ void allow_threads(bool allowed) {
 void settle() {
     const auto context = must(cu::Context::primary(gpu()));
     // Kept open, but without its pools: a context that ends would take any leak away with it.
-    static std::shared_ptr<cu::detail::Core> kept_open;
-    kept_open = cu::detail::core_of(context);
+    static cu::detail::ContextRef kept_open;
+    kept_open = cu::detail::record_of(context).ref();
     // The first wait may report a destructor's failure.
     REQUIRE((context.synchronize() || context.synchronize()));
     must(must(cu::Allocator::standard(context)).trim());

@@ -133,7 +133,7 @@ TEST_CASE("a queued batch needs neither the Batch nor its source buffer to stay"
     CHECK(all_are(contents(device), 2));
 }
 
-TEST_CASE("a batch is captured, unless it has a plain range") {
+TEST_CASE("a batch is captured, unless it has a host range") {
     const auto stream = new_stream();
     Dice dice{std::mt19937_64(6)};
     Arena pinned(stream, Kind::pinned, 2000, 1);

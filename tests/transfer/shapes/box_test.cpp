@@ -176,7 +176,7 @@ TEST_CASE("a box that does not fit is refused, and an empty one succeeds") {
     CHECK(fails(cu::copy_box(host, whole, span, whole, {1}), cu::ErrorKind::expired));
 }
 
-TEST_CASE("a box is captured, unless one side is a plain range") {
+TEST_CASE("a box is captured, unless one side is a host range") {
     const auto stream = new_stream();
     auto pinned = must(cu::PinnedBuffer<int>::allocate(stream.context(), 4));
     auto device = must(cu::DeviceBuffer<int>::allocate(stream, 2));

@@ -13,8 +13,10 @@
 #include <memory>
 #include <span>
 
-#include <ferrocu/ferrocu.hpp>
+#include <ferrocu/driver.detail.hpp>
 #include <ferrocu/driver.hpp>
+#include <ferrocu/ferrocu.hpp>
+#include <ferrocu/support.hpp>
 
 namespace cli {
 

@@ -9,35 +9,38 @@ base_dep = declare_dependency(
   dependencies: [c_headers_dep, gsl_dep, expected_dep],
 )
 private_dep = declare_dependency(compile_args: '-DFERROCU_INTERNAL',
-  include_directories: include_directories('../../../modules'),
+  include_directories: include_directories('../../../modules/builtin'),
   dependencies: [dependency('threads'), dependency('dl')])
 
 # One entry for each named module, with its units in the order of their imports.
 named_modules = []
+implementations = []
 foreach module : modules
   short = module['name']
   folder = '../../../modules' / module.get('folder', short)
   name = short == 'ferrocu' ? short : 'ferrocu.' + short
-  is_installed = not module.get('internal', false)
-  parts = []
-  foreach extra : module.get('before', [])
-    parts += {'name': name + '.' + extra, 'files': [extra], 'installed': true}
-  endforeach
-  parts += {'name': name, 'files': module.get('partitions', []) + [short], 'installed': is_installed}
-  if 'detail' in module
-    parts += {'name': name + '.detail', 'files': module['detail'] + ['detail'], 'installed': false}
-  endif
-  foreach part : parts
+  inner = module.get('inner', [])
+  foreach file : module.get('before', []) + [short] + module.get('shared', []) + inner
+    is_main = file == short
+    named = {
+      'name': is_main ? name : name + '.' + fs.name(file),
+      'installed': is_main ? not module.get('internal', false) : file in module.get('before', []),
+      'inner': file in inner,
+    }
     units = []
-    foreach file : part['files']
-      units += {
-        'name': file == part['files'][-1] ? part['name'] : part['name'] + ':' + fs.name(file),
-        'source': files(folder / file + '.ixx'),
-        'installed': part['installed'],
-      }
+    foreach partition : is_main ? module.get('partitions', []) : []
+      units += named + {'name': name + ':' + fs.name(partition), 'source': files(folder / partition + '.ixx')}
     endforeach
-    named_modules += part + {'units': units}
+    units += named + {'source': files(folder / file + '.ixx')}
+    named_modules += named + {'units': units}
   endforeach
+  sources = []
+  foreach file : module.get('sources', [])
+    sources += files(folder / file + '.cpp')
+  endforeach
+  if sources.length() > 0
+    implementations += module + {'sources': sources, 'last_unit': named_modules[-1]['name']}
+  endif
 endforeach
 
 subdir('ferrocu')
@@ -50,29 +53,6 @@ foreach named : named_modules
   public_units += named['installed'] ? named['units'] : []
 endforeach
 subdir('gcc')
-
-# Inner partitions come last, so that editing one rebuilds no other module.
-implementations = []
-foreach module : modules
-  folder = '../../../modules' / module.get('folder', module['name'])
-  name = 'ferrocu.' + module['name']
-  last_unit = 'detail' in module ? name + '.detail' : name
-  inner = []
-  follows = last_unit
-  foreach file : module.get('inner', [])
-    last_unit = name + ':' + fs.name(file)
-    inner += files(folder / file + '.ixx')
-    all_units += {'name': last_unit, 'source': inner[-1], 'installed': false, 'after': follows}
-    follows = last_unit
-  endforeach
-  sources = []
-  foreach file : module.get('sources', [])
-    sources += files(folder / file + '.cpp')
-  endforeach
-  if sources.length() > 0
-    implementations += module + {'sources': sources, 'inner': inner, 'last_unit': last_unit}
-  endif
-endforeach
 
 import_dep = header_dep
 internal_dep = declare_dependency(sources: internal_headers, dependencies: [header_dep, private_dep])
@@ -95,11 +75,10 @@ foreach module : implementations
   name = 'ferrocu.' + module['name']
   library = static_library(name,
     builds_units ? module['sources'] : custom_target(name + '.cpp',
-      input: module['inner'] + module['sources'], output: name + '.cpp', command: unfold_source),
+      input: module['sources'], output: name + '.cpp', command: unfold_source),
     cpp_args: '-fno-semantic-interposition',
     dependencies: [builds_units ? interface_deps[module['last_unit']] : unfolded_dep,
                    module.get('dependencies', [])],
-    gnu_symbol_visibility: 'default',
     pic: true, override_options: cpp20 + ['b_lto=false'], build_by_default: false)
   module_libraries += {module['name']: library}
   module_objects += library.extract_all_objects(recursive: false)

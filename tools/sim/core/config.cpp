@@ -2,9 +2,10 @@
 
 #include <algorithm>
 #include <charconv>
-#include <cmath>
 #include <cstdlib>
 #include <stdexcept>
+
+#include <ferrocu/support.hpp>
 
 namespace ferrocu::sim {
 namespace {
@@ -72,20 +73,10 @@ std::optional<std::uint64_t> number(std::string_view text, int base = 10) {
     throw std::invalid_argument("'" + std::string(text) + "' is not " + expected);
 }
 
-/// Its units mean what they do in the library's sizes.
-std::uint64_t parse_size(std::string_view text) {
-    double value = 0;
-    const char* first = std::to_address(text.begin());
-    const char* last = first + text.size();
-    const std::string_view unit(std::from_chars(first, last, value).ptr, last);
-    double power = 0;
-    for (const std::string prefix : {"", "k", "m", "g", "t"}) {
-        const bool is_decimal = unit == prefix + "b";
-        const double bytes = value * std::pow(is_decimal ? 1000 : 1024, power++);
-        if ((is_decimal || unit == prefix || unit == prefix + "ib") && bytes >= 1 &&
-            bytes <= 0x1p44) {
-            return static_cast<std::uint64_t>(std::llround(bytes));
-        }
+std::uint64_t parse_memory(std::string_view text) {
+    if (const auto bytes = detail::parse_size(text);
+        bytes && *bytes >= 1 && *bytes <= 1ULL << 44U) {
+        return *bytes;
     }
     refuse(text, "a memory size up to 16TiB, such as 256MiB or 8GiB");
 }
@@ -134,7 +125,7 @@ std::vector<Gpu> parse_gpus(std::string_view text) {
         gpu.memory = static_cast<std::uint64_t>(gpu.model->memory_gib) << 30;
         gpu.pci.bus = 0x1b + 7 * static_cast<unsigned>(gpus.size());
         if (const auto at = item.find('/'); at != item.npos) {
-            gpu.memory = parse_size(field(at + 1));
+            gpu.memory = parse_memory(field(at + 1));
         }
         if (const auto at = item.find('@'); at != item.npos) {
             const auto pci = parse_pci_address(field(at + 1));

@@ -2,8 +2,8 @@
 // time.
 #include "stand_in.hpp"
 
-#include "../../../modules/kernel/generators.hpp"
-#include "../../../modules/transfer/shapes.hpp"
+#include "../../../modules/builtin/gpu/generators.hpp"
+#include "../../../modules/builtin/gpu/shapes.hpp"
 
 #include <cstring>
 

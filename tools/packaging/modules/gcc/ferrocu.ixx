@@ -4,7 +4,6 @@ module;
 
 #include <cuda.h>
 #include <cudaTypedefs.h>
-#include <gsl/pointers>
 
 export module ferrocu;
 

@@ -2,8 +2,9 @@
 #   interface_library         their objects
 #   interface_deps            for code that imports one of them, by name
 #   installed_interfaces_dep  for code that imports any that is installed
-# A unit may import those before it, or with 'after' only those up to that one. One that is
-# installed imports no other kind. This file is installed too, for projects that import the modules.
+# A unit may import those before it, but an installed one only installed ones, and an inner one
+# serves its own module alone, so that editing it rebuilds no other.
+# This file is installed too, for projects that import the modules.
 #
 # Meson's own support for modules fails on current compilers, so each unit is an ordinary target
 # whose compiled interface is a side output.
@@ -16,11 +17,13 @@ installed_interfaces_dep = declare_dependency(
   dependencies: [interface_dep, dependency('threads')],
 )
 earlier_dep = installed_interfaces_dep
+unit_dep = earlier_dep
 interface_objects = []
 interface_deps = {}
 foreach unit : interfaces
   is_installed = unit.get('installed', true)
-  unit_dep = 'after' in unit ? interface_deps[unit['after']] : earlier_dep
+  is_inner = unit.get('inner', false)
+  unit_dep = is_inner ? unit_dep : earlier_dep
 
   id = unit['name'].replace(':', '-')
   compiled = meson.current_build_dir() / id + '.pcm' # g++ uses gcm.cache in the build root
@@ -38,12 +41,9 @@ foreach unit : interfaces
   if is_clang
     arguments += '-fmodule-file=@0@=@1@'.format(unit['name'], compiled)
   endif
-  interface_deps += {
-    unit['name']: declare_dependency(sources: stamp, compile_args: arguments, dependencies: unit_dep),
-  }
-  if 'after' not in unit
-    earlier_dep = interface_deps[unit['name']]
-  endif
+  unit_dep = declare_dependency(sources: stamp, compile_args: arguments, dependencies: unit_dep)
+  interface_deps += {unit['name']: unit_dep}
+  earlier_dep = is_inner ? earlier_dep : unit_dep
   if is_installed
     installed_interfaces_dep = declare_dependency(sources: stamp, compile_args: arguments,
       dependencies: installed_interfaces_dep)

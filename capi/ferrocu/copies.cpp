@@ -1,0 +1,149 @@
+// ferrocu.h: copies and fills.
+#include <ferrocu.h>
+#include <ferrocu/try.hpp>
+
+#include <cuda.h>
+
+import ferrocu.stream.detail;
+import ferrocu.transfer.detail;
+import ferrocu.capi;
+
+using namespace ferrocu;
+using capi::guarded;
+using capi::region_at;
+using detail::Classifier;
+using detail::Operation;
+using detail::Region;
+
+namespace {
+
+struct Ends {
+    Region from;
+    Region to;
+
+    /// Between two pinned ranges the routes leave a copy to the driver, whose rules then hold. No
+    /// other route is for a copy that stays on the host. Says whether it changed the kinds.
+    bool leave_to_driver() {
+        const bool is_host_to_host = std::min(from.kind, to.kind) == MemoryKind::pageable &&
+                                     std::max(from.kind, to.kind) <= MemoryKind::pinned;
+        if (is_host_to_host) {
+            from.kind = to.kind = MemoryKind::pinned;
+        }
+        return is_host_to_host;
+    }
+};
+
+/// The stream, for a copy by the driver's rules for host memory.
+detail::StreamTarget by_driver_rules(const Stream& stream) {
+    detail::StreamTarget target = detail::target_of(stream);
+    target.host_rule = detail::HostRule::driver;
+    return target;
+}
+
+Result<Region> array_at(const void* base, const ferrocu_xyz& shape, std::size_t bytes,
+                        const char* name, Classifier& classifier) {
+    for (const std::size_t length : {shape.x, shape.y, shape.z}) {
+        bytes = FERROCU_TRY(detail::size_in_bytes(length, bytes));
+    }
+    return region_at(base, bytes, name, classifier);
+}
+
+Placement placement_of(const ferrocu_placement& in) {
+    return {{in.shape.x, in.shape.y, in.shape.z}, {in.origin.x, in.origin.y, in.origin.z}};
+}
+
+} // namespace
+
+ferrocu_status ferrocu_copy(CUstream stream, const void* from, void* to, size_t bytes) {
+    return guarded(__func__, [&]() -> Result<> {
+        if (bytes == 0) {
+            return {};
+        }
+        Classifier classifier;
+        Ends ends{FERROCU_TRY(region_at(from, bytes, "the source", classifier)),
+                  FERROCU_TRY(region_at(to, bytes, "the destination", classifier))};
+        ends.leave_to_driver();
+        FERROCU_TRY(detail::check_pair(ends.from, ends.to, 1));
+        const auto home = FERROCU_TRY(capi::stream_for(stream));
+        return detail::submit_copy(by_driver_rules(home), ends.from, ends.to,
+                                   std::move(classifier));
+    });
+}
+
+ferrocu_status ferrocu_copy_box(CUstream stream, const void* from, ferrocu_placement in_from,
+                                void* to, ferrocu_placement in_to, ferrocu_xyz extent,
+                                size_t element_size) {
+    return guarded(__func__, [&]() -> Result<> {
+        if (extent.x == 0 || extent.y == 0 || extent.z == 0 || element_size == 0) {
+            return {};
+        }
+        Classifier classifier;
+        Ends ends{
+            FERROCU_TRY(array_at(from, in_from.shape, element_size, "the source", classifier)),
+            FERROCU_TRY(array_at(to, in_to.shape, element_size, "the destination", classifier))};
+        ends.leave_to_driver();
+        const auto box = FERROCU_TRY(
+            detail::plan_box(ends.from, placement_of(in_from), ends.to, placement_of(in_to),
+                             {extent.x, extent.y, extent.z}, element_size));
+        const auto home = FERROCU_TRY(capi::stream_for(stream));
+        return detail::submit_box(by_driver_rules(home), box, std::move(classifier));
+    });
+}
+
+ferrocu_status ferrocu_copy_batch(CUstream stream, const ferrocu_piece* pieces, size_t count) {
+    return guarded(__func__, [&]() -> Result<> {
+        if (count == 0) {
+            return {};
+        }
+        FERROCU_TRY(capi::require(pieces, "pieces"));
+        const auto home = FERROCU_TRY(capi::stream_for(stream));
+        const bool is_captured = FERROCU_TRY(home.is_capturing());
+        Classifier classifier;
+        detail::Pieces together;
+        // Those that only a copy of its own can move by the driver's rules: from, then to.
+        std::vector<Region> apart;
+        for (const ferrocu_piece& piece : std::span(pieces, count)) {
+            if (piece.bytes == 0) {
+                continue;
+            }
+            Ends ends{FERROCU_TRY(region_at(piece.from, piece.bytes, "a source", classifier)),
+                      FERROCU_TRY(region_at(piece.to, piece.bytes, "a destination", classifier))};
+            if (ends.leave_to_driver() || is_captured) {
+                FERROCU_TRY(detail::check_pair(ends.from, ends.to, 1));
+                apart.insert(apart.end(), {ends.from, ends.to});
+            } else {
+                FERROCU_TRY(together.add(ends.from, ends.to, 1));
+            }
+        }
+        FERROCU_TRY(
+            detail::submit_pieces(detail::target_of(home), together, std::move(classifier)));
+        return detail::submit(by_driver_rules(home), apart, [&](Operation& operation) -> Result<> {
+            for (std::size_t i = 0; i < apart.size(); i += 2) {
+                FERROCU_TRY(detail::route(operation, apart[i], apart[i + 1]));
+            }
+            return {};
+        });
+    });
+}
+
+ferrocu_status ferrocu_fill(CUstream stream, void* to, size_t count, const void* value,
+                            size_t value_size) {
+    return guarded(__func__, [&]() -> Result<> {
+        const std::size_t bytes = FERROCU_TRY(detail::size_in_bytes(count, value_size));
+        if (bytes == 0) {
+            return {};
+        }
+        FERROCU_TRY(capi::require(value, "value"));
+        Classifier classifier;
+        const Region target = FERROCU_TRY(region_at(to, bytes, "the destination", classifier));
+        // A wide value takes several steps, and the driver would refuse only the last.
+        if (target.block == nullptr &&
+            FERROCU_TRY(classifier.locate(target.address)).room < bytes) {
+            return fail(ErrorKind::invalid_argument, "fill " + detail::format_size(bytes),
+                        "it is not all in one allocation of device, pinned or managed memory");
+        }
+        const auto home = FERROCU_TRY(capi::stream_for(stream));
+        return detail::fill_bytes(&home, target,
+                                  {static_cast<const std::byte*>(value), value_size});
+    });
+}

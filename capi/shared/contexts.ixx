@@ -1,0 +1,27 @@
+module;
+
+#include <cuda.h>
+
+/// The contexts that C callers were given. They own them, and may destroy them without telling us.
+export module ferrocu.capi:contexts;
+
+export import ferrocu;
+export import ferrocu.tracking;
+
+extern "C++" {
+export namespace ferrocu::capi {
+
+/// Gives up a new context, which is remembered until it is destroyed.
+CUcontext hand_over(const Context& context);
+
+/// A partition on the SMs that the live ones from here use least. It has been handed over.
+[[nodiscard]] Result<Context> next_partition(const Device& device, unsigned sm_count);
+
+/// The live context that was handed over last, or null.
+[[nodiscard]] std::shared_ptr<detail::ContextRecord> latest_context();
+
+/// Destroys a context that was handed over.
+[[nodiscard]] Result<> destroy_context(CUcontext handle);
+
+} // namespace ferrocu::capi
+} // extern "C++"

@@ -1,0 +1,82 @@
+module;
+
+#include "gpu/shapes.hpp"
+
+#include <cuda.h>
+
+/// The kernels that are embedded in the library, and their launches. Their source is in gpu/.
+export module ferrocu.builtin;
+
+export import ferrocu.tracking;
+export import ferrocu.memory;
+export import ferrocu.kernel;
+export import ferrocu.builtin.number;
+
+extern "C++" {
+export namespace ferrocu::detail {
+
+/// False if the driver is older than the toolkit that built the library, or the GPU is older than
+/// that toolkit supports.
+[[nodiscard]] bool has_built_ins(const Device& device) noexcept;
+
+/// A kernel in an embedded fatbin, for a `constinit` variable. The fatbin is loaded by the first
+/// launch of any of its kernels, serves every context, and is never unloaded.
+class BuiltIn {
+public:
+    constexpr BuiltIn(const unsigned char* image, const char* name) noexcept
+        : image_(image), name_(name) {}
+
+    /// The first launch in a context waits for that context's queued work.
+    ///
+    /// Errors: `unsupported` without `has_built_ins`, naming the driver or the GPU that is needed.
+    template <Element... A>
+    [[nodiscard]] Result<> launch(Operation& operation, const Grid& grid, const A&... arguments) {
+        std::array<void*, sizeof...(A)> pointers{const_cast<A*>(&arguments)...};
+        return launch_bytes(operation, grid, pointers.data());
+    }
+
+private:
+    [[nodiscard]] Result<> launch_bytes(Operation& operation, const Grid& grid, void** arguments);
+
+    const unsigned char* image_;
+    const char* name_;
+    std::atomic<CUkernel> handle_ = nullptr;
+};
+
+// These fill, generate and reorder. Each can be captured, and does nothing for no elements. Errors:
+// `invalid_argument` if lengths differ or the destination overlaps an input; those of `launch`.
+
+/// Repeats a value of any size, at any alignment.
+[[nodiscard]] Result<> launch_fill(Operation& operation, const Region& to,
+                                   std::span<const std::byte> value);
+
+/// `to[i] = start + i * step`. Integers wrap; the rest is one fused operation on doubles.
+[[nodiscard]] Result<> launch_series(Operation& operation, const Region& to, Number start,
+                                     Number step);
+
+/// Uniform integers in [low, high], or reals in [low, high). `to[i]` depends only on `i` and these
+/// arguments. Errors: also `invalid_argument` unless the bounds are finite and in order.
+[[nodiscard]] Result<> launch_random(Operation& operation, const Region& to, Number low,
+                                     Number high, std::uint64_t seed);
+
+/// `to[i] = from[indices[i]]`, or zero bytes for an index that is out of range.
+[[nodiscard]] Result<> launch_gather(Operation& operation, const Region& from,
+                                     const Region& indices, const Region& to,
+                                     std::size_t element_size, NumberType index);
+
+/// `to[indices[i]] = from[i]`, unless the index is out of range. An element that several indices
+/// name gets each of its bytes from one of them.
+[[nodiscard]] Result<> launch_scatter(Operation& operation, const Region& from,
+                                      const Region& indices, const Region& to,
+                                      std::size_t element_size, NumberType index);
+
+/// These copy boxes and batches.
+[[nodiscard]] Result<> launch_copy(Operation& operation, const gpu::BoxWindow& job);
+[[nodiscard]] Result<> launch_copy(Operation& operation, const gpu::Moves& job);
+
+/// Whether a built-in kernel in the operation can touch all of the region. The driver's copies
+/// refuse a bad range, but a kernel would fault on it.
+[[nodiscard]] bool is_in_reach(Operation& operation, const Region& region);
+
+} // namespace ferrocu::detail
+} // extern "C++"

@@ -1,0 +1,122 @@
+module;
+
+#include <cuda.h>
+
+#include <cstdint>
+
+/// What every kind of allocator has in common.
+export module ferrocu.memory.impl;
+
+export import ferrocu.context.detail;
+export import ferrocu.stream;
+export import ferrocu.memory;
+
+extern "C++" {
+export namespace ferrocu::detail {
+
+/// How many bytes an allocator has in each state, and where its buffers were made.
+struct UsageCounters {
+    /// Signed, because a pool's threads report late and in any order.
+    std::atomic<std::int64_t> live = 0;
+    std::atomic<std::int64_t> peak = 0;
+    std::atomic<std::size_t> reserved = 0;
+    std::atomic<std::size_t> limit = SIZE_MAX;
+
+    std::atomic<bool> keeps_sites = false;
+    std::mutex sites_mutex;
+    std::map<const Block*, Allocation> sites;
+
+    void raise_peak(std::int64_t bytes) noexcept {
+        std::int64_t known = peak.load(std::memory_order_relaxed);
+        while (known < bytes && !peak.compare_exchange_weak(known, bytes)) {
+        }
+    }
+
+    /// Counts `bytes` as reserved, unless that would pass the limit rounded up to `granule`.
+    [[nodiscard]] Result<> reserve(std::size_t bytes, std::size_t granule = 1);
+
+    void keep_site(Block& block, std::size_t bytes, const std::source_location& site);
+    void forget_site(const Block& block) noexcept;
+};
+
+/// What an `Allocator` points to.
+class AllocatorImpl : public std::enable_shared_from_this<AllocatorImpl> {
+public:
+    AllocatorImpl(ContextRef root, MemoryKind memory, std::shared_ptr<UsageCounters> usage)
+        : context(std::move(root)), kind(memory), counters(std::move(usage)) {}
+    AllocatorImpl(const AllocatorImpl&) = delete;
+    AllocatorImpl& operator=(const AllocatorImpl&) = delete;
+    virtual ~AllocatorImpl() = default;
+
+    /// A cached block, if there is nothing more to allocating than taking it; otherwise null.
+    [[nodiscard]] virtual Block* take_ready(const Timeline* /*home*/, std::size_t /*bytes*/) {
+        return nullptr;
+    }
+
+    /// One try, with no waiting. `bytes` is not 0, and the stream may be null.
+    [[nodiscard]] virtual Result<Block*> allocate(const Stream* stream, std::size_t bytes) = 0;
+
+    /// Gives back to the driver what is cached and no longer in use.
+    [[nodiscard]] virtual Result<> trim() { return {}; }
+
+    /// Waits until the GPU is done with all dropped blocks.
+    virtual void wait_for_dropped() {}
+
+    /// Called when the last `Allocator` is gone. Live blocks keep this until they are too.
+    virtual void close() {}
+
+    /// The live bytes that have not been added to the counters yet.
+    [[nodiscard]] virtual std::int64_t unreported_bytes() { return 0; }
+
+    [[nodiscard]] virtual std::size_t reserved_bytes() { return counters->reserved; }
+
+    [[nodiscard]] std::int64_t live_bytes() {
+        return std::max<std::int64_t>(0, counters->live + unreported_bytes());
+    }
+
+    /// Fails unless the stream is null or in this allocator's context.
+    [[nodiscard]] Result<> check_stream(const Stream* stream) const;
+
+    /// The root context.
+    const ContextRef context;
+    const MemoryKind kind;
+    const std::shared_ptr<UsageCounters> counters;
+};
+
+/// Allocates; if memory has run out, releases what it can, waits if it must, and tries again.
+[[nodiscard]] Result<Block*> allocate(AllocatorImpl& allocator, const Stream* stream,
+                                      std::size_t count, std::size_t element_size,
+                                      const std::source_location& site);
+
+/// Runs `attempt`, making room on the allocator's GPU between tries if it runs out of memory. The
+/// error has the request and the accounts.
+[[nodiscard]] Result<> retry_when_full(AllocatorImpl& allocator, std::size_t bytes,
+                                       const std::function<Result<>()>& attempt);
+
+struct AllocatorAccess {
+    /// The allocator in one of the context's memory slots.
+    [[nodiscard]] static const Allocator& in_slot(const Context& context, Slot slot);
+
+    [[nodiscard]] static AllocatorImpl& impl(const Allocator& allocator) noexcept {
+        return *allocator.impl_;
+    }
+};
+
+/// The allocator of a context's buffers: with a stream, or with none.
+[[nodiscard]] constexpr Slot slot_for(MemoryKind kind, bool has_stream) noexcept {
+    return kind == MemoryKind::pinned    ? Slot::pinned_memory
+           : kind == MemoryKind::managed ? Slot::managed_memory
+           : has_stream                  ? Slot::pooled_memory
+                                         : Slot::plain_memory;
+}
+
+[[nodiscard]] inline AllocatorImpl& impl_in(const Context& context, Slot slot) {
+    const auto* made = record_of(context).root->find<Allocator>(slot);
+    return AllocatorAccess::impl(made != nullptr ? *made : AllocatorAccess::in_slot(context, slot));
+}
+
+/// Fails unless the allocator gives that kind of memory.
+[[nodiscard]] Result<AllocatorImpl*> impl_of(const Allocator& allocator, MemoryKind kind);
+
+} // namespace ferrocu::detail
+} // extern "C++"

@@ -1,0 +1,283 @@
+import ferrocu.memory.shard;
+
+namespace ferrocu::detail {
+namespace {
+
+/// A shard adds its live bytes to the pool's counters in steps of this, or of 1/64 of them if that
+/// is more, so that threads seldom write to one counter. It bounds the error of the peak.
+constexpr std::size_t least_reported = 256 * kib;
+
+/// This many dropped blocks, or bytes, are worth polling the driver about.
+constexpr std::size_t batch_blocks = 128;
+constexpr std::size_t batch_bytes = 8 * mib;
+
+/// A bin holds this much, or 1/2048 of the live bytes if that is more. With about 150 bins, that
+/// keeps them to a few percent of the pool.
+constexpr std::size_t least_bin_bytes = 128 * kib;
+
+/// What the heap of small blocks takes at a time, and the free range that it gives back.
+constexpr std::size_t least_small_extent = 256 * kib;
+constexpr std::size_t least_returned = mib;
+
+/// Moves one free range of `size` to `most` bytes, if there is one.
+bool move_range(Heap& from, Heap& to, std::size_t size, std::size_t most) {
+    Block* block = from.take(size, most);
+    if (block != nullptr) {
+        const Point inherited = block->inherited;
+        to.add(from.remove(block), inherited);
+    }
+    return block != nullptr;
+}
+
+bool is_unused(const Block& block) {
+    return std::all_of(block.uses.begin(), block.uses.end(),
+                       [](const Fence& use) { return use.timeline->has_passed(use.point); });
+}
+
+void forget_uses(Block& block) {
+    block.uses.clear();
+    block.has_uses = false;
+}
+
+} // namespace
+
+Shard::Shard(AllocatorImpl& pool)
+    : most_unreported_(least_reported), most_binned_(least_bin_bytes), counters_(*pool.counters),
+      pool_(pool.shared_from_this()) {
+    context = pool.context;
+}
+
+Shard::~Shard() {
+    for (Block* block = pending_; block != nullptr; block = block->next) {
+        forget_uses(*block);
+    }
+}
+
+void Shard::assign(std::shared_ptr<Timeline> timeline) {
+    const std::scoped_lock lock(lock_);
+    home.swap(timeline);
+    last_drop_ = 0;
+}
+
+[[gnu::noinline]] void Shard::report() noexcept {
+    counters_.live.fetch_add(std::exchange(unreported_, 0), std::memory_order_relaxed);
+    most_unreported_ = std::max(least_reported, live_ / 64);
+    most_binned_ = std::max(least_bin_bytes, live_ / 2048);
+}
+
+[[gnu::always_inline]] inline void Shard::count(std::int64_t bytes) noexcept {
+    live_ += static_cast<std::size_t>(bytes);
+    unreported_ += bytes;
+    // Out of range on either side, in one comparison.
+    if (static_cast<std::size_t>(unreported_) + most_unreported_ > 2 * most_unreported_)
+        [[unlikely]] {
+        report();
+    }
+}
+
+[[gnu::noinline]] Block* Shard::carve(std::size_t size) {
+    Block* block = heap_for(size).take(size, size);
+    if (block == nullptr && size < least_large) {
+        const std::size_t extent =
+            round_up(std::max(least_small_extent, live_ / 256), block_alignment);
+        if (move_range(large_, small_, least_small_extent, extent) ||
+            move_range(large_, small_, size, extent)) {
+            block = small_.take(size, size);
+        }
+    }
+    return block;
+}
+
+Block* Shard::take(const Timeline* timeline, std::size_t size) {
+    Bin* bin = size <= largest_binned ? &bins_[size_class(size)] : nullptr;
+    const std::scoped_lock lock(lock_);
+    if (home.get() != timeline) [[unlikely]] {
+        return nullptr;
+    }
+    Block* block = bin != nullptr ? bin->top : nullptr;
+    if (block != nullptr) [[likely]] {
+        bin->top = block->next;
+        bin->bytes -= size;
+    } else if (block = carve(size); block == nullptr) {
+        return nullptr;
+    }
+    block->owner = this;
+    count(static_cast<std::int64_t>(size));
+    counters_.raise_peak(counters_.live.load(std::memory_order_relaxed) + unreported_);
+    return block;
+}
+
+[[gnu::always_inline]] inline void Shard::store(Block& block) noexcept {
+    if (block.size <= largest_binned) [[likely]] {
+        Bin& bin = bins_[size_class(block.size)];
+        if (bin.bytes + block.size <= most_binned_) [[likely]] {
+            bin.bytes += block.size;
+            block.next = std::exchange(bin.top, &block);
+            return;
+        }
+    }
+    heap_for(block.size).put(&block);
+}
+
+void Shard::release(Block& block) noexcept {
+    block.home_use.store(0, std::memory_order_relaxed);
+    lock_.lock();
+    count(-static_cast<std::int64_t>(block.size));
+    block.inherited = last_drop_ = home ? home->now() : 0;
+    if (block.has_uses || closed_) [[unlikely]] {
+        return release_and_unlock(block);
+    }
+    store(block);
+    lock_.unlock();
+}
+
+[[gnu::noinline]] void Shard::release_and_unlock(Block& block) noexcept {
+    if (is_unused(block)) {
+        forget_uses(block);
+        store(block);
+    } else {
+        block.next = std::exchange(pending_, &block);
+    }
+    // Dropping this may destroy the pool and this shard, so it is dropped after unlocking.
+    const auto last_reference = closed_ && live_ == 0 ? std::move(pool_) : nullptr;
+    lock_.unlock();
+}
+
+void Shard::add(Range range) {
+    const std::scoped_lock lock(lock_);
+    large_.add(range);
+    owned_ += range.size;
+}
+
+std::vector<Fence> Shard::pending_fences() {
+    const std::scoped_lock lock(lock_);
+    std::vector<Fence> latest;
+    for (const Block* block = pending_; block != nullptr; block = block->next) {
+        for (const Fence& use : block->uses) {
+            const auto known = std::find_if(latest.begin(), latest.end(), [&](const Fence& fence) {
+                return fence.timeline == use.timeline;
+            });
+            if (known == latest.end()) {
+                latest.push_back(use);
+            } else {
+                known->point = std::max(known->point, use.point);
+            }
+        }
+    }
+    return latest;
+}
+
+std::vector<Fence> Shard::fences() {
+    std::vector<Fence> all = pending_fences();
+    const std::scoped_lock lock(lock_);
+    if (home) {
+        all.push_back({home, last_drop_});
+    }
+    return all;
+}
+
+bool Shard::has_batch() {
+    const std::scoped_lock lock(lock_);
+    std::size_t blocks = 0;
+    std::size_t bytes = 0;
+    for (const Block* block = pending_; block != nullptr; block = block->next) {
+        ++blocks;
+        bytes += block->size;
+        if (blocks >= batch_blocks || bytes >= batch_bytes) {
+            return true;
+        }
+    }
+    return false;
+}
+
+void Shard::reuse_finished(Polling polling) {
+    // One mark on each stream covers all its blocks. The driver is not called under the lock.
+    const std::vector<Fence> awaited =
+        polling == Polling::always || has_batch() ? pending_fences() : std::vector<Fence>();
+    for (const Fence& fence : awaited) {
+        [[maybe_unused]] const bool passed = fence.timeline->poll(fence.point);
+    }
+    const std::scoped_lock lock(lock_);
+    for (Block** link = &pending_; *link != nullptr;) {
+        Block& block = **link;
+        if (is_unused(block)) {
+            *link = block.next;
+            forget_uses(block);
+            store(block);
+        } else {
+            link = &block.next;
+        }
+    }
+}
+
+void Shard::flush() {
+    const std::scoped_lock lock(lock_);
+    for (Bin& bin : bins_) {
+        while (bin.top != nullptr) {
+            auto* block = std::exchange(bin.top, bin.top->next);
+            heap_for(block->size).put(block);
+        }
+        bin.bytes = 0;
+    }
+    while (move_range(small_, large_, least_returned, largest_size)) {
+    }
+}
+
+std::optional<Range> Shard::offer(std::size_t size, std::size_t most) {
+    reuse_finished();
+    flush();
+    std::unique_lock lock(lock_);
+    Block* block = large_.take(size, most);
+    if (block == nullptr) {
+        return std::nullopt;
+    }
+    lock.unlock();
+    const bool is_idle = !home || home->poll(block->inherited);
+    lock.lock();
+    if (!is_idle) {
+        large_.put(block);
+        return std::nullopt;
+    }
+    owned_ -= block->size;
+    return large_.remove(block);
+}
+
+std::vector<Range> Shard::take_unused() {
+    reuse_finished();
+    flush();
+    std::unique_lock lock(lock_);
+    const Fence dropped{home, last_drop_};
+    lock.unlock();
+    if (dropped.timeline) {
+        [[maybe_unused]] const bool passed = dropped.timeline->poll(dropped.point);
+    }
+    lock.lock();
+    std::vector<Range> ranges = large_.remove_free(home.get());
+    const std::vector<Range> small = small_.remove_free(home.get());
+    ranges.insert(ranges.end(), small.begin(), small.end());
+    for (const Range& range : ranges) {
+        owned_ -= range.size;
+    }
+    return ranges;
+}
+
+void Shard::close() {
+    std::shared_ptr<AllocatorImpl> last_reference;
+    const std::scoped_lock lock(lock_);
+    closed_ = true;
+    if (live_ == 0) {
+        last_reference = std::move(pool_);
+    }
+}
+
+Shard::Stats Shard::stats() {
+    const std::scoped_lock lock(lock_);
+    return {live_, owned_ - live_, unreported_};
+}
+
+std::size_t Shard::free_below(std::uint64_t address) {
+    const std::scoped_lock lock(lock_);
+    return large_.free_below(address);
+}
+
+} // namespace ferrocu::detail

@@ -1,0 +1,107 @@
+#include <linux/mempolicy.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+import ferrocu.support;
+
+namespace ferrocu::detail {
+namespace {
+
+/// More threads than this only queue for the kernel's page allocator.
+constexpr std::size_t most_threads = 32;
+
+void prefer_node(void* data, std::size_t size, int node) {
+    constexpr std::size_t word_bits = 8 * sizeof(unsigned long);
+    std::array<unsigned long, 16> nodes{};
+    if (const auto bit = static_cast<std::size_t>(node); bit < nodes.size() * word_bits) {
+        nodes[bit / word_bits] = 1UL << bit % word_bits;
+        // A hint: containers often forbid it, and the memory works anywhere.
+        syscall(SYS_mbind, data, size, MPOL_PREFERRED, nodes.data(), nodes.size() * word_bits, 0);
+    }
+}
+
+/// Writes to each page, a huge page's worth at a time.
+struct TouchPages final : Job {
+    TouchPages(std::byte* first, std::size_t bytes) noexcept : data(first), size(bytes) {}
+
+    Step step() noexcept override {
+        const std::size_t start = claimed.fetch_add(huge_page);
+        if (start >= size) {
+            return Step::finished;
+        }
+        const std::size_t end = std::min(size, start + huge_page);
+        for (std::size_t at = start, page = host_page_size(); at < end; at += page) {
+            *static_cast<volatile std::byte*>(data + at) = std::byte{0};
+        }
+        touched += end - start;
+        return Step::worked;
+    }
+
+    std::byte* const data;
+    const std::size_t size;
+    std::atomic<std::size_t> claimed = 0;
+    std::atomic<std::size_t> touched = 0;
+};
+
+} // namespace
+
+std::size_t host_page_size() noexcept {
+    static const auto size = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+    return size;
+}
+
+std::optional<HostPages> HostPages::map(std::size_t bytes) {
+    const std::size_t alignment = bytes >= huge_page ? huge_page : host_page_size();
+    HostPages pages;
+    pages.size_ = round_up(bytes, host_page_size());
+    // The extra gives the alignment, and leaves at least a page unused at the end.
+    pages.mapped_ = pages.size_ + alignment;
+    void* mapping =
+        mmap(nullptr, pages.mapped_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (mapping == MAP_FAILED) {
+        return std::nullopt;
+    }
+    pages.mapping_ = mapping;
+    pages.data_ = reinterpret_cast<std::byte*>(
+        round_up(reinterpret_cast<std::uintptr_t>(mapping), alignment));
+    if (bytes >= huge_page) {
+        madvise(pages.data_, pages.size_, MADV_HUGEPAGE);
+    }
+    return pages;
+}
+
+HostPages& HostPages::operator=(HostPages&& other) noexcept {
+    std::swap(mapping_, other.mapping_);
+    std::swap(mapped_, other.mapped_);
+    std::swap(data_, other.data_);
+    std::swap(size_, other.size_);
+    return *this;
+}
+
+HostPages::~HostPages() {
+    if (mapping_ != nullptr) {
+        munmap(mapping_, mapped_);
+    }
+}
+
+void HostPages::populate(std::optional<int> numa_node, unsigned threads) const {
+    if (numa_node) {
+        prefer_node(data_, size_, *numa_node);
+    }
+    // Clearing two huge pages takes several times as long as starting a worker.
+    const auto wanted = static_cast<unsigned>(std::max<std::size_t>(
+        1, std::min({std::size_t{threads}, size_ / (2 * huge_page), most_threads})));
+    const auto job = std::make_shared<TouchPages>(data_, size_);
+    WorkerShare workers(job, start_workers(wanted - 1), threads);
+    for (Backoff backoff; job->touched < size_;) {
+        if (job->claimed < size_) {
+            workers.request();
+        }
+        if (job->step() == Job::Step::finished) {
+            backoff.pause();
+        }
+    }
+}
+
+} // namespace ferrocu::detail

@@ -1,0 +1,144 @@
+import ferrocu.support;
+
+namespace ferrocu::detail {
+namespace {
+
+template <class... Arguments>
+std::string digits(Arguments... arguments) {
+    std::array<char, 32> buffer{};
+    return {buffer.data(),
+            std::to_chars(buffer.data(), buffer.data() + buffer.size(), arguments...).ptr};
+}
+
+/// Takes out the separators of "1,048,576" or "1_048_576". "1,5" is left to be refused.
+std::string without_grouping(std::string number) {
+    const std::size_t whole = std::min(number.find('.'), number.size());
+    for (std::size_t end = whole; end > 4; end -= 4) {
+        if (std::string_view(",_' ").find(number[end - 4]) == std::string_view::npos) {
+            break;
+        }
+        number.erase(end - 4, 1);
+    }
+    return number;
+}
+
+std::optional<double> unit_value(std::string_view unit) {
+    if (unit.empty() || unit == "b" || unit == "byte" || unit == "bytes") {
+        return 1;
+    }
+    const std::size_t power = std::string_view("kmgt").find(unit.front());
+    unit.remove_prefix(1);
+    if (power == std::string_view::npos ||
+        !(unit.empty() || unit == "i" || unit == "ib" || unit == "b")) {
+        return std::nullopt;
+    }
+    return std::pow(unit == "b" ? 1000.0 : 1024.0, static_cast<double>(power + 1));
+}
+
+} // namespace
+
+void append(std::string& text, std::string_view piece) {
+    text += piece;
+}
+
+void append(std::string& text, long long number) {
+    text += digits(number);
+}
+
+void append(std::string& text, unsigned long long number) {
+    text += digits(number);
+}
+
+std::string format_size(std::size_t bytes) {
+    constexpr std::array units{" B", " KiB", " MiB", " GiB", " TiB", " PiB", " EiB"};
+    auto value = static_cast<double>(bytes);
+    std::size_t unit = 0;
+    // Anything above this would be rounded to "1024.0".
+    for (; value >= 1023.95; ++unit) {
+        value /= 1024;
+    }
+    return digits(value, std::chars_format::fixed, value == std::floor(value) ? 0 : 1) +
+           units.at(unit);
+}
+
+std::string format_version(int version) {
+    return concat(version / 1000, ".", version % 1000 / 10);
+}
+
+std::string format_address(std::uint64_t address) {
+    return "0x" + digits(address, 16);
+}
+
+std::string quote(std::string_view text) {
+    std::string shown(text.substr(0, longest_input));
+    std::replace_if(shown.begin(), shown.end(), [](char c) { return c >= 0 && c < ' '; }, ' ');
+    return concat("\"", shown, text.size() > longest_input ? "...\"" : "\"");
+}
+
+std::string normalise(std::string_view text) {
+    constexpr std::string_view padding = " \t\r\n\v\f\"'";
+    text.remove_prefix(std::min(text.find_first_not_of(padding), text.size()));
+    std::string result(text.substr(0, text.find_last_not_of(padding) + 1));
+    for (char& c : result) {
+        // Not std::tolower: the locale must not change what a name means.
+        c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+    }
+    return result;
+}
+
+std::optional<std::uint64_t> parse_number(std::string_view text, int base) {
+    std::uint64_t value = 0;
+    const char* end = text.data() + text.size();
+    const auto [stop, error] = std::from_chars(end - text.size(), end, value, base);
+    return error == std::errc{} && stop == end && text.size() <= longest_input
+               ? std::optional(value)
+               : std::nullopt;
+}
+
+tl::expected<std::size_t, std::string> parse_size(std::string_view text) {
+    const auto refuse = [](std::string cause) { return tl::unexpected(std::move(cause)); };
+    if (text.size() > longest_input) {
+        return refuse(concat("it is longer than ", longest_input, " characters"));
+    }
+    std::string normalised = normalise(text);
+    normalised.erase(0, normalised.starts_with('+') ? 1 : 0);
+    if (normalised.starts_with("0x")) {
+        const auto bytes = parse_number(normalised.substr(2), 16);
+        normalised = bytes ? digits(*bytes) : "";
+    }
+    const std::size_t split = normalised.find_last_of("0123456789.") + 1;
+    const std::string number = without_grouping(normalised.substr(0, split));
+    const auto unit = unit_value(normalise(normalised.substr(split)));
+
+    double value = 0;
+    const auto [stop, error] = std::from_chars(number.data(), number.data() + number.size(), value);
+    if (!unit || error != std::errc{} || stop != number.data() + number.size() ||
+        !std::isfinite(value) || number.front() == '-') {
+        return refuse("write a number of bytes, or one with a unit, such as 512K, 64 MiB or 1.5GB");
+    }
+    // Up to here a double holds every whole number.
+    if (value * *unit > 0x1p53) {
+        return refuse("it is more than 8 PiB");
+    }
+    if (*unit == 1 && value != std::floor(value)) {
+        return refuse("it is not a whole number of bytes");
+    }
+    return static_cast<std::size_t>(std::llround(value * *unit));
+}
+
+std::string setting(const char* name) {
+    const char* value = std::getenv(name);
+    return value != nullptr ? normalise(value) : std::string();
+}
+
+std::optional<bool> parse_switch(std::string_view text) {
+    if (text == "on" || text == "yes" || text == "true" || text == "1") {
+        return true;
+    }
+    if (text == "off" || text == "no" || text == "false" || text == "0") {
+        return false;
+    }
+    return std::nullopt;
+}
+
+} // namespace ferrocu::detail

@@ -1,0 +1,103 @@
+/// The record behind every buffer: whose memory it is, and which streams have used it.
+export module ferrocu.tracking:block;
+
+export import ferrocu.tracking.region;
+export import :deferred;
+
+extern "C++" {
+export namespace ferrocu::detail {
+
+/// Takes blocks back when their buffers are dropped.
+struct Owner {
+    Owner() = default;
+    Owner(const Owner&) = delete;
+    Owner& operator=(const Owner&) = delete;
+    virtual ~Owner() = default;
+
+    /// Called when the buffer is dropped, for a block with `is_watched` set.
+    virtual void dropped(Block& block) noexcept = 0;
+
+    /// Called once nothing holds the block: anywhere, also in a host callback. It must not wait.
+    virtual void release(Block& block) noexcept = 0;
+
+    ContextRef context;
+    /// The stream that the blocks were made with, if any. It counts as using them until they are
+    /// dropped, so the user's own work there is covered.
+    std::shared_ptr<Timeline> home;
+    /// The memory is another process's.
+    bool is_imported = false;
+};
+
+/// Blocks are reused but never freed, so a span can always check whether its buffer is still there.
+/// What every allocation and drop touches comes first, to share one cache line.
+struct alignas(128) Block : BlockHeader {
+    SpinLock uses_lock;
+    bool has_uses = false;
+    bool is_watched = false;
+    /// Its drop waits for each use, so each gets a mark at once, before a capture can forbid that.
+    bool is_awaited = false;
+    /// Set once the memory is gone although a graph still holds the block.
+    std::atomic<bool> is_revoked = false;
+
+    Owner* owner = nullptr;
+    /// The point on the home stream up to which the memory may serve an earlier buffer.
+    Point inherited = 0;
+    /// The latest use on the home stream.
+    std::atomic<Point> home_use = 0;
+    /// For the owner's lists.
+    Block* next = nullptr;
+    /// The latest use on each other stream.
+    std::vector<Fence> uses;
+
+    // For a pool's heap: the free list, and the neighbours by address.
+    enum class State : std::uint8_t { taken, free, foreign };
+    Block* previous = nullptr;
+    Block* below = nullptr;
+    Block* above = nullptr;
+    State state = State::taken;
+};
+
+/// A list of `count` unused blocks, linked by `next`.
+[[nodiscard]] Block* take_blocks(std::size_t count);
+void return_blocks(Block* list) noexcept;
+
+/// Ends one of a block's `holders`.
+void unref(Block& block) noexcept;
+
+/// Owns one block, and deletes itself with it.
+struct SingleOwner : Owner {
+    /// `frees` runs once nothing holds the block, and every stream is past its last use of it.
+    SingleOwner(Release frees, std::uint64_t address, std::size_t size);
+
+    void dropped(Block& /*same*/) noexcept final { on_drop(block); }
+    void release(Block& same) noexcept final;
+
+    Block& block;
+    Release job;
+    /// Called when the buffer is dropped, if the block `is_watched`.
+    std::function<void(Block&)> on_drop;
+    /// Called once nothing holds the block. It may change the job, or do it and empty it.
+    std::function<void(Block&, Release&)> on_release;
+};
+
+struct DropBlock {
+    void operator()(Block* block) const noexcept { drop(*block); }
+};
+using UniqueBlock = std::unique_ptr<Block, DropBlock>;
+
+/// A module or a graph, which like memory must outlast the queued work that uses it. It has a block
+/// of no size, so that `submit` records its uses.
+struct TrackedObject {
+    explicit TrackedObject(Release frees)
+        : block(&(new SingleOwner(std::move(frees), 0, 0))->block) {}
+
+    [[nodiscard]] Region region() const noexcept {
+        return {0, 0, block.get(), block->generation.load(std::memory_order_relaxed),
+                MemoryKind::device};
+    }
+
+    UniqueBlock block;
+};
+
+} // namespace ferrocu::detail
+} // extern "C++"

@@ -1,0 +1,121 @@
+#include <ferrocu/try.hpp>
+
+#include <cuda.h>
+
+import ferrocu.driver.detail;
+import ferrocu.tracking;
+
+namespace ferrocu::detail {
+namespace {
+
+struct LastHostAddress {
+    std::uint64_t page = 0;
+    unsigned pageable_in_a_row = 0;
+};
+thread_local LastHostAddress last_host;
+
+} // namespace
+
+Result<Location> locate(std::uint64_t address) {
+    unsigned type = 0;
+    unsigned managed = 0;
+    CUdeviceptr start = 0;
+    std::size_t size = 0;
+    Location found;
+    std::array attributes{
+        CU_POINTER_ATTRIBUTE_MEMORY_TYPE,      CU_POINTER_ATTRIBUTE_IS_MANAGED,
+        CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+        CU_POINTER_ATTRIBUTE_CONTEXT,          CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
+    std::array<void*, attributes.size()> values{&type, &managed,       &start,
+                                                &size, &found.context, &found.ordinal};
+    // The plural form, because the singular one fails on ordinary memory.
+    FERROCU_TRY(
+        api().pointer_get_attributes(attributes.size(), attributes.data(), values.data(), address));
+    if (type != 0) {
+        found.kind = managed != 0                 ? MemoryKind::managed
+                     : type == CU_MEMORYTYPE_HOST ? MemoryKind::pinned
+                                                  : MemoryKind::device;
+        found.room = address - start < size ? start + size - address : 0;
+    }
+    return found;
+}
+
+const char* name_of(MemoryKind kind) noexcept {
+    constexpr std::array names{"pageable", "pinned", "device", "managed"};
+    return names[static_cast<std::size_t>(kind)];
+}
+
+std::optional<Location> Classifier::known(std::uint64_t address) const noexcept {
+    const auto from = [&](const Answer& answer) -> std::optional<Location> {
+        Location location = answer.location;
+        const std::size_t offset = address - answer.address;
+        if (offset != 0 && offset >= location.room) {
+            return std::nullopt;
+        }
+        location.room -= offset;
+        return location;
+    };
+    for (const auto& answer : latest_) {
+        if (const auto location = answer ? from(*answer) : std::nullopt) {
+            return location;
+        }
+    }
+    const auto after = allocations_.upper_bound(address);
+    return after != allocations_.end() ? from(after->second) : std::nullopt;
+}
+
+Result<Location> Classifier::locate(std::uint64_t address) {
+    if (const auto location = known(address)) {
+        return *location;
+    }
+    const Location found = FERROCU_TRY(detail::locate(address));
+    if (found.kind != MemoryKind::device) {
+        last_host = {address / huge_page,
+                     found.kind == MemoryKind::pageable ? last_host.pageable_in_a_row + 1 : 0};
+    }
+    if (const auto older = std::exchange(latest_[1], latest_[0])) {
+        if (older->location.kind == MemoryKind::pageable) {
+            pageable_pages_.insert(older->address / huge_page);
+        } else {
+            allocations_[older->address + older->location.room] = *older;
+        }
+    }
+    latest_[0] = Answer{address, found};
+    return found;
+}
+
+bool Classifier::is_near_pageable(std::uint64_t address) const noexcept {
+    const auto is_near = [&](const std::optional<Answer>& answer) {
+        return answer && answer->location.kind == MemoryKind::pageable &&
+               answer->address / huge_page == address / huge_page;
+    };
+    return is_near(latest_[0]) || is_near(latest_[1]) ||
+           pageable_pages_.contains(address / huge_page);
+}
+
+Result<bool> Classifier::is_device(std::uint64_t address) {
+    return address / huge_page != last_host.page &&
+           FERROCU_TRY(locate(address)).kind == MemoryKind::device;
+}
+
+bool Classifier::expects_pageable(std::uint64_t address) const noexcept {
+    const auto location = known(address);
+    return location ? location->kind == MemoryKind::pageable : last_host.pageable_in_a_row >= 2;
+}
+
+Result<ContextRef> context_of(const Region& region, Classifier& classifier) {
+    if (region.block != nullptr) {
+        return region.block->owner->context;
+    }
+    FERROCU_TRY(driver::load());
+    const Location found = FERROCU_TRY(classifier.locate(region.address));
+    if (found.kind == MemoryKind::pageable) {
+        return fail(ErrorKind::invalid_argument, "use " + format_address(region.address),
+                    concat("it is not in ", name_of(region.kind), " memory"));
+    }
+    // Pool and mapped memory belong to a GPU and to no context.
+    return found.context != nullptr ? FERROCU_TRY(identify(found.context))->open()
+                                    : open_primary(FERROCU_TRY(Device::at(found.ordinal)));
+}
+
+} // namespace ferrocu::detail

@@ -1,0 +1,164 @@
+module;
+
+#include <cuda.h>
+
+/// The library's one record of each driver context.
+export module ferrocu.tracking:context;
+
+export import ferrocu.support;
+export import ferrocu.error;
+export import ferrocu.device;
+
+extern "C++" {
+export namespace ferrocu::detail {
+
+struct ContextRecord;
+class ContextScope;
+
+/// Keeps a driver context open. Whatever lives in a context holds this and not a `Context`, so that
+/// the last `Context` can drop the context's pools and streams without a cycle.
+class ContextRef {
+public:
+    ContextRef() = default;
+
+    [[nodiscard]] ContextRecord& operator*() const noexcept { return *record_; }
+    [[nodiscard]] ContextRecord* operator->() const noexcept { return record_.get(); }
+    explicit operator bool() const noexcept { return record_ != nullptr; }
+
+private:
+    friend struct ContextRecord;
+
+    explicit ContextRef(std::shared_ptr<ContextRecord> record) noexcept
+        : record_(std::move(record)) {}
+
+    std::shared_ptr<ContextRecord> record_;
+};
+
+/// What later modules store in a context. It is made on first use, and dropped with the last
+/// `Context`.
+enum class Slot { streams, pooled_memory, plain_memory, pinned_memory, managed_memory, count };
+
+/// What is stored in a context until that ends or the process exits.
+enum class Kept { context, workspace, count };
+
+/// All that is known of one driver context. It stays valid while the context lives or a
+/// `ContextRef` does, so it can be consulted after other code has destroyed or reset the context.
+struct ContextRecord : std::enable_shared_from_this<ContextRecord> {
+    ContextRecord(unsigned long long unique, CUcontext native, const Device& gpu) noexcept
+        : id(unique), handle(native), device(gpu) {}
+
+    /// Never reused by the driver, unlike the handle.
+    const unsigned long long id;
+    CUcontext const handle; // NOLINT(misc-misplaced-const): it is the handle that never changes
+    const Device device;
+    CUgreenCtx green = nullptr;
+    /// The context that owns this one's memory and events: the primary for a green one, or itself.
+    ContextRecord* root = this;
+    unsigned sm_count = 0;
+    bool is_primary = false;
+    /// The GPU reads pageable memory through the host's page tables, after the call has returned.
+    bool reads_pageable_memory = false;
+    /// Kernels can use the host's address of registered memory.
+    bool shares_pinned_addresses = false;
+
+    /// The library created it, and destroys it with the last `ContextRef`.
+    std::atomic<bool> is_owned = false;
+    /// It was opened by `Context::primary`, so it is likely to end with the last `ContextRef`.
+    std::atomic<bool> is_opened_by_user = false;
+    /// Counts from 1 the contexts that the C layer gave to its callers; 0 for any other.
+    std::atomic<std::uint64_t> handover = 0;
+    /// The groups of SMs that the C layer chose for it, under that layer's lock.
+    std::vector<std::size_t> sm_groups;
+
+    /// Held while a green context is current, which it may be on one thread only.
+    std::recursive_mutex current_mutex;
+
+    /// Frees what lives in the context without a `ContextRef`, such as the staging rings.
+    std::atomic<void (*)(const ContextRecord&)> cleanup = nullptr;
+
+    /// Runs `cleanup` in the context, so that a leak checker finds nothing when that ends. It may
+    /// wait for the GPU. It runs only once: a primary context that lives on is another's to end.
+    void prepare_to_end() noexcept;
+
+    [[nodiscard]] bool is_alive() const noexcept;
+
+    /// Destroys a context that is not a primary one.
+    [[nodiscard]] Result<> destroy();
+
+    /// Enters the root context, to work on its memory, events and streams.
+    [[nodiscard]] Result<ContextScope> enter() const;
+
+    /// A reference that keeps the context open. A primary context is retained by the first.
+    [[nodiscard]] Result<ContextRef> open();
+
+    /// Another such reference, while there is one already.
+    [[nodiscard]] ContextRef ref() const noexcept { return ContextRef(refs_.lock()); }
+
+    /// What a `Context` holds: a reference that also keeps the slots, its own and its root's.
+    [[nodiscard]] Result<std::shared_ptr<ContextRecord>> open_with_slots();
+
+    /// What is in the slot, or null.
+    template <class T>
+    [[nodiscard]] T* find(Slot slot) const noexcept {
+        return static_cast<T*>(
+            slots_[static_cast<std::size_t>(slot)].load(std::memory_order_acquire));
+    }
+
+    /// What is in the slot, from `make` if it was empty.
+    [[nodiscard]] void* get(Slot slot, FunctionRef<std::shared_ptr<void>()> make);
+
+    [[nodiscard]] std::shared_ptr<void> kept(Kept which);
+
+    /// Stores the object unless there is one already, and gives the one that is stored.
+    std::shared_ptr<void> keep(Kept which, std::shared_ptr<void> object);
+    void drop_kept();
+
+    /// Stores the first failure that had no caller, for `Context::synchronize` to report.
+    void store_error(const CudaError& error) noexcept;
+    [[nodiscard]] Result<> take_error();
+
+private:
+    struct Retention;
+    struct SlotsOwner;
+    friend struct ContextTable;
+
+    template <class Enum>
+    using Objects = std::array<std::shared_ptr<void>, static_cast<std::size_t>(Enum::count)>;
+
+    /// Set once it is known to be gone, after which the driver is not shown its handle again.
+    mutable std::atomic<bool> has_ended_ = false;
+    std::atomic<bool> was_cleaned_ = false;
+    /// Keeps `root` valid.
+    std::shared_ptr<ContextRecord> parent_;
+    std::array<std::atomic<void*>, static_cast<std::size_t>(Slot::count)> slots_{};
+
+    std::mutex mutex_;
+    std::weak_ptr<ContextRecord> refs_;
+    std::weak_ptr<ContextRecord> slots_owners_;
+    Objects<Slot> slot_objects_;
+    Objects<Kept> kept_;
+    std::optional<CudaError> error_;
+};
+
+/// The record of a live context.
+[[nodiscard]] Result<ContextRecord*> identify(CUcontext handle);
+
+/// The record of a stream's context. The special handles mean the current context.
+[[nodiscard]] Result<ContextRecord*> identify(CUstream stream);
+
+/// Retains the GPU's primary context.
+[[nodiscard]] Result<ContextRef> open_primary(const Device& device);
+
+/// Every record in the table: of live contexts, and of some that have ended.
+[[nodiscard]] std::vector<std::shared_ptr<ContextRecord>> known_contexts();
+
+/// Drops what is kept in the contexts that other code has destroyed or reset.
+void drop_kept_of_ended_contexts();
+
+/// Whether the handle is one of those that mean "the current context's default stream".
+[[nodiscard]] inline bool is_special(CUstream stream) noexcept {
+    return stream == nullptr || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
+}
+
+} // namespace ferrocu::detail
+} // extern "C++"

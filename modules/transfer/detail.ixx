@@ -1,0 +1,96 @@
+module;
+
+#include "gpu/shapes.hpp"
+
+/// Copies of untyped regions on any target, for the typed calls and the C layer alike.
+export module ferrocu.transfer.detail;
+
+export import ferrocu.tracking;
+export import ferrocu.kernel;
+export import ferrocu.transfer;
+
+extern "C++" {
+export namespace ferrocu::detail {
+
+/// Fails unless both are alive, of one length, and apart.
+[[nodiscard]] Result<> check_pair(const Region& from, const Region& to, std::size_t element_size);
+
+/// Submits a copy between regions of one size, which is not 0.
+[[nodiscard]] Result<> submit_copy(const StreamTarget& target, const Region& from, const Region& to,
+                                   Classifier&& classifier = {});
+
+/// Queues such a copy by the fastest route, as part of a larger operation.
+[[nodiscard]] Result<> route(Operation& operation, const Region& from, const Region& to);
+
+/// A box copy that has been checked, in bytes.
+struct Box {
+    struct Side {
+        /// From the box's first byte to its last.
+        Region region;
+        std::size_t pitch = 0;
+        std::size_t slice = 0;
+    };
+
+    Side from;
+    Side to;
+    /// 0 if the box is empty.
+    std::size_t width = 0;
+    std::size_t height = 0;
+    std::size_t depth = 0;
+};
+
+/// Errors: `invalid_argument`, as for `copy_box`.
+[[nodiscard]] Result<Box> plan_box(const Region& from, const Placement& in_from, const Region& to,
+                                   const Placement& in_to, const Dim3& extent,
+                                   std::size_t element_size);
+
+[[nodiscard]] Result<> submit_box(const StreamTarget& target, const Box& box,
+                                  Classifier&& classifier = {});
+
+/// What a `Batch` holds. Pieces are sorted as they come, so a copy starts at once.
+class Pieces {
+public:
+    /// Pieces that take the same route.
+    struct Group {
+        MemoryKind from;
+        MemoryKind to;
+        /// No piece is larger.
+        std::size_t size_class;
+        /// For pieces that pass between two GPUs, the two buffers, which name the GPUs.
+        Block* from_peer = nullptr;
+        Block* to_peer = nullptr;
+        /// Whether some piece has GPU memory that is untracked.
+        bool has_untracked = false;
+        std::vector<gpu::Move> moves{};
+    };
+
+    /// Errors: `invalid_argument` if the lengths differ or the two overlap; `expired`.
+    [[nodiscard]] Result<> add(const Region& from, const Region& to, std::size_t element_size);
+
+    [[nodiscard]] std::size_t size() const noexcept { return count_; }
+    [[nodiscard]] std::span<const Group> groups() const noexcept { return groups_; }
+
+    /// A part of each buffer that the pieces are in, and of the first piece's untracked memory.
+    [[nodiscard]] std::span<const Region> regions() const noexcept { return regions_; }
+
+private:
+    void remember(const Region& region);
+
+    std::size_t count_ = 0;
+    std::vector<Group> groups_;
+    std::vector<Region> regions_;
+    std::set<std::pair<const Block*, std::uint32_t>> known_;
+};
+
+/// Host ranges are finished with when it returns.
+[[nodiscard]] Result<> submit_pieces(const StreamTarget& target, const Pieces& pieces,
+                                     Classifier&& classifier = {});
+
+/// The threads that normalised `FERROCU_STAGING` text allows, given the usable cores.
+[[nodiscard]] Result<unsigned> parse_staging(std::string_view text, unsigned cores);
+
+/// How many threads may copy, the caller included. 0 if staging is off.
+[[nodiscard]] Result<unsigned> staging_threads();
+
+} // namespace ferrocu::detail
+} // extern "C++"

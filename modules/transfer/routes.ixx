@@ -1,0 +1,32 @@
+/// What the routes of ranges, boxes and batches share.
+export module ferrocu.transfer.routes;
+
+export import ferrocu.transfer.detail;
+
+extern "C++" {
+export namespace ferrocu::detail {
+
+/// Each queues its copy by the fastest route.
+[[nodiscard]] Result<> route(Operation& operation, const Box& box);
+[[nodiscard]] Result<> route(Operation& operation, const Pieces& pieces);
+
+/// For an operation on a host range: whether it is being captured. Errors: `capture` if its
+/// `HostRule` forbids that.
+[[nodiscard]] Result<bool> check_host_rule(const Operation& operation);
+
+/// Fails if a host range is device memory, which the driver would read as the host's.
+[[nodiscard]] Result<> refuse_device_memory(Operation& operation, const Region& host);
+
+/// Follows the driver's own call for a short upload. False if the driver refused the range, as it
+/// does one that is only partly pinned.
+[[nodiscard]] Result<bool> after_short_upload(Operation& operation, const Region& host,
+                                              Result<> sent);
+
+/// Whether they are buffers in the memory of two different GPUs.
+[[nodiscard]] bool is_between_gpus(const Region& from, const Region& to) noexcept;
+
+/// The error for a host range that turns out to be device memory.
+[[nodiscard]] CudaError device_as_host();
+
+} // namespace ferrocu::detail
+} // extern "C++"

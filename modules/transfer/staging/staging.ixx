@@ -1,0 +1,88 @@
+module;
+
+#include <cuda.h>
+
+/// The staging engine, which passes pageable memory through a pinned ring.
+export module ferrocu.transfer.staging;
+
+export import ferrocu.memory;
+export import ferrocu.transfer.ring;
+
+extern "C++" {
+export namespace ferrocu::detail {
+
+enum class Direction { up, down };
+
+/// A copy of any shape, as one sequence of bytes that passes through a ring.
+class StagedCopy {
+public:
+    StagedCopy(Direction way, std::size_t size) noexcept
+        : direction(way), bytes(size), effort(size) {}
+    StagedCopy(const StagedCopy&) = delete;
+    StagedCopy& operator=(const StagedCopy&) = delete;
+    virtual ~StagedCopy() = default;
+
+    /// Copies the bytes at `offset` between the user's memory and the window, on any thread.
+    virtual void copy_on_host(std::size_t offset, const Window& window,
+                              Stores stores) const noexcept = 0;
+
+    /// Queues their move between the window and the GPU, on the calling thread.
+    [[nodiscard]] virtual Result<> enqueue_on_gpu(std::size_t offset,
+                                                  const Window& window) const = 0;
+
+    /// Starts fetching the user's memory, for a short transfer to find it in the cache.
+    virtual void prefetch() const noexcept {}
+
+    /// Whether it may be staged after all. That is asked once the workers are waking and a
+    /// download is on its way, where asking costs nothing, and before the user's memory is touched.
+    [[nodiscard]] virtual Result<bool> can_stage() const { return true; }
+
+    const Direction direction;
+    const std::size_t bytes;
+    /// How many contiguous bytes the host could copy in the time that `copy_on_host` takes for
+    /// these.
+    std::size_t effort;
+
+protected:
+    /// Copies between the user's memory and the ring, in the copy's direction.
+    void copy_bytes_on_host(std::byte* user, std::byte* ring, std::size_t length,
+                            Stores stores) const noexcept {
+        const bool is_upload = direction == Direction::up;
+        // A face's rows are one number each, and a call would take longer than the copy.
+        if (length == 8) {
+            std::memcpy(is_upload ? ring : user, is_upload ? user : ring, 8);
+        } else {
+            copy_host(is_upload ? user : ring, is_upload ? ring : user, length, stores);
+        }
+    }
+
+    /// Queues a memcpy between the window and the GPU, likewise.
+    [[nodiscard]] Result<> enqueue_memcpy(CUstream stream, const Window& window,
+                                          std::uint64_t device) const;
+};
+
+/// As much of a download's destination as a core can fetch while it waits. For the rest, fetching
+/// lines only to overwrite them takes longer than the copy.
+inline constexpr std::size_t most_prefetched = 32 * kib;
+
+/// A worker takes 30 to 50 us to wake, in which the caller has copied most of this by itself. Less
+/// goes in one run.
+inline constexpr std::size_t least_shared_effort = 768 * kib;
+
+/// Runs the copy on a stream that is not being captured. When it returns, the user's memory is
+/// finished with. False means that none of it was moved, and that it is for the driver to do.
+[[nodiscard]] Result<bool> stage(Operation& operation, const StagedCopy& copy);
+
+/// Every chunk is a multiple of this, and so is every position in a ring.
+inline constexpr std::size_t least_chunk = 4 * kib;
+
+/// The part of `stage` for a long copy. Workers copy chunks between the ring and the user's memory,
+/// while the calling thread queues runs of them on the stream.
+///
+/// `threads` is the most that may copy at once in the process. False means that the copy cannot be
+/// staged.
+[[nodiscard]] Result<bool> run_pipeline(Operation& operation, const StagedCopy& copy, Ring& ring,
+                                        Stores stores, unsigned helpers, unsigned threads);
+
+} // namespace ferrocu::detail
+} // extern "C++"
