@@ -8,6 +8,7 @@ Usage: ./x VERB
 
   run [FILE] [OPTION...]  Build, then send FILE or generated data to the GPU and back
   test [PATTERN]          Build and run the tests, on the simulator and on the GPU if there is one
+  headers [PATTERN]       The same with g++, through the headers, on the simulator
   lint [FILE...]          Check the format and run the linters
   bundle                  Put the binaries in ./bundle, to take to a machine with a GPU
   consumers [GROUP]       Build outside projects against a subproject and an installed copy
@@ -20,7 +21,7 @@ END
 }
 
 case ${1:-} in
-run | test | lint | bundle | consumers | sanitize | coverage | prove)
+run | test | headers | lint | bundle | consumers | sanitize | coverage | prove)
     exec "$(dirname "$(realpath "$0")")/tools/dev/$1" "${@:2}"
     ;;
 help | -h | --help) usage ;;

@@ -11,4 +11,26 @@ foreach name : ['first_steps', 'pipeline', 'partitions', 'out_of_memory', 'fault
     dependencies: [ferrocu_dep, sim_dep], override_options: cpp20)
 endforeach
 
+# For the examples and tests that use the runtime API.
+static_cudart = cxx.find_library('cudart_static', dirs: [toolkit / 'lib64', toolkit / 'lib'],
+  required: false)
+cudart_dep = [static_cudart, cxx.find_library('rt', required: false)]
+nvcc_object = [nvcc, '-c', '@INPUT0@', '-o', '@OUTPUT@', '-MD', '-MF', '@DEPFILE@',
+               '-arch=' + oldest_gpu, '-Xcompiler=-fPIC', '-allow-unsupported-compiler',
+               '-Wno-deprecated-gpu-targets', '-I' + meson.project_source_root() / 'capi/include']
+
+if static_cudart.found()
+  # nvcc finds the two header libraries on its default path, unless they came from the wraps.
+  nvcc_includes = ['-I' + fs.parent(fs.parent(installed_headers[0].full_path())),
+                   '-I' + meson.project_source_root() / 'modules/error/include']
+  foreach dep : [gsl_dep, expected_dep]
+    folder = dep.get_variable(internal: 'headers', default_value: '')
+    nvcc_includes += folder == '' ? [] : ['-isystem', fs.parent(folder)]
+  endforeach
+  examples += executable('with_nvcc',
+    custom_target(input: ['with_nvcc.cu', installed_headers], output: 'with_nvcc.o',
+      depfile: 'with_nvcc.o.d', command: [nvcc_object, '-std=c++20', '-O2', nvcc_includes]),
+    link_with: shared_lib, dependencies: [cudart_dep, system_deps], link_language: 'cpp')
+endif
+
 subdir('heat')

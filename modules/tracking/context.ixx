@@ -111,6 +111,7 @@ struct ContextRecord : std::enable_shared_from_this<ContextRecord> {
 
     /// Stores the object unless there is one already, and gives the one that is stored.
     std::shared_ptr<void> keep(Kept which, std::shared_ptr<void> object);
+    [[nodiscard]] bool has_kept() { return kept(Kept::context) || kept(Kept::workspace); }
     void drop_kept();
 
     /// Stores the first failure that had no caller, for `Context::synchronize` to report.

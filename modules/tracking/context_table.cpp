@@ -27,6 +27,7 @@ struct ContextTable {
     /// Recursive because a green context is identified after its primary.
     std::recursive_mutex mutex;
     std::map<unsigned long long, std::shared_ptr<ContextRecord>> by_id;
+    std::size_t next_prune = 0;
 
     Result<ContextRecord*> find_or_add(CUcontext handle, unsigned long long id) {
         const std::scoped_lock lock(mutex);
@@ -34,20 +35,28 @@ struct ContextTable {
             return known->second.get();
         }
         const auto added = FERROCU_TRY(discover(handle, id));
-        prune(*added);
+        if (by_id.size() >= next_prune) {
+            prune();
+            next_prune = 2 * by_id.size();
+        }
         by_id[id] = added;
         return added.get();
     }
 
-    /// Other code ends contexts without telling us, so each new context checks the earlier ones.
-    void prune(const ContextRecord& added) {
+    /// Other code ends contexts without telling us, so the table is checked whenever it has
+    /// doubled.
+    void prune() {
+        // A primary context that was reset keeps its handle, and only the record has its GPU.
+        std::map<int, unsigned long long> latest_primary;
+        for (const auto& [id, record] : by_id) {
+            if (record->is_primary) {
+                latest_primary[record->device.ordinal()] = id;
+            }
+        }
         std::erase_if(by_id, [&](const auto& entry) {
             ContextRecord& record = *entry.second;
-            // A primary context that was reset keeps its handle, and only the record has its GPU.
-            const bool is_latest_primary =
-                record.is_primary && !(added.is_primary && added.device == record.device);
-            return !is_latest_primary && !record.is_alive() && !record.kept(Kept::context) &&
-                   !record.kept(Kept::workspace);
+            return latest_primary[record.device.ordinal()] != record.id && !record.has_kept() &&
+                   !record.is_alive();
         });
     }
 
@@ -133,11 +142,11 @@ Result<ContextRef> open_primary(const Device& device) {
 }
 
 std::vector<std::shared_ptr<ContextRecord>> known_contexts() {
-    auto& [mutex, by_id] = process_wide<ContextTable>();
-    const std::scoped_lock lock(mutex);
+    auto& table = process_wide<ContextTable>();
+    const std::scoped_lock lock(table.mutex);
     std::vector<std::shared_ptr<ContextRecord>> records;
-    records.reserve(by_id.size());
-    for (const auto& [id, record] : by_id) {
+    records.reserve(table.by_id.size());
+    for (const auto& [id, record] : table.by_id) {
         records.push_back(record);
     }
     return records;
@@ -145,7 +154,7 @@ std::vector<std::shared_ptr<ContextRecord>> known_contexts() {
 
 void drop_kept_of_ended_contexts() {
     for (const auto& record : known_contexts()) {
-        if (!record->is_alive()) {
+        if (record->has_kept() && !record->is_alive()) {
             record->drop_kept();
         }
     }

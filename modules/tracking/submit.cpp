@@ -54,7 +54,7 @@ bool must_wait(const Operation& operation, bool has_succeeded) noexcept {
 
 Result<> submit(const StreamTarget& target, std::span<const Region> regions,
                 FunctionRef<Result<>(Operation&)> enqueue, Classifier&& classifier) {
-    const bool always_waits = FERROCU_TRY(is_synchronous());
+    const bool always_waits = !target.is_blocking && FERROCU_TRY(is_synchronous());
     drain(Drain::if_due);
     FERROCU_TRY(check_alive(regions));
     ContextRef of_memory;

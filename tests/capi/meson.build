@@ -17,17 +17,12 @@ suites += executable('capi_tests',
   override_options: cpp20 + ['c_std=c99'],
 )
 
-static_cudart = cxx.find_library('cudart_static', dirs: [toolkit / 'lib64', toolkit / 'lib'],
-  required: false)
 if static_cudart.found()
   runtime_test = custom_target('runtime_test.o', input: 'runtime_test.cu', output: 'runtime_test.o',
     depfile: 'runtime_test.o.d',
-    command: [nvcc, '-c', '@INPUT@', '-o', '@OUTPUT@', '-MD', '-MF', '@DEPFILE@', '-std=c++17',
-              '-arch=' + oldest_gpu, '-Xcompiler=-fPIC', '-allow-unsupported-compiler',
-              '-Wno-deprecated-gpu-targets', '-I' + meson.project_source_root() / 'capi/include',
-              '-I' + meson.project_source_root() / 'tools/sim/include'])
+    command: [nvcc_object, '-std=c++17', '-I' + meson.project_source_root() / 'tools/sim/include'])
   suites += executable('runtime_tests', runtime_test,
-    dependencies: [c_test_dep, static_cudart, cxx.find_library('rt', required: false)],
+    dependencies: [c_test_dep, cudart_dep],
     link_args: driver_link_args,
     link_depends: sim_lib,
     link_language: 'cpp',

@@ -1,17 +1,27 @@
-// The main job through the modules: there and back, and compare.
+// The main job in C++: there and back, and compare. With IMPORTS it imports the modules.
+#ifdef IMPORTS
 #include <ferrocu/try.hpp>
+#else
+#include <ferrocu/ferrocu.hpp>
+#endif
 
 #include <cstdio>
 #include <numeric>
 #include <vector>
 
+#ifdef IMPORTS
 import ferrocu;
+import ferrocu.driver;
+#else
+#include <ferrocu/driver.hpp>
+#endif
 
 namespace cu = ferrocu;
 
 namespace {
 
 cu::Result<std::vector<int>> round_trip(const std::vector<int>& sent) {
+    FERROCU_TRY(cu::driver::load());
     const auto device = FERROCU_TRY(cu::Device::best());
     const auto context = FERROCU_TRY(cu::Context::primary(device));
     const auto stream = FERROCU_TRY(cu::Stream::create(context));

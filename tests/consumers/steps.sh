@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2154 # tools/dev/consumers sets root and scratch
+# shellcheck shell=bash disable=SC2154 # tools/dev/consumers sets root, scratch and nvcc
 # The checks of `./x consumers`. Each runs in a shell of its own, and stops at its first failure.
 
 # The working tree as a git repository, so that edits are tested before they are committed.
@@ -64,7 +64,7 @@ url = file://$scratch/origin
 revision = main
 
 [provide]
-dependency_names = ferrocu, ferrocu-c, ferrocu-sim
+dependency_names = ferrocu, ferrocu-cpp, ferrocu-c, ferrocu-sim
 END
 }
 
@@ -75,22 +75,28 @@ build_parent() {
     if grep -i warning build.log; then return 1; fi
     FERROCU_SIM_LEAKS=fail "$1" test -C build --print-errorlogs
     grep -x 'verified 8388608 bytes' build/meson-logs/testlog.txt
-    [[ $("$1" test -C build --list --no-rebuild | wc -l) == 1 ]]
+    [[ $("$1" test -C build --list --no-rebuild | wc -l) == "${2:-1}" ]]
     [[ -z $(find build/subprojects -type f -executable ! -name '*.so*') ]]
 }
 
 unsupported_compiler() {
     enter c-subproject
     add_wrap
-    # Whatever the system's g++ is, Meson takes this one for version 12.
-    CXX='g++ -U__GNUC__ -D__GNUC__=12' fails_with 'needs clang 19 or g++ 14 or later, not gcc 12' meson setup build
-    grep 'set CXX=clang++-19' refusal.log
+    # Whatever the system's g++ is, Meson takes this one for version 10.
+    CXX='g++ -U__GNUC__ -D__GNUC__=10' fails_with 'needs g++ 11 or clang 15 or later, not gcc 10' meson setup build
 }
 
 c_subproject() {
     enter c-subproject
     add_wrap
     build_parent "$1"
+}
+
+header_subproject() {
+    enter header-subproject
+    add_wrap
+    cp round_trip.cpp round_trip.cu
+    CUDACXX=$nvcc build_parent "$1" 3
 }
 
 modules_subproject() {
@@ -102,7 +108,7 @@ modules_subproject() {
     # Where older Mesons look.
     cp -r subprojects/ferrocu/subprojects/packagecache subprojects
     local interface=subprojects/ferrocu/modules/workspace/workspace.ixx
-    echo 'export namespace ferrocu { inline constexpr int edition = 1; }' >>"$interface"
+    echo $'extern "C++" {\nexport namespace ferrocu { inline constexpr int edition = 1; }\n} // extern "C++"' >>"$interface"
     echo 'static_assert(ferrocu::edition == 1, "the edit arrived");' >>round_trip.cpp
     build_parent "$1"
     ninja -C build -n | grep 'no work to do'
@@ -131,6 +137,33 @@ install_from_archive() {
     rm -rf "$work"
 }
 
+install_test_build() {
+    build_everything
+    meson install -C "$root/build" --quiet --destdir "$scratch/staged"
+    mv "$(dirname "$(find "$scratch/staged" -type d -name include)")" "$scratch/$1"
+}
+
+# Neither has a strong symbol that the other lacks. Which of them are weak differs for a few, such
+# as a class's virtual table.
+same_exports() {
+    enter
+    local libraries=("$1" "$2") one
+    for one in 0 1; do
+        nm --dynamic --defined-only --portability "${libraries[one]}" | sort >"all-$one"
+        awk '$2 ~ /^[TDBR]$/ { print $1 }' "all-$one" >"strong-$one"
+        (($(wc -l <"strong-$one") > 300))
+    done
+    for one in 0 1; do
+        cut -d' ' -f1 "all-$((1 - one))" | grep -vxFf - "strong-$one" | c++filt >>missing || true
+    done
+    cat missing
+    [[ ! -s missing ]]
+}
+
+has_no_build_paths() {
+    ! grep -rIlF -e "$root" -e "$scratch" "$1"
+}
+
 installed_command() {
     enter
     "$1/bin/ferrocu" sim --leaks fail -- "$1/bin/ferrocu" check --size 8MiB >run.log
@@ -150,9 +183,46 @@ pkg_config_shared() {
 # shellcheck disable=SC2046
 pkg_config_static() {
     enter
-    "$CC" round_trip.c -o round_trip -l:libferrocu.a -Wl,--as-needed $(pkg-config --static --cflags --libs ferrocu)
+    gcc round_trip.c -o round_trip -l:libferrocu.a -Wl,--as-needed $(pkg-config --static --cflags --libs ferrocu)
     verifies ./round_trip
     ! readelf -d round_trip | grep libferrocu
+}
+
+# header_user COMPILER FLAG...
+# shellcheck disable=SC2046
+header_user() {
+    enter
+    "$@" -std=c++20 round_trip.cpp -o round_trip $(pkg-config --cflags --libs ferrocu)
+    LD_LIBRARY_PATH=$(pkg-config --variable=libdir ferrocu) verifies ./round_trip
+}
+
+# Standard headers must be includable after ours, too.
+# shellcheck disable=SC2046
+headers_stand_alone() {
+    enter
+    local module
+    for module in error driver trace device context stream memory kernel transfer array share workspace; do
+        printf '#include <ferrocu/%s.hpp>\n#include <map>\n' "$module" >"$module.cpp"
+    done
+    rm round_trip.*
+    g++ -std=c++20 -Wall -Wextra -Wpedantic -Werror -fsyntax-only ./*.cpp $(pkg-config --cflags ferrocu)
+}
+
+# shellcheck disable=SC2046
+missing_standard() {
+    enter
+    fails_with 'compile with -std=c++20' g++ -std=c++17 -c round_trip.cpp $(pkg-config --cflags ferrocu)
+    fails_with 'compile with -std=c++20' "$nvcc" -x cu -c round_trip.cpp $(pkg-config --cflags ferrocu)
+}
+
+cmake_header() {
+    enter cmake-header
+    cp round_trip.cpp round_trip.cu
+    CUDACXX=$nvcc "$1" -B build -G Ninja
+    ninja -C build -j "$(nproc)" | tee build.log
+    if grep -i warning build.log; then return 1; fi
+    verifies build/round_trip
+    verifies build/round_trip_cuda
 }
 
 cmake_c() {
@@ -170,25 +240,29 @@ cmake_modules() {
     verifies build/round_trip
 }
 
-link_modules() {
-    enter meson-installed
+enter_mixed() {
+    enter mixed
     ln -s "$(pkg-config --variable=moduledir ferrocu)" subprojects/ferrocu-modules
 }
 
-meson_installed() {
-    link_modules
-    "$1" setup build --fatal-meson-warnings
+# Each part has a compiler of its own. Meson builds the importer, with CXX, and links them all.
+# shellcheck disable=SC2046
+mixed_program() {
+    enter_mixed
+    gcc -std=c99 -fPIC -c in_c.c $(pkg-config --cflags ferrocu)
+    g++ -std=c++20 -fPIC -c with_header.cpp $(pkg-config --cflags ferrocu)
+    "$nvcc" -std=c++20 -Xcompiler=-fPIC -c with_nvcc.cu $(pkg-config --cflags ferrocu)
+    "$1" setup build --fatal-meson-warnings -Dcpp_link_args="-L$(dirname "$nvcc")/../lib -L$(dirname "$nvcc")/../lib64"
     ninja -C build -j "$(nproc)"
-    verifies build/round_trip
+    verifies build/mixed
 }
 
-installed_wrong_compiler() {
-    if [[ $CXX == *clang* ]]; then CXX=g++; else CXX=$(llvm clang++); fi
-    link_modules
-    fails_with 'these modules were built with' meson setup build
+cannot_import() {
+    enter_mixed
+    CXX=g++-11 fails_with 'needs clang 19 or g++ 14 or later' meson setup build
     if [[ -n ${FERROCU_NEW_TOOLS:-} ]]; then
         enter cmake-modules
-        fails_with 'or later: set CXX' "$FERROCU_NEW_TOOLS/cmake" -B build -G Ninja
+        CXX=g++-11 fails_with 'or later: set CXX' "$FERROCU_NEW_TOOLS/cmake" -B build -G Ninja
     fi
 }
 

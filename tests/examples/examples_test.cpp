@@ -35,6 +35,11 @@ TEST_CASE("first_steps runs on the GPU that is named") {
     expect(example("first_steps", {machine}, {"7"}), 1, {"T4", "H100"});
 }
 
+TEST_CASE("with_nvcc runs its kernel between an upload and a download") {
+    GPU_ONLY();
+    expect(example("with_nvcc"), 0, {"verified 268435456 bytes"});
+}
+
 TEST_CASE("every example starts with no driver, and says what is missing") {
     for (const char* name :
          {"first_steps", "legacy", "pipeline", "partitions", "out_of_memory", "fault_injection"}) {

@@ -24,14 +24,20 @@ quietly() {
     }
 }
 
-# configure FOLDER OPTION...: sets up a build folder, or changes the options of one.
+# configure FOLDER OPTION...: sets up a build folder for CXX, or changes the options of one.
 configure() {
     local folder=$root/$1
     shift
+    # Meson cannot change a folder's compiler. One that ./x did not set up is left as it is.
+    if [[ -f $folder/x-compiler && $(<"$folder/x-compiler") != "$CXX" ]]; then
+        say "setting ${folder##*/} up again, for $CXX"
+        rm -rf "$folder"
+    fi
     if [[ -f $folder/build.ninja ]]; then
         quietly meson configure "$folder" "$@"
     else
-        CXX=${CXX:-$(llvm clang++)} quietly meson setup "$folder" "$root" "$@"
+        quietly meson setup "$folder" "$root" "$@"
+        echo "$CXX" >"$folder/x-compiler"
     fi
 }
 
@@ -41,7 +47,7 @@ build() {
 }
 
 build_everything() {
-    configure build -Dwerror=true -Dtools=true -Dtests=true
+    CXX=${CXX:-$(llvm clang++)} configure build -Dwerror=true -Dtools=true -Dtests=true -Dlibdir=lib
     build build
 }
 

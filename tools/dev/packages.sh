@@ -24,6 +24,7 @@ is_present() {
         clang=$(llvm clang++) &&
             find "$("$clang" -print-resource-dir)/lib/" -name 'libclang_rt.asan*' | grep .
         ;;
+    clang-15) command -v clang++-15 ;;
     ninja-build) command -v ninja ;;
     xz-utils) command -v xz ;;
     openmpi-bin) command -v mpirun ;;
@@ -75,7 +76,7 @@ need() {
 # nvcc compiles the built-in kernels, and runs g++ to do so.
 # shellcheck disable=SC2034 # the verbs use them
 {
-    for_command=(compiler g++ meson ninja-build pkg-config libmsgsl-dev libexpected-dev
+    for_command=(g++ meson ninja-build pkg-config libmsgsl-dev libexpected-dev
         libcli11-dev nlohmann-json3-dev)
-    for_tests=("${for_command[@]}" gcc doctest-dev openmpi-bin libopenmpi-dev)
+    for_tests=("${for_command[@]}" compiler gcc doctest-dev openmpi-bin libopenmpi-dev)
 }
