@@ -66,13 +66,11 @@ HandleTable& handles() {
 }
 
 Result<Context> kept_context(ContextRecord& record) {
-    if (const auto kept = record.kept(detail::Kept::context)) {
-        return detail::ContextAccess::wrap(std::static_pointer_cast<ContextRecord>(kept));
+    // A new context may have the handles and addresses of one that has ended.
+    if (!record.kept(detail::Kept::context)) {
+        handles().drop_ended();
     }
-    handles().drop_ended();
-    const auto context = FERROCU_TRY(Context::borrow(record.handle));
-    detail::keep_open(context);
-    return context;
+    return detail::ContextAccess::keep_open(record);
 }
 
 std::optional<Stream> kept_stream(CUstream handle) {

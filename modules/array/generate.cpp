@@ -2,7 +2,6 @@
 
 import ferrocu.trace;
 import ferrocu.stream.detail;
-import ferrocu.memory.impl;
 import ferrocu.builtin;
 import ferrocu.transfer;
 import ferrocu.array;
@@ -72,13 +71,13 @@ Result<> sort_random(const Stream& stream, const Region& to, Number low, Number 
     FERROCU_TRY(check_host_access(stream, to, "fill"));
     const TraceRange range("ferrocu: sort random numbers");
     const NumberType type = low.type;
-    const HostBytes numbers = FERROCU_TRY(HostBytes::allocate(to.bytes, type.size));
-    const HostBytes spare = FERROCU_TRY(HostBytes::allocate(to.bytes, type.size));
+    const auto numbers = FERROCU_TRY(allocate_on_host(to.bytes, type.size));
+    const auto spare = FERROCU_TRY(allocate_on_host(to.bytes, type.size));
     FERROCU_TRY(queue_random(stream, to, low, high, seed));
-    FERROCU_TRY(copy_bytes(&stream, to, host_region(numbers.data(), to.bytes), 1));
+    FERROCU_TRY(copy_bytes(&stream, to, host_region(numbers.get(), to.bytes), 1));
     constexpr std::array sorts{radix_sort<std::uint8_t>, radix_sort<std::uint16_t>,
                                radix_sort<std::uint32_t>, radix_sort<std::uint64_t>};
-    const void* sorted = sorts[std::bit_width(type.size) - 1](numbers.data(), spare.data(),
+    const void* sorted = sorts[std::bit_width(type.size) - 1](numbers.get(), spare.get(),
                                                               to.bytes / type.size, type);
     return copy_bytes(&stream, host_region(sorted, to.bytes), to, 1);
 }
@@ -87,11 +86,11 @@ Result<> tabulate(const Stream& stream, const Region& to, std::size_t size,
                   const Tabulator& tabulator) {
     FERROCU_TRY(check_host_access(stream, to, "fill"));
     const std::size_t step = std::min(to.bytes, round_up(tabulated_chunk, size));
-    const HostBytes chunk = FERROCU_TRY(HostBytes::allocate(step, 1));
+    const auto chunk = FERROCU_TRY(allocate_on_host(step, 1));
     for (std::size_t done = 0; done < to.bytes; done += step) {
         const Region part = to.part(done, std::min(step, to.bytes - done));
-        tabulator(done / size, part.bytes / size, chunk.data());
-        FERROCU_TRY(copy_bytes(&stream, host_region(chunk.data(), part.bytes), part, size));
+        tabulator(done / size, part.bytes / size, chunk.get());
+        FERROCU_TRY(copy_bytes(&stream, host_region(chunk.get(), part.bytes), part, size));
     }
     return {};
 }

@@ -3,8 +3,8 @@
 #include <cstdlib>
 #include <stdexcept>
 
+import ferrocu.stream;
 import ferrocu.memory.raw;
-import ferrocu.memory.impl;
 import ferrocu.transfer.detail;
 import ferrocu.array;
 import ferrocu.array.detail;
@@ -17,34 +17,23 @@ constexpr std::size_t least_paged = 2 * huge_page;
 
 } // namespace
 
-void HostBytes::Free::operator()(void* data) const noexcept {
-    if (pages != nullptr) {
-        delete pages;
-    } else {
-        std::free(data);
-    }
-}
-
-Result<HostBytes> HostBytes::allocate(std::size_t bytes, std::size_t alignment) {
-    HostBytes memory;
+Result<std::shared_ptr<void>> allocate_on_host(std::size_t bytes, std::size_t alignment) {
     if (bytes >= least_paged) {
         // Whole huge pages, since a ragged end would take a fault for every 4 KiB.
-        auto pages =
-            std::make_unique<HostPages>(FERROCU_TRY(map_host_pages(round_up(bytes, huge_page))));
-        // A copy's workers take neighbouring pieces, so they would all fault on the same page.
+        const auto pages =
+            std::make_shared<HostPages>(FERROCU_TRY(map_host_pages(round_up(bytes, huge_page))));
+        // A copy's workers take neighbouring chunks, so they would all fault on the same page.
         if (const unsigned threads = staging_threads().value_or(0); threads > 1) {
             pages->populate(std::nullopt, threads);
         }
-        void* data = pages->data();
-        memory.data_ = {data, Free{pages.release()}};
-    } else if (bytes != 0) {
-        const std::size_t step = std::max(alignment, sizeof(void*));
-        memory.data_.reset(std::aligned_alloc(step, round_up(bytes, step)));
-        if (!memory.data_) {
-            return fail(host_out_of_memory(bytes));
-        }
+        return std::shared_ptr<void>(pages, pages->data());
     }
-    return memory;
+    const std::size_t step = std::max(alignment, sizeof(void*));
+    void* data = bytes != 0 ? std::aligned_alloc(step, round_up(bytes, step)) : nullptr;
+    if (bytes != 0 && data == nullptr) {
+        return fail(host_out_of_memory(bytes));
+    }
+    return std::shared_ptr<void>(data, std::free);
 }
 
 Result<> check_host_access(const Stream& stream, const Region& region, const char* action) {

@@ -15,24 +15,9 @@ import ferrocu.transfer;
 extern "C++" {
 export namespace ferrocu::detail {
 
-class HostPages;
-
-/// Uninitialised pageable memory. Large sizes are in huge pages, which several threads bring in.
-class HostBytes {
-public:
-    [[nodiscard]] static Result<HostBytes> allocate(std::size_t bytes, std::size_t alignment);
-
-    [[nodiscard]] void* data() const noexcept { return data_.get(); }
-
-private:
-    /// Frees with `free`, or else unmaps the pages that it has.
-    struct Free {
-        HostPages* pages;
-        void operator()(void* data) const noexcept;
-    };
-
-    std::unique_ptr<void, Free> data_{nullptr, {nullptr}};
-};
+/// Uninitialised pageable memory. Large sizes are in huge pages, which several threads fault in.
+[[nodiscard]] Result<std::shared_ptr<void>> allocate_on_host(std::size_t bytes,
+                                                             std::size_t alignment);
 
 /// Fails if the region cannot pass through the host now, before any memory is taken for that.
 [[nodiscard]] Result<> check_host_access(const Stream& stream, const Region& region,
@@ -75,7 +60,7 @@ public:
     [[nodiscard]] static Result<HostArray> allocate(std::size_t count) {
         const std::size_t bytes = FERROCU_TRY(detail::size_in_bytes(count, sizeof(T)));
         HostArray array;
-        array.bytes_ = FERROCU_TRY(detail::HostBytes::allocate(bytes, alignof(T)));
+        array.bytes_ = FERROCU_TRY(detail::allocate_on_host(bytes, alignof(T)));
         array.size_ = count;
         return array;
     }
@@ -84,18 +69,18 @@ public:
     [[nodiscard]] std::size_t size_bytes() const noexcept { return size_ * sizeof(T); }
     [[nodiscard]] bool empty() const noexcept { return size_ == 0; }
 
-    [[nodiscard]] T* data() noexcept { return static_cast<T*>(bytes_.data()); }
+    [[nodiscard]] T* data() noexcept { return static_cast<T*>(bytes_.get()); }
     [[nodiscard]] T* begin() noexcept { return data(); }
     [[nodiscard]] T* end() noexcept { return data() + size_; }
     [[nodiscard]] T& operator[](std::size_t i) noexcept { return data()[i]; }
 
-    [[nodiscard]] const T* data() const noexcept { return static_cast<const T*>(bytes_.data()); }
+    [[nodiscard]] const T* data() const noexcept { return static_cast<const T*>(bytes_.get()); }
     [[nodiscard]] const T* begin() const noexcept { return data(); }
     [[nodiscard]] const T* end() const noexcept { return data() + size_; }
     [[nodiscard]] const T& operator[](std::size_t i) const noexcept { return data()[i]; }
 
 private:
-    detail::HostBytes bytes_;
+    std::shared_ptr<void> bytes_;
     std::size_t size_ = 0;
 };
 
@@ -131,7 +116,7 @@ template <GpuMemory From, HostRange Container>
     return detail::download_resizing(stream, detail::region_of(from), sizeof(detail::ValueOf<From>),
                                      to.size(), [&](std::size_t count) -> void* {
                                          to.resize(count);
-                                         return std::span(to).data();
+                                         return detail::span_of(to).data();
                                      });
 }
 

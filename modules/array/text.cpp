@@ -1,7 +1,8 @@
 #include <ferrocu/try.hpp>
 
 import ferrocu.trace;
-import ferrocu.memory.impl;
+import ferrocu.tracking;
+import ferrocu.stream;
 import ferrocu.transfer;
 import ferrocu.array;
 import ferrocu.array.output;
@@ -28,12 +29,12 @@ Result<> for_each_text(const Stream* stream, const Printable& array, const Take&
     const bool is_host_range = region.kind == MemoryKind::pageable;
     const std::size_t step = std::min(region.bytes, round_up(chunk_size, size));
     // An element's alignment divides its size.
-    const HostBytes chunk = FERROCU_TRY(
-        HostBytes::allocate(is_host_range ? 0 : step, std::size_t{1} << std::countr_zero(size)));
+    const auto chunk = FERROCU_TRY(
+        allocate_on_host(is_host_range ? 0 : step, std::size_t{1} << std::countr_zero(size)));
     FERROCU_TRY(check_alive({&region, 1}));
     for (std::size_t done = 0; done < region.bytes; done += step) {
         const Region part = region.part(done, std::min(step, region.bytes - done));
-        const Region seen = is_host_range ? part : host_region(chunk.data(), part.bytes);
+        const Region seen = is_host_range ? part : host_region(chunk.get(), part.bytes);
         if (!is_host_range) {
             FERROCU_TRY(copy_bytes(stream, part, seen, size));
         }

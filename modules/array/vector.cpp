@@ -76,9 +76,7 @@ Result<> copy_into(const Growth& growth, const Region& from, Block& block, std::
 }
 
 Result<> refuse_captured(const Growth& growth) {
-    return FERROCU_TRY(growth.stream.is_capturing())
-               ? fail(ErrorKind::capture, "copy", "a graph would copy its elements too late")
-               : Result<>();
+    return refuse_capture(growth.stream, "copy", "a graph would copy its elements too late");
 }
 
 Result<> write(const Growth& growth, const Region& added, Block& block, std::size_t offset) {

@@ -134,7 +134,9 @@ public:
     }
 
     /// Appends one element. For a device vector that is a whole copy, so append many at once.
-    [[nodiscard]] Result<> push_back(const T& value) { return append(std::span(&value, 1)); }
+    [[nodiscard]] Result<> push_back(const T& value) {
+        return append(std::span<const T>(&value, 1));
+    }
 
     /// Sets the size to 0, and keeps the memory.
     void clear() noexcept { this->size_ = 0; }

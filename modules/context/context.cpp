@@ -28,19 +28,12 @@ auto opening(const Device& device) {
 
 } // namespace
 
-struct ContextGuard::State {
-    ContextRef context;
-    ContextScope scope;
-};
-
-ContextGuard::ContextGuard(std::unique_ptr<State> state) noexcept : state_(std::move(state)) {}
-ContextGuard::ContextGuard(ContextGuard&&) noexcept = default;
-ContextGuard::~ContextGuard() = default;
-
-void detail::keep_open(const Context& context) {
-    if (!record_of(context).kept(Kept::context)) {
-        record_of(context).keep(Kept::context, ContextAccess::record(context));
+Result<Context> detail::ContextAccess::keep_open(ContextRecord& record) {
+    auto kept = record.kept(Kept::context);
+    if (!kept) {
+        kept = record.keep(Kept::context, FERROCU_TRY(record.open_with_slots()));
     }
+    return Context(std::static_pointer_cast<ContextRecord>(kept));
 }
 
 Result<Context> Context::primary(const Device& device) {
@@ -101,8 +94,8 @@ Result<PriorityRange> Context::priority_range() const {
 
 Result<ContextGuard> Context::enter() const {
     auto scope = FERROCU_TRY(ContextScope::enter(*record_, CaptureMode::unchanged));
-    return ContextGuard(std::make_unique<ContextGuard::State>(
-        ContextGuard::State{record_->ref(), std::move(scope)}));
+    return ContextGuard(
+        std::make_shared<std::pair<ContextRef, ContextScope>>(record_->ref(), std::move(scope)));
 }
 
 Result<> Context::synchronize() const {

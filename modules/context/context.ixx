@@ -35,16 +35,14 @@ struct PriorityRange {
 /// Keeps a context current on this thread, then puts back the one before. Drop it on that thread.
 class [[nodiscard]] ContextGuard {
 public:
-    ContextGuard(ContextGuard&&) noexcept;
-    ~ContextGuard();
+    ContextGuard(ContextGuard&&) noexcept = default;
 
 private:
     friend class Context;
-    struct State;
 
-    explicit ContextGuard(std::unique_ptr<State> state) noexcept;
+    explicit ContextGuard(std::shared_ptr<void> scope) noexcept : scope_(std::move(scope)) {}
 
-    std::unique_ptr<State> state_;
+    std::shared_ptr<void> scope_;
 };
 
 /// A GPU, or some of its SMs, opened for use. Copies share it, and whatever is made in it keeps
@@ -66,9 +64,7 @@ public:
     partition(const Device& device, std::span<const unsigned> sm_counts);
 
     [[nodiscard]] static Result<std::vector<Context>>
-    partition(const Device& device, std::initializer_list<unsigned> sm_counts) {
-        return partition(device, std::span(sm_counts));
-    }
+    partition(const Device& device, std::initializer_list<unsigned> sm_counts);
 
     /// One such set.
     [[nodiscard]] static Result<Context> partition(const Device& device, unsigned sm_count);

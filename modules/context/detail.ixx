@@ -12,21 +12,17 @@ extern "C++" {
 export namespace ferrocu::detail {
 
 struct ContextAccess {
-    [[nodiscard]] static Context wrap(std::shared_ptr<ContextRecord> with_slots) noexcept {
-        return Context(std::move(with_slots));
+    [[nodiscard]] static ContextRecord& record(const Context& context) noexcept {
+        return *context.record_;
     }
 
-    [[nodiscard]] static const auto& record(const Context& context) noexcept {
-        return context.record_;
-    }
+    /// The context, which stays open with its pools until it is destroyed or the process exits.
+    [[nodiscard]] static Result<Context> keep_open(ContextRecord& record);
 };
 
 [[nodiscard]] inline ContextRecord& record_of(const Context& context) noexcept {
-    return *ContextAccess::record(context);
+    return ContextAccess::record(context);
 }
-
-/// Keeps it open, with its pools, until it is destroyed or the process exits.
-void keep_open(const Context& context);
 
 /// One division of a GPU's SMs into equal groups. Only groups of one division are disjoint.
 struct SmSplit {

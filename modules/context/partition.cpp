@@ -149,6 +149,11 @@ Result<std::vector<Context>> Context::partition(const Device& device,
     });
 }
 
+Result<std::vector<Context>> Context::partition(const Device& device,
+                                                std::initializer_list<unsigned> sm_counts) {
+    return partition(device, std::span(sm_counts));
+}
+
 Result<Context> Context::partition(const Device& device, unsigned sm_count) {
     return FERROCU_TRY(partition(device, std::span(&sm_count, 1))).front();
 }

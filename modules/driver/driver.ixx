@@ -2,6 +2,9 @@ module;
 
 #include <cuda.h>
 #include <cudaTypedefs.h>
+#ifdef FERROCU_DETAIL_HEADERS
+#include <gsl/pointers>
+#endif
 
 /// The driver's entry points: the escape hatch for calls that the other modules do not make.
 ///

@@ -15,7 +15,7 @@ using namespace detail;
 namespace {
 
 /// What the driver's compiler has to say about PTX that it refused. A library compiles at a time of
-/// the driver's choosing, so the log comes from a second try as a plain module.
+/// the driver's choosing, so the log comes from a second try with cuModuleLoadDataEx.
 std::string log_of(const char* ptx) {
     static const driver::Entry<PFN_cuModuleLoadDataEx_v2010> load("cuModuleLoadDataEx", 2010);
     static const driver::Entry<PFN_cuModuleUnload_v2000> unload("cuModuleUnload", 2000);
@@ -81,6 +81,10 @@ Result<Module> Module::load_bytes(const Context& context, std::span<const std::b
         return loaded;
     };
     return attempt().map_error([&](const CudaError& error) { return error.during(operation); });
+}
+
+Result<Module> Module::load(const Context& context, const char* ptx) {
+    return load(context, std::string_view(ptx != nullptr ? ptx : ""));
 }
 
 Result<Module> Module::load_file(const Context& context, const std::string& path) {

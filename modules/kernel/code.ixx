@@ -43,12 +43,10 @@ public:
     /// not compile, with the log; `unsupported` if it is newer than the driver.
     template <HostRange Image>
     [[nodiscard]] static Result<Module> load(const Context& context, const Image& image) {
-        return load_bytes(context, std::as_bytes(std::span(image)), "load device code");
+        return load_bytes(context, std::as_bytes(detail::span_of(image)), "load device code");
     }
 
-    [[nodiscard]] static Result<Module> load(const Context& context, const char* ptx) {
-        return load(context, std::string_view(ptx != nullptr ? ptx : ""));
-    }
+    [[nodiscard]] static Result<Module> load(const Context& context, const char* ptx);
 
     /// The same, from a file. Errors: also `io`.
     [[nodiscard]] static Result<Module> load_file(const Context& context, const std::string& path);

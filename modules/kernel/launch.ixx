@@ -44,7 +44,7 @@ struct OccupancyOptions {
 
 export namespace ferrocu::detail {
 
-/// Plain bytes that a kernel can take by value. That leaves out views of host memory, such as a
+/// Bytes that a kernel can take by value. That leaves out views of host memory, such as a
 /// `std::span` or a C array, but not a `std::array`.
 template <class T>
 concept KernelValue = Element<T> && (!HostRange<T> || requires { std::tuple_size<T>::value; });

@@ -14,7 +14,9 @@ namespace {
 
 class DirectAllocator : public AllocatorImpl {
 public:
-    using AllocatorImpl::AllocatorImpl;
+    DirectAllocator(const ContextRef& root, MemoryKind memory, std::shared_ptr<UsageCounters> usage,
+                    RawAllocator raw = {})
+        : AllocatorImpl(root, memory, std::move(usage)), raw_(std::move(raw)) {}
 
     Result<Block*> allocate(const Stream* stream, std::size_t bytes) final {
         FERROCU_TRY(check_stream(stream));
@@ -40,7 +42,10 @@ public:
 
 private:
     /// `ready` is the point on the stream from which the memory can be used, if not at once.
-    virtual Result<RawMemory> obtain(const Stream* stream, std::size_t bytes, Point& ready) = 0;
+    virtual Result<RawMemory> obtain(const Stream* /*stream*/, std::size_t bytes,
+                                     Point& /*ready*/) {
+        return raw_(bytes);
+    }
 
     /// Frees a block with no need to wait, if there is a way.
     virtual bool free_at_once(Block& /*block*/) { return false; }
@@ -58,21 +63,8 @@ private:
             job.run = [counted, run = std::move(job.run)] { return run(); };
         }
     }
-};
 
-class FunctionAllocator final : public DirectAllocator {
-public:
-    FunctionAllocator(const ContextRef& root, MemoryKind memory,
-                      std::shared_ptr<UsageCounters> usage, RawAllocator allocator)
-        : DirectAllocator(root, memory, std::move(usage)), allocator_(std::move(allocator)) {}
-
-private:
-    Result<RawMemory> obtain(const Stream* /*stream*/, std::size_t bytes,
-                             Point& /*ready*/) override {
-        return allocator_(bytes);
-    }
-
-    RawAllocator allocator_;
+    RawAllocator raw_;
 };
 
 class DriverPool final : public DirectAllocator {
@@ -158,8 +150,8 @@ private:
 std::shared_ptr<AllocatorImpl> make_direct_allocator(const ContextRef& context, MemoryKind kind,
                                                      std::shared_ptr<UsageCounters> counters,
                                                      RawAllocator allocator) {
-    return std::make_shared<FunctionAllocator>(context, kind, std::move(counters),
-                                               std::move(allocator));
+    return std::make_shared<DirectAllocator>(context, kind, std::move(counters),
+                                             std::move(allocator));
 }
 
 Result<std::shared_ptr<AllocatorImpl>> make_driver_pool(const ContextRef& context) {

@@ -1,15 +1,27 @@
 /// Spans, buffers and allocators of device, pinned and managed memory.
 export module ferrocu.memory;
 
-export import :pointer;
 export import :allocator;
 export import :span;
 export import :buffer;
 export import :pinned;
 export import :managed;
 
+export namespace ferrocu {
+using ferrocu::MemoryKind; // NOLINT(misc-unused-using-decls)
+} // namespace ferrocu
+
 extern "C++" {
 export namespace ferrocu {
+
+struct PointerInfo {
+    MemoryKind kind = MemoryKind::pageable;
+    /// The GPU that owns device or managed memory. Host memory, pinned or not, has none.
+    std::optional<Device> device;
+};
+
+/// What kind of memory a pointer is in, whoever allocated it.
+[[nodiscard]] Result<PointerInfo> inspect(const void* pointer);
 
 /// For debugging: makes every operation wait for its stream, so that a fault is reported by the
 /// call that caused it. Operations that are being captured do not wait. With no value, the

@@ -1,7 +1,7 @@
 module = {
-  'partitions': ['pointer', 'allocator', 'span', 'buffer', 'pinned', 'managed'],
+  'partitions': ['allocator', 'span', 'buffer', 'pinned', 'managed'],
   'shared': ['mapping', 'raw', 'impl'],
   'inner': ['allocators', 'pool/heap', 'pool/backing', 'pool/shard'],
-  'sources': ['allocator', 'buffer', 'direct', 'impl', 'managed', 'mapping', 'pinned',
-              'pointer', 'pool/backing', 'pool/heap', 'pool/pool', 'pool/shard', 'raw'],
+  'sources': ['allocator', 'direct', 'impl', 'managed', 'mapping', 'memory', 'pinned',
+              'pool/backing', 'pool/heap', 'pool/pool', 'pool/shard', 'raw'],
 }

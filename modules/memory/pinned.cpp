@@ -61,9 +61,7 @@ struct PinnedResource::Buffers {
 };
 
 PinnedResource::PinnedResource(const Context& context)
-    : context_(context), buffers_(std::make_unique<Buffers>()) {}
-
-PinnedResource::~PinnedResource() = default;
+    : context_(context), buffers_(std::make_shared<Buffers>()) {}
 
 void* PinnedResource::do_allocate(std::size_t bytes, std::size_t alignment) {
     const std::size_t padding = alignment > 256 ? alignment : 0;

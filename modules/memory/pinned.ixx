@@ -50,7 +50,7 @@ private:
 class PinnedResource final : public std::pmr::memory_resource {
 public:
     explicit PinnedResource(const Context& context);
-    ~PinnedResource() override;
+    PinnedResource(const PinnedResource&) = delete;
 
 private:
     struct Buffers;
@@ -62,7 +62,7 @@ private:
     }
 
     Context context_;
-    std::unique_ptr<Buffers> buffers_;
+    std::shared_ptr<Buffers> buffers_;
 };
 
 } // namespace ferrocu

@@ -134,6 +134,10 @@ inline constexpr bool is_span = false;
 template <class T, MemoryKind Kind>
 inline constexpr bool is_span<Span<T, Kind>> = true;
 
+/// What `std::span(range)` would deduce, which g++ 14 cannot do in a module.
+template <class M>
+using RangeElement = std::remove_pointer_t<decltype(std::data(std::declval<M&>()))>;
+
 } // namespace ferrocu::detail
 
 export namespace ferrocu {
@@ -144,9 +148,8 @@ concept GpuMemory = requires(M& memory) { requires detail::is_span<decltype(memo
 
 /// Any other contiguous range: a `std::vector`, a `std::span`, an array, a string.
 template <class M>
-concept HostRange = !GpuMemory<M> && requires(M& range) {
-    requires Element<typename decltype(std::span(range))::element_type>;
-};
+concept HostRange = !GpuMemory<M> && Element<detail::RangeElement<M>> &&
+                    std::is_constructible_v<std::span<detail::RangeElement<M>>, M&>;
 
 template <class M>
 concept Memory = GpuMemory<M> || HostRange<M>;
@@ -160,7 +163,7 @@ template <Memory M>
     if constexpr (GpuMemory<M>) {
         return memory.span();
     } else {
-        return std::span(memory);
+        return std::span<RangeElement<M>>(memory);
     }
 }
 

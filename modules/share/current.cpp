@@ -32,15 +32,12 @@ Result<Context> detail::kept_primary(const Device& device) {
     FERROCU_TRY(driver::load());
     for (const auto& record : known_contexts()) {
         // Retaining it again would cost several times as much.
-        if (record->is_primary && record->device == device && record->is_alive()) {
-            if (const auto kept = record->kept(Kept::context)) {
-                return ContextAccess::wrap(std::static_pointer_cast<ContextRecord>(kept));
-            }
+        if (record->is_primary && record->device == device && record->kept(Kept::context) &&
+            record->is_alive()) {
+            return ContextAccess::keep_open(*record);
         }
     }
-    const auto context = FERROCU_TRY(Context::primary(device));
-    keep_open(context);
-    return context;
+    return ContextAccess::keep_open(record_of(FERROCU_TRY(Context::primary(device))));
 }
 
 Result<ContextRecord*> detail::implied_context() {

@@ -15,7 +15,7 @@ import ferrocu.memory;
 extern "C++" {
 export namespace ferrocu {
 
-/// Plain bytes, to send by any means. They carry a version and a checksum.
+/// Bytes to send by any means. They carry a version and a checksum.
 using IpcHandle = std::array<std::byte, 128>;
 
 } // namespace ferrocu

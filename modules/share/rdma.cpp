@@ -118,7 +118,8 @@ Result<RdmaBuffer> RdmaBuffer::on_host(std::size_t bytes) {
     RdmaBuffer buffer;
     if (bytes != 0) {
         const auto pages = FERROCU_TRY(allocate_host_pages(bytes));
-        buffer.host_ = {pages.data(), Free{pages.size()}};
+        buffer.host_.reset(pages.data(), free);
+        buffer.host_size_ = pages.size();
     }
     return buffer;
 }
@@ -134,15 +135,11 @@ void* RdmaBuffer::as_ptr() noexcept {
 }
 
 std::size_t RdmaBuffer::size() const noexcept {
-    return host_ ? host_.get_deleter().size : device_.size();
+    return host_ ? host_size_ : device_.size();
 }
 
 std::span<std::byte> RdmaBuffer::host_span() noexcept {
     return {host_.get(), host_ ? size() : 0};
-}
-
-void RdmaBuffer::Free::operator()(std::byte* pages) const noexcept {
-    free(pages);
 }
 
 Result<DmaBuf> DmaBuf::of_region(const Region& region) {

@@ -66,13 +66,9 @@ public:
     [[nodiscard]] std::span<std::byte> host_span() noexcept;
 
 private:
-    struct Free {
-        std::size_t size;
-        void operator()(std::byte* pages) const noexcept;
-    };
-
     DeviceBuffer<std::byte> device_;
-    std::unique_ptr<std::byte, Free> host_;
+    std::shared_ptr<std::byte> host_;
+    std::size_t host_size_ = 0;
 };
 
 /// An owned dma-buf descriptor for the whole pages under some device memory, which is not reused

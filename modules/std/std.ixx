@@ -1,13 +1,14 @@
 module;
 
 // What the installed interfaces need. Each header here adds to the time of every user's file.
-#include <gsl/pointers>
 #include <tl/expected.hpp>
+#ifndef FERROCU_DETAIL_HEADERS
+#include <gsl/pointers> // Of the headers, only ferrocu.driver's includes it.
+#endif
 
 #include <array>
 #include <atomic>
 #include <bit>
-#include <chrono>
 #include <compare>
 #include <concepts>
 #include <cstddef>
@@ -27,6 +28,13 @@ module;
 #include <type_traits>
 #include <utility>
 #include <vector>
+
+// Only durations are needed, and the whole header brings streams and formatting with it.
+#if __has_include(<bits/chrono.h>) && !defined(FERROCU_INTERNAL)
+#include <bits/chrono.h>
+#else
+#include <chrono>
+#endif
 
 #ifdef FERROCU_INTERNAL
 #include <gsl/gsl>
@@ -74,16 +82,16 @@ using gsl::not_null;
 
 export namespace std {
 using std::array, std::as_bytes, std::atomic, std::begin, std::bit_cast, std::byte,
-    std::conditional_t, std::convertible_to, std::declval, std::end, std::exchange, std::forward,
-    std::function, std::get, std::initializer_list, std::integral, std::invocable,
-    std::invoke_result_t, std::is_arithmetic_v, std::is_const_v, std::is_floating_point_v,
-    std::is_signed_v, std::is_trivially_copyable_v, std::is_void_v, std::is_volatile_v,
-    std::make_shared, std::make_unique, std::memcpy, std::memory_order_relaxed, std::move,
-    std::nullopt, std::nullopt_t, std::optional, std::pair, std::remove_const_t,
-    std::remove_cvref_t, std::remove_reference_t, std::same_as, std::shared_ptr, std::size_t,
-    std::source_location, std::span, std::string, std::string_view, std::strong_ordering, std::swap,
-    std::tuple_element, std::tuple_size, std::uint32_t, std::uint64_t, std::uint8_t, std::uintptr_t,
-    std::unique_ptr, std::vector;
+    std::conditional_t, std::convertible_to, std::data, std::declval, std::end, std::exchange,
+    std::forward, std::function, std::get, std::initializer_list, std::integral, std::invocable,
+    std::invoke_result_t, std::is_arithmetic_v, std::is_const_v, std::is_constructible_v,
+    std::is_floating_point_v, std::is_signed_v, std::is_trivially_copyable_v, std::is_void_v,
+    std::is_volatile_v, std::make_shared, std::make_unique, std::memcpy, std::memory_order_relaxed,
+    std::move, std::nullopt, std::nullopt_t, std::optional, std::pair, std::remove_const_t,
+    std::remove_cvref_t, std::remove_pointer_t, std::remove_reference_t, std::same_as,
+    std::shared_ptr, std::size_t, std::source_location, std::span, std::string, std::string_view,
+    std::strong_ordering, std::swap, std::tuple_element, std::tuple_size, std::uint32_t,
+    std::uint64_t, std::uint8_t, std::uintptr_t, std::unique_ptr, std::vector;
 using std::operator==, std::operator!=, std::operator<, std::operator<=, std::operator>,
     std::operator>=, std::operator<=>, std::operator+, std::operator-;
 } // namespace std

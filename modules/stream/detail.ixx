@@ -1,5 +1,7 @@
 module;
 
+#include <ferrocu/try.hpp>
+
 #include <cuda.h>
 
 /// What later modules need of streams and events.
@@ -35,6 +37,13 @@ struct StreamAccess {
 
 [[nodiscard]] inline Timeline& timeline_of(const Stream& stream) noexcept {
     return *target_of(stream).timeline;
+}
+
+/// Fails with `capture` and this cause if the stream is being captured.
+[[nodiscard]] inline Result<> refuse_capture(const Stream& stream, std::string_view operation,
+                                             const char* cause = "the stream is being captured") {
+    return FERROCU_TRY(stream.is_capturing()) ? fail(ErrorKind::capture, operation, cause)
+                                              : Result<>();
 }
 
 /// A non-blocking stream that the caller must destroy.

@@ -21,6 +21,10 @@ Result<> refuse_captured(const Event& event, const char* operation) {
 
 } // namespace
 
+Event::Event(const Context& context, std::shared_ptr<CUevent_st> handle)
+    : context_(context), handle_(std::move(handle)),
+      is_captured_(std::make_shared<std::atomic<bool>>()) {}
+
 Result<Event> Event::create(const Context& context, EventOptions options) {
     const auto scope = FERROCU_TRY(record_of(context).enter());
     CUevent handle = nullptr;

@@ -59,12 +59,11 @@ public:
 private:
     friend struct detail::EventAccess;
 
-    Event(const Context& context, std::shared_ptr<CUevent_st> handle)
-        : context_(context), handle_(std::move(handle)) {}
+    Event(const Context& context, std::shared_ptr<CUevent_st> handle);
 
     Context context_;
     std::shared_ptr<CUevent_st> handle_;
-    std::shared_ptr<std::atomic<bool>> is_captured_ = std::make_shared<std::atomic<bool>>();
+    std::shared_ptr<std::atomic<bool>> is_captured_;
 };
 
 } // namespace ferrocu

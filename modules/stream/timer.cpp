@@ -1,8 +1,6 @@
 #include <ferrocu/try.hpp>
 
-import ferrocu.std;
-import ferrocu.error;
-import ferrocu.stream;
+import ferrocu.stream.detail;
 
 namespace ferrocu {
 
@@ -17,16 +15,12 @@ Result<Timer> Timer::start(const Stream& stream) {
 }
 
 Result<> Timer::restart() {
-    if (FERROCU_TRY(stream_.is_capturing())) {
-        return fail(ErrorKind::capture, "start a timer", "the stream is being captured");
-    }
+    FERROCU_TRY(refuse_capture(stream_, "start a timer"));
     return stream_.record(start_);
 }
 
 Result<Seconds> Timer::split() {
-    if (FERROCU_TRY(stream_.is_capturing())) {
-        return fail(ErrorKind::capture, "read a timer", "the stream is being captured");
-    }
+    FERROCU_TRY(refuse_capture(stream_, "read a timer"));
     FERROCU_TRY(stream_.record(stop_));
     const Seconds elapsed = FERROCU_TRY(stop_.since(start_));
     std::swap(start_, stop_);

@@ -11,7 +11,7 @@ class Pieces;
 /// A range that outlives the expression that names it.
 template <class M>
 concept Lasting = !std::same_as<M, std::remove_reference_t<M>> || GpuMemory<M> ||
-                  std::same_as<std::remove_const_t<M>, decltype(std::span(std::declval<M&>()))>;
+                  std::same_as<std::remove_const_t<M>, std::span<RangeElement<M>, M::extent>>;
 
 } // namespace ferrocu::detail
 

@@ -21,14 +21,16 @@ export namespace ferrocu {
 template <GpuMemory To>
     requires detail::Writable<To>
 [[nodiscard]] Result<> fill(const Stream& stream, To&& to, const detail::ValueOf<To>& value) {
-    return detail::fill_bytes(&stream, detail::region_of(to), std::as_bytes(std::span(&value, 1)));
+    return detail::fill_bytes(&stream, detail::region_of(to),
+                              {reinterpret_cast<const std::byte*>(&value), sizeof value});
 }
 
 /// The same, ordered like a blocking `copy`, and finished when it returns.
 template <GpuMemory To>
     requires detail::Writable<To>
 [[nodiscard]] Result<> fill(To&& to, const detail::ValueOf<To>& value) {
-    return detail::fill_bytes(nullptr, detail::region_of(to), std::as_bytes(std::span(&value, 1)));
+    return detail::fill_bytes(nullptr, detail::region_of(to),
+                              {reinterpret_cast<const std::byte*>(&value), sizeof value});
 }
 
 } // namespace ferrocu

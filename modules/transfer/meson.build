@@ -1,5 +1,5 @@
 module = {
-  'partitions': ['settings', 'copy', 'fill', 'box', 'batch'],
+  'partitions': ['copy', 'fill', 'box', 'batch'],
   'shared': ['detail'],
   'inner': ['staging/progress', 'staging/ring', 'staging/staging', 'routes'],
   'sources': ['batch', 'batch_routes', 'box', 'box_routes', 'copy', 'copy_routes', 'fill', 'settings',

@@ -1,8 +1,26 @@
 /// Copies in every direction, and the staging engine that makes pageable ones fast.
 export module ferrocu.transfer;
 
-export import :settings;
 export import :copy;
 export import :fill;
 export import :box;
 export import :batch;
+
+extern "C++" {
+export namespace ferrocu {
+
+/// Caps the threads that work on pageable copies, the calling thread included, in place of the
+/// `FERROCU_STAGING` setting. 0 leaves every copy to the driver; no value goes back to the setting.
+void set_staging_limit(std::optional<unsigned> threads) noexcept;
+
+/// What the staging engine holds. It starts with nothing, and keeps what it has taken.
+struct StagingUsage {
+    unsigned workers = 0;
+    /// At most 512 MiB.
+    std::size_t pinned_bytes = 0;
+};
+
+[[nodiscard]] StagingUsage staging_usage();
+
+} // namespace ferrocu
+} // extern "C++"

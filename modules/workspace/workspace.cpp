@@ -1,5 +1,6 @@
 #include <ferrocu/try.hpp>
 
+import ferrocu.stream.detail;
 import ferrocu.memory.impl;
 import ferrocu.workspace;
 
@@ -25,9 +26,7 @@ Result<Allocator> choose_allocator(const Context& context, const std::optional<A
 } // namespace
 
 Result<Workspace> Workspace::create(const Stream& stream, const WorkspaceOptions& options) {
-    if (FERROCU_TRY(stream.is_capturing())) {
-        return fail(ErrorKind::capture, making, "the stream is being captured");
-    }
+    FERROCU_TRY(refuse_capture(stream, making));
     const Context& context = stream.context();
     const auto chosen = FERROCU_TRY(choose_allocator(context, options.allocator));
     const auto auxiliary = FERROCU_TRY(Stream::create(context));

@@ -25,6 +25,7 @@ HEADER = """\
 #elif defined(FERROCU_IMPORT)
 import {name};
 #else
+#define FERROCU_DETAIL_HEADERS
 
 {includes}
 

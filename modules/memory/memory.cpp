@@ -1,5 +1,6 @@
 #include <ferrocu/try.hpp>
 
+import ferrocu.driver;
 import ferrocu.stream.detail;
 import ferrocu.memory.impl;
 
@@ -56,6 +57,22 @@ Result<> note_regions(const Stream& stream, std::span<const Region> regions) {
 
 } // namespace ferrocu::detail
 
-void ferrocu::set_synchronous(std::optional<bool> on) noexcept {
+namespace ferrocu {
+
+Result<PointerInfo> inspect(const void* pointer) {
+    FERROCU_TRY(driver::load());
+    if (pointer == nullptr) {
+        return PointerInfo{};
+    }
+    const auto found = FERROCU_TRY(detail::locate(reinterpret_cast<std::uintptr_t>(pointer)));
+    if (found.kind == MemoryKind::pageable || found.kind == MemoryKind::pinned) {
+        return PointerInfo{found.kind, std::nullopt};
+    }
+    return PointerInfo{found.kind, FERROCU_TRY(Device::at(found.ordinal))};
+}
+
+void set_synchronous(std::optional<bool> on) noexcept {
     detail::choose_synchronous(on);
 }
+
+} // namespace ferrocu
