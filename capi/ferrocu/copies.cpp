@@ -10,8 +10,6 @@ import ferrocu.capi;
 
 using namespace ferrocu;
 using capi::guarded;
-using capi::region_at;
-using detail::Classifier;
 using detail::Operation;
 using detail::Region;
 
@@ -20,17 +18,6 @@ namespace {
 struct Ends {
     Region from;
     Region to;
-
-    /// Between two pinned ranges the routes leave a copy to the driver, whose rules then hold. No
-    /// other route is for a copy that stays on the host. Says whether it changed the kinds.
-    bool leave_to_driver() {
-        const bool is_host_to_host = std::min(from.kind, to.kind) == MemoryKind::pageable &&
-                                     std::max(from.kind, to.kind) <= MemoryKind::pinned;
-        if (is_host_to_host) {
-            from.kind = to.kind = MemoryKind::pinned;
-        }
-        return is_host_to_host;
-    }
 };
 
 /// The stream, for a copy by the driver's rules for host memory.
@@ -41,11 +28,11 @@ detail::StreamTarget by_driver_rules(const Stream& stream) {
 }
 
 Result<Region> array_at(const void* base, const ferrocu_xyz& shape, std::size_t bytes,
-                        const char* name, Classifier& classifier) {
+                        const char* name, capi::RegionFinder& finder) {
     for (const std::size_t length : {shape.x, shape.y, shape.z}) {
         bytes = FERROCU_TRY(detail::size_in_bytes(length, bytes));
     }
-    return region_at(base, bytes, name, classifier);
+    return finder.find(base, bytes, name);
 }
 
 Placement placement_of(const ferrocu_placement& in) {
@@ -59,14 +46,13 @@ ferrocu_status ferrocu_copy(CUstream stream, const void* from, void* to, size_t 
         if (bytes == 0) {
             return {};
         }
-        Classifier classifier;
-        Ends ends{FERROCU_TRY(region_at(from, bytes, "the source", classifier)),
-                  FERROCU_TRY(region_at(to, bytes, "the destination", classifier))};
-        ends.leave_to_driver();
+        capi::RegionFinder finder;
+        const Ends ends{FERROCU_TRY(finder.find(from, bytes, "the source")),
+                        FERROCU_TRY(finder.find(to, bytes, "the destination"))};
         FERROCU_TRY(detail::check_pair(ends.from, ends.to, 1));
         const auto home = FERROCU_TRY(capi::stream_for(stream));
         return detail::submit_copy(by_driver_rules(home), ends.from, ends.to,
-                                   std::move(classifier));
+                                   std::move(finder.classifier));
     });
 }
 
@@ -77,16 +63,15 @@ ferrocu_status ferrocu_copy_box(CUstream stream, const void* from, ferrocu_place
         if (extent.x == 0 || extent.y == 0 || extent.z == 0 || element_size == 0) {
             return {};
         }
-        Classifier classifier;
-        Ends ends{
-            FERROCU_TRY(array_at(from, in_from.shape, element_size, "the source", classifier)),
-            FERROCU_TRY(array_at(to, in_to.shape, element_size, "the destination", classifier))};
-        ends.leave_to_driver();
+        capi::RegionFinder finder;
+        const Ends ends{
+            FERROCU_TRY(array_at(from, in_from.shape, element_size, "the source", finder)),
+            FERROCU_TRY(array_at(to, in_to.shape, element_size, "the destination", finder))};
         const auto box = FERROCU_TRY(
             detail::plan_box(ends.from, placement_of(in_from), ends.to, placement_of(in_to),
                              {extent.x, extent.y, extent.z}, element_size));
         const auto home = FERROCU_TRY(capi::stream_for(stream));
-        return detail::submit_box(by_driver_rules(home), box, std::move(classifier));
+        return detail::submit_box(by_driver_rules(home), box, std::move(finder.classifier));
     });
 }
 
@@ -98,17 +83,19 @@ ferrocu_status ferrocu_copy_batch(CUstream stream, const ferrocu_piece* pieces, 
         FERROCU_TRY(capi::require(pieces, "pieces"));
         const auto home = FERROCU_TRY(capi::stream_for(stream));
         const bool is_captured = FERROCU_TRY(home.is_capturing());
-        Classifier classifier;
+        capi::RegionFinder finder;
         detail::Pieces together;
-        // Those that only a copy of its own can move by the driver's rules: from, then to.
+        // Pieces that the driver's rules make us copy one by one, as pairs of source and
+        // destination.
         std::vector<Region> apart;
         for (const ferrocu_piece& piece : std::span(pieces, count)) {
             if (piece.bytes == 0) {
                 continue;
             }
-            Ends ends{FERROCU_TRY(region_at(piece.from, piece.bytes, "a source", classifier)),
-                      FERROCU_TRY(region_at(piece.to, piece.bytes, "a destination", classifier))};
-            if (ends.leave_to_driver() || is_captured) {
+            const Ends ends{FERROCU_TRY(finder.find(piece.from, piece.bytes, "a source")),
+                            FERROCU_TRY(finder.find(piece.to, piece.bytes, "a destination"))};
+            const auto [least, most] = std::minmax(ends.from.kind, ends.to.kind);
+            if (is_captured || (least == MemoryKind::pageable && most <= MemoryKind::pinned)) {
                 FERROCU_TRY(detail::check_pair(ends.from, ends.to, 1));
                 apart.insert(apart.end(), {ends.from, ends.to});
             } else {
@@ -116,7 +103,7 @@ ferrocu_status ferrocu_copy_batch(CUstream stream, const ferrocu_piece* pieces, 
             }
         }
         FERROCU_TRY(
-            detail::submit_pieces(detail::target_of(home), together, std::move(classifier)));
+            detail::submit_pieces(detail::target_of(home), together, std::move(finder.classifier)));
         return detail::submit(by_driver_rules(home), apart, [&](Operation& operation) -> Result<> {
             for (std::size_t i = 0; i < apart.size(); i += 2) {
                 FERROCU_TRY(detail::route(operation, apart[i], apart[i + 1]));
@@ -134,11 +121,11 @@ ferrocu_status ferrocu_fill(CUstream stream, void* to, size_t count, const void*
             return {};
         }
         FERROCU_TRY(capi::require(value, "value"));
-        Classifier classifier;
-        const Region target = FERROCU_TRY(region_at(to, bytes, "the destination", classifier));
+        capi::RegionFinder finder;
+        const Region target = FERROCU_TRY(finder.find(to, bytes, "the destination"));
         // A wide value takes several steps, and the driver would refuse only the last.
         if (target.block == nullptr &&
-            FERROCU_TRY(classifier.locate(target.address)).room < bytes) {
+            FERROCU_TRY(finder.classifier.locate(target.address)).room < bytes) {
             return fail(ErrorKind::invalid_argument, "fill " + detail::format_size(bytes),
                         "it is not all in one allocation of device, pinned or managed memory");
         }

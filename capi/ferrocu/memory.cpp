@@ -57,7 +57,7 @@ ferrocu_status ferrocu_allocate_rdma(CUcontext context, size_t bytes, void** poi
 ferrocu_status ferrocu_note_use(CUstream stream, const void* pointer) {
     return guarded(__func__, [&]() -> Result<> {
         FERROCU_TRY(require(pointer, "pointer"));
-        return capi::note_kept(stream, pointer, capi::Afterwards::keep);
+        return capi::record_kept_use(stream, pointer, capi::Afterwards::keep);
     });
 }
 
@@ -65,7 +65,7 @@ ferrocu_status ferrocu_free(CUstream stream, void* pointer) {
     return guarded(__func__, [&] {
         return pointer == nullptr || detail::should_leak()
                    ? Result<>()
-                   : capi::note_kept(stream, pointer, capi::Afterwards::free);
+                   : capi::record_kept_use(stream, pointer, capi::Afterwards::free);
     });
 }
 
@@ -98,14 +98,13 @@ ferrocu_status ferrocu_register(CUcontext context, void* host_pointer, size_t by
 
 ferrocu_status ferrocu_unregister(void* host_pointer) {
     return guarded(__func__, [&]() -> Result<> {
-        detail::Classifier classifier;
-        if (FERROCU_TRY(capi::region_at(host_pointer, 0, "host_pointer", classifier)).block !=
-            nullptr) {
+        capi::RegionFinder finder;
+        if (FERROCU_TRY(finder.find(host_pointer, 0, "host_pointer")).block != nullptr) {
             return fail(ErrorKind::invalid_argument, "unpin memory",
                         "ferrocu.h allocated it; use ferrocu_free");
         }
         const auto address = capi::address_of(host_pointer);
-        const auto found = FERROCU_TRY(classifier.locate(address));
+        const auto found = FERROCU_TRY(finder.classifier.locate(address));
         if (found.kind != MemoryKind::pinned) {
             return fail(CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED,
                         "unpin " + detail::format_address(address));
@@ -120,8 +119,8 @@ ferrocu_status ferrocu_export_dma_buf(void* pointer, size_t bytes, int* descript
     return guarded(__func__, [&]() -> Result<> {
         FERROCU_TRY(require(descriptor, "descriptor"));
         FERROCU_TRY(require(offset, "offset"));
-        detail::Classifier classifier;
-        const auto region = FERROCU_TRY(capi::region_at(pointer, bytes, "pointer", classifier));
+        capi::RegionFinder finder;
+        const auto region = FERROCU_TRY(finder.find(pointer, bytes, "pointer"));
         if (region.kind != MemoryKind::device) {
             return fail(ErrorKind::invalid_argument, "export a dma-buf", "it is not device memory");
         }

@@ -22,10 +22,8 @@ struct Splits {
 
 /// The contexts that were handed over and have not been destroyed.
 Records callers_contexts() {
-    Records records = detail::known_contexts();
-    std::erase_if(records,
-                  [](const auto& record) { return record->handover == 0 || !record->is_alive(); });
-    return records;
+    return detail::find_contexts(
+        [](auto& each) { return each.handover_order != 0 && each.is_alive(); });
 }
 
 /// A device's groups, least used first.
@@ -51,7 +49,7 @@ std::vector<std::size_t> by_use(const Device& device, std::size_t group_count) {
 CUcontext hand_over(const Context& context) {
     static std::atomic<std::uint64_t> count = 0;
     detail::record_of(context).is_owned = false;
-    detail::record_of(context).handover = ++count;
+    detail::record_of(context).handover_order = ++count;
     return context.native();
 }
 
@@ -85,14 +83,15 @@ Result<Context> next_partition(const Device& device, unsigned sm_count) {
 std::shared_ptr<detail::ContextRecord> latest_context() {
     const Records records = callers_contexts();
     const auto latest =
-        std::max_element(records.begin(), records.end(),
-                         [](const auto& a, const auto& b) { return a->handover < b->handover; });
+        std::max_element(records.begin(), records.end(), [](const auto& a, const auto& b) {
+            return a->handover_order < b->handover_order;
+        });
     return latest != records.end() ? *latest : nullptr;
 }
 
 Result<> destroy_context(CUcontext handle) {
     const auto record = FERROCU_TRY(detail::identify(handle))->shared_from_this();
-    if (record->handover == 0) {
+    if (record->handover_order == 0) {
         return fail(ErrorKind::invalid_argument, "destroy a context", "ferrocu did not make it");
     }
     // Waiting and destroying would otherwise invalidate a capture on another thread.

@@ -14,7 +14,7 @@ export namespace ferrocu::capi {
 /// Gives up a new context, which is remembered until it is destroyed.
 CUcontext hand_over(const Context& context);
 
-/// A partition on the SMs that the live ones from here use least. It has been handed over.
+/// Makes a green context on the SM groups that earlier ones use least, and hands it over.
 [[nodiscard]] Result<Context> next_partition(const Device& device, unsigned sm_count);
 
 /// The live context that was handed over last, or null.

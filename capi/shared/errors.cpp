@@ -1,7 +1,4 @@
 #include <ferrocu.h>
-#include <ferrocu/try.hpp>
-
-#include <cuda.h>
 
 import ferrocu.capi;
 

@@ -4,6 +4,7 @@
 
 import ferrocu.driver;
 import ferrocu.context.detail;
+import ferrocu.share.detail;
 import ferrocu.capi;
 
 namespace ferrocu::capi {
@@ -86,22 +87,6 @@ std::optional<Stream> kept_stream(CUstream handle) {
     return found->second;
 }
 
-/// All of a kept buffer, or the rest of another allocation. Pageable memory has no size.
-Result<Region> allocation_at(std::uint64_t address, detail::Classifier& classifier) {
-    FERROCU_TRY(driver::load());
-    {
-        const std::scoped_lock lock(handles().mutex);
-        if (const KeptBuffer* buffer = handles().buffer_at(address)) {
-            return buffer->region;
-        }
-    }
-    // Pinned bytes may pass for pageable: a route looks again before it relies on that.
-    const auto found = classifier.is_near_pageable(address)
-                           ? detail::Location()
-                           : FERROCU_TRY(classifier.locate(address));
-    return Region{address, found.room, nullptr, 0, found.kind};
-}
-
 } // namespace
 
 Result<Context> context_for(CUcontext handle) {
@@ -113,9 +98,12 @@ Result<Stream> stream_for(CUstream handle) {
     if (auto stream = kept_stream(handle)) {
         return *stream;
     }
-    const auto target = FERROCU_TRY(untracked_target(&handle));
-    const auto scope = FERROCU_TRY(target.enter());
-    FERROCU_TRY(kept_context(*FERROCU_TRY(detail::identify(handle))));
+    ContextRecord& context = *FERROCU_TRY(detail::is_special(handle) ? detail::implied_context()
+                                                                     : detail::identify(handle));
+    // A green context may be current on another thread, and only its default stream needs it.
+    const auto scope = FERROCU_TRY(detail::ContextScope::enter(
+        detail::is_special(handle) ? context : *context.root, detail::CaptureMode::unchanged));
+    FERROCU_TRY(kept_context(context));
     return Stream::borrow(handle);
 }
 
@@ -138,12 +126,31 @@ void* keep(const Region& memory, std::shared_ptr<void> buffer) {
     return reinterpret_cast<void*>(memory.address);
 }
 
-Result<Region> region_at(const void* pointer, std::size_t bytes, const char* name,
-                         detail::Classifier& classifier) {
+/// All of a kept buffer, or the rest of another allocation. Pageable memory has no size.
+Result<Region> RegionFinder::allocation_at(std::uint64_t address) {
+    for (const Region& buffer : latest_) {
+        if (address - buffer.address < buffer.bytes) {
+            return buffer;
+        }
+    }
+    FERROCU_TRY(driver::load());
+    if (const std::scoped_lock lock(handles().mutex);
+        const KeptBuffer* buffer = handles().buffer_at(address)) {
+        latest_ = {buffer->region, latest_[0]};
+        return buffer->region;
+    }
+    // Pinned bytes may pass for pageable: a route looks again before it relies on that.
+    const auto found = classifier.is_near_pageable(address)
+                           ? detail::Location()
+                           : FERROCU_TRY(classifier.locate(address));
+    return Region{address, found.room, nullptr, 0, found.kind};
+}
+
+Result<Region> RegionFinder::find(const void* pointer, std::size_t bytes, const char* name) {
     FERROCU_TRY(require(pointer, name));
     FERROCU_TRY(detail::size_in_bytes(bytes, 1));
     const std::uint64_t address = address_of(pointer);
-    const Region whole = FERROCU_TRY(allocation_at(address, classifier));
+    const Region whole = FERROCU_TRY(allocation_at(address));
     const std::size_t offset = address - whole.address;
     Region region = whole.part(offset, bytes);
     if (const std::size_t room = whole.bytes - offset; bytes > room) {
@@ -157,7 +164,7 @@ Result<Region> region_at(const void* pointer, std::size_t bytes, const char* nam
     return region;
 }
 
-Result<> note_kept(CUstream handle, const void* pointer, Afterwards afterwards) {
+Result<> record_kept_use(CUstream handle, const void* pointer, Afterwards afterwards) {
     FERROCU_TRY(driver::load());
     const std::uint64_t address = address_of(pointer);
     std::unique_lock lock(handles().mutex);
@@ -171,7 +178,7 @@ Result<> note_kept(CUstream handle, const void* pointer, Afterwards afterwards) 
     }
     const KeptBuffer buffer = *found;
     lock.unlock();
-    FERROCU_TRY(detail::note_regions(FERROCU_TRY(stream_for(handle)), {&buffer.region, 1}));
+    FERROCU_TRY(detail::submit_use(FERROCU_TRY(stream_for(handle)), {&buffer.region, 1}));
     if (afterwards == Afterwards::free) {
         const std::scoped_lock again(handles().mutex);
         handles().buffers.erase(address);

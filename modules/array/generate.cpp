@@ -2,10 +2,10 @@
 
 import ferrocu.trace;
 import ferrocu.stream.detail;
+import ferrocu.memory.raw;
 import ferrocu.builtin;
 import ferrocu.transfer;
 import ferrocu.array;
-import ferrocu.array.detail;
 
 namespace ferrocu::detail {
 namespace {
@@ -20,7 +20,7 @@ Result<> as_part_of(Result<> result, const char* action, const Region& to) {
     });
 }
 
-/// Queues `work(Operation)`, unless there are no elements at all.
+/// Queues the work, unless there are no elements at all.
 template <class Work>
 Result<> queue(const Stream& stream, std::span<const Region> regions, const Work& work) {
     return std::all_of(regions.begin(), regions.end(),
@@ -43,7 +43,7 @@ void* radix_sort(void* numbers, void* spare, std::size_t count, NumberType type)
     constexpr unsigned width = 8 * sizeof(Bits);
     constexpr Bits sign = Bits{1} << (width - 1);
     const Bits flip_if_positive = type.is_signed ? sign : 0;
-    // A negative real is the smaller for having the larger bits.
+    // Among negative floats, a larger bit pattern is a smaller value.
     const Bits flip_if_negative = type.is_floating ? static_cast<Bits>(~Bits{0}) : flip_if_positive;
     auto* from = static_cast<Bits*>(numbers);
     auto* to = static_cast<Bits*>(spare);

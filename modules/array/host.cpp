@@ -1,13 +1,9 @@
 #include <ferrocu/try.hpp>
 
-#include <cstdlib>
-#include <stdexcept>
-
 import ferrocu.stream;
 import ferrocu.memory.raw;
 import ferrocu.transfer.detail;
 import ferrocu.array;
-import ferrocu.array.detail;
 
 namespace ferrocu::detail {
 namespace {
@@ -55,18 +51,6 @@ Result<> download_resizing(const Stream& stream, const Region& from, std::size_t
         resize(copied ? count : size);
         return copied;
     });
-}
-
-Result<> catch_as_error(std::string_view operation, FunctionRef<Result<>()> work) {
-    try {
-        return work();
-    } catch (const std::bad_alloc&) {
-        return fail(ErrorKind::out_of_memory, operation, "out of memory on the host");
-    } catch (const std::length_error&) {
-        return fail(ErrorKind::out_of_memory, operation, "the container cannot hold that much");
-    } catch (const std::exception& thrown) {
-        return fail(ErrorKind::other, operation, thrown.what());
-    }
 }
 
 } // namespace ferrocu::detail

@@ -1,5 +1,5 @@
 module = {
   'partitions': ['vector', 'host', 'generate', 'text'],
-  'inner': ['growable', 'output', 'detail'],
+  'inner': ['growable', 'output'],
   'sources': ['generate', 'growable', 'host', 'output', 'text', 'vector'],
 }

@@ -163,7 +163,7 @@ Result<> Output::write(std::string_view text) const {
 
 Result<> Output::commit() {
     const bool is_direct = draft_.empty();
-    // A full or remote disk may say so only now, and a crash must not leave the name on no data.
+    // A full or remote disk may fail only now, and the data must be on disk before the rename.
     if ((!is_direct && fsync(descriptor_) != 0 && errno != EINVAL) ||
         close(std::exchange(descriptor_, -1)) != 0 ||
         (!is_direct && rename(draft_.c_str(), place_.c_str()) != 0)) {

@@ -1,12 +1,11 @@
 #include <ferrocu/try.hpp>
 
 import ferrocu.trace;
-import ferrocu.tracking;
 import ferrocu.stream;
+import ferrocu.memory.raw;
 import ferrocu.transfer;
 import ferrocu.array;
 import ferrocu.array.output;
-import ferrocu.array.detail;
 
 namespace ferrocu::detail {
 namespace {

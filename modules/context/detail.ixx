@@ -41,14 +41,12 @@ public:
     [[nodiscard]] unsigned round(unsigned wanted) const noexcept;
 
     /// As many groups of `size` SMs as the GPU has.
-    [[nodiscard]] Result<SmSplit> split(unsigned size) const;
+    [[nodiscard]] Result<SmSplit> split(unsigned size, unsigned flags = 0) const;
 
     /// The smallest groups there are, to be merged into parts of any size.
     [[nodiscard]] Result<SmSplit> split_finely() const;
 
 private:
-    [[nodiscard]] Result<SmSplit> split(unsigned size, unsigned flags) const;
-
     CUdevResource all_{};
     unsigned minimum_ = 0;
     unsigned step_ = 0;

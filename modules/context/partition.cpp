@@ -94,10 +94,6 @@ Result<SmSplit> detail::SmSupply::split(unsigned size, unsigned flags) const {
     return result;
 }
 
-Result<SmSplit> detail::SmSupply::split(unsigned size) const {
-    return split(size, 0);
-}
-
 Result<SmSplit> detail::SmSupply::split_finely() const {
     // Groups of 4 cannot make the 6 that 8.x allows. The flag gives groups of 2 at the price of
     // large clusters, which those GPUs do not have.
@@ -106,7 +102,7 @@ Result<SmSplit> detail::SmSupply::split_finely() const {
             return fine;
         }
     }
-    return split(minimum_, 0);
+    return split(minimum_);
 }
 
 Result<Context> detail::make_partition(const Device& device, std::span<CUdevResource> groups) {

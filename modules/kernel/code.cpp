@@ -42,7 +42,7 @@ CudaError explain(CUresult code, const Device& device, const char* ptx) {
     return {code, "load device code", note};
 }
 
-/// Puts the library into the context that is scope. Left to itself, the driver would do that, and
+/// Puts the library into the context that is current. Left to itself, the driver would do that, and
 /// find what is wrong with the code, at the first launch.
 CUresult load_now(CUlibrary library) {
     static const driver::Entry<PFN_cuLibraryGetModule_v12000> get("cuLibraryGetModule", 12000);

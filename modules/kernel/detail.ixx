@@ -30,7 +30,7 @@ struct KernelAccess {
     [[nodiscard]] static Result<Kernel> open(KernelState state);
 };
 
-/// Checks the count of blocks, and launches. The context is scope.
+/// Checks the count of blocks, and launches. The context is current.
 [[nodiscard]] Result<> launch_kernel(CUstream stream, CUfunction kernel, const Grid& grid,
                                      void** arguments);
 

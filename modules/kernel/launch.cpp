@@ -75,7 +75,7 @@ Result<KernelAttributes> attributes_on(const KernelState& kernel, const Device& 
     return device == kernel.context.device() ? kernel.attributes : prepare(kernel.handle, device);
 }
 
-/// Loads the kernel into the context that is scope, if it is not there yet.
+/// Loads the kernel into the context that is current, if it is not there yet.
 Result<CUfunction> function_of(CUkernel kernel) {
     CUfunction function = nullptr;
     FERROCU_TRY(api().kernel_get_function(&function, kernel));

@@ -90,18 +90,16 @@ protected:
 
 struct BufferAccess;
 
-struct BufferRequest {
-    std::size_t count;
-    std::size_t element_size;
-    MemoryKind kind;
-    std::source_location site;
-};
+/// A cached block, or null if there is more to do than take one. With no `allocator`, it is from
+/// that of the stream's context, or else of `context`.
+[[nodiscard]] Block* take_cached(const Stream* stream, const Context* context,
+                                 const Allocator* allocator, MemoryKind kind, std::size_t bytes);
 
-/// Each gives null for no elements.
-[[nodiscard]] Result<Block*> allocate_block(const Stream& stream, const BufferRequest& request);
-[[nodiscard]] Result<Block*> allocate_block(const Context& context, const BufferRequest& request);
-[[nodiscard]] Result<Block*> allocate_block(const Stream* stream, const Allocator& allocator,
-                                            const BufferRequest& request);
+/// The same, whatever it takes. Null for no elements.
+[[nodiscard]] Result<Block*> allocate_block(const Stream* stream, const Context* context,
+                                            const Allocator* allocator, MemoryKind kind,
+                                            std::size_t count, std::size_t element_size,
+                                            std::source_location site);
 
 } // namespace ferrocu::detail
 
@@ -132,7 +130,7 @@ public:
                                                  Site site = Site::current())
         requires(Kind == MemoryKind::device)
     {
-        return from(count, site, stream);
+        return from(&stream, nullptr, nullptr, count, site);
     }
 
     /// The same, from another allocator.
@@ -140,19 +138,19 @@ public:
                                                  std::size_t count, Site site = Site::current())
         requires(Kind == MemoryKind::device)
     {
-        return from(count, site, &stream, allocator);
+        return from(&stream, nullptr, &allocator, count, site);
     }
 
     /// Memory that is tied to no stream. For device memory this is a plain driver allocation.
     [[nodiscard]] static Result<Buffer> allocate(const Context& context, std::size_t count,
                                                  Site site = Site::current()) {
-        return from(count, site, context);
+        return from(nullptr, &context, nullptr, count, site);
     }
 
     /// The same, from another allocator.
     [[nodiscard]] static Result<Buffer> allocate(const Allocator& allocator, std::size_t count,
                                                  Site site = Site::current()) {
-        return from(count, site, nullptr, allocator);
+        return from(nullptr, nullptr, &allocator, count, site);
     }
 
     /// Gives the buffer to shared owners. Its spans stay valid.
@@ -166,9 +164,23 @@ private:
     Buffer(detail::Block* block, std::size_t size) noexcept
         : detail::Holder<T, Kind>(block, size) {}
 
-    template <class... Where>
-    static Result<Buffer> from(std::size_t count, Site site, const Where&... where) {
-        return Buffer(FERROCU_TRY(detail::allocate_block(where..., {count, sizeof(T), Kind, site})),
+    static Result<Buffer> from(const Stream* stream, const Context* context,
+                               const Allocator* allocator, std::size_t count, Site site) {
+        if (count != 0 && count <= detail::largest_size / sizeof(T)) [[likely]] {
+            if (auto* block = detail::take_cached(stream, context, allocator, Kind,
+                                                  count * sizeof(T))) [[likely]] {
+                return Buffer(block, count);
+            }
+        }
+        return from_anywhere(stream, context, allocator, count, site);
+    }
+
+    [[gnu::noinline]] static Result<Buffer> from_anywhere(const Stream* stream,
+                                                          const Context* context,
+                                                          const Allocator* allocator,
+                                                          std::size_t count, Site site) {
+        return Buffer(FERROCU_TRY(detail::allocate_block(stream, context, allocator, Kind, count,
+                                                         sizeof(T), site)),
                       count);
     }
 };

@@ -1,7 +1,5 @@
 module;
 
-#include <cuda.h>
-
 #include <cstdint>
 
 /// What every kind of allocator has in common.
@@ -48,11 +46,6 @@ public:
     AllocatorImpl& operator=(const AllocatorImpl&) = delete;
     virtual ~AllocatorImpl() = default;
 
-    /// A cached block, if there is nothing more to allocating than taking it; otherwise null.
-    [[nodiscard]] virtual Block* take_ready(const Timeline* /*home*/, std::size_t /*bytes*/) {
-        return nullptr;
-    }
-
     /// One try, with no waiting. `bytes` is not 0, and the stream may be null.
     [[nodiscard]] virtual Result<Block*> allocate(const Stream* stream, std::size_t bytes) = 0;
 
@@ -81,6 +74,8 @@ public:
     const ContextRef context;
     const MemoryKind kind;
     const std::shared_ptr<UsageCounters> counters;
+    /// Set for a pool, and never reused. Threads find their shards by it.
+    std::uint64_t pool_number = 0;
 };
 
 /// Allocates; if memory has run out, releases what it can, waits if it must, and tries again.
@@ -89,7 +84,7 @@ public:
                                       const std::source_location& site);
 
 /// Runs `attempt`, making room on the allocator's GPU between tries if it runs out of memory. The
-/// error has the request and the accounts.
+/// error gives the size that was asked for, and the allocator's usage.
 [[nodiscard]] Result<> retry_when_full(AllocatorImpl& allocator, std::size_t bytes,
                                        const std::function<Result<>()>& attempt);
 

@@ -5,35 +5,15 @@ import ferrocu.stream.detail;
 import ferrocu.memory.impl;
 
 namespace ferrocu::detail {
-namespace {
 
-[[gnu::always_inline]] inline Result<Block*>
-allocate_from(AllocatorImpl& allocator, const Stream* stream, const BufferRequest& request) {
-    if (std::size_t bytes = 0;
-        !__builtin_mul_overflow(request.count, request.element_size, &bytes) && bytes != 0)
-        [[likely]] {
-        const Timeline* home = stream != nullptr ? &timeline_of(*stream) : nullptr;
-        if (Block* block = allocator.take_ready(home, bytes)) [[likely]] {
-            return block;
-        }
-    }
-    return allocate(allocator, stream, request.count, request.element_size, request.site);
-}
-
-} // namespace
-
-Result<Block*> allocate_block(const Stream& stream, const BufferRequest& request) {
-    return allocate_from(impl_in(StreamAccess::state(stream).context, Slot::pooled_memory), &stream,
-                         request);
-}
-
-Result<Block*> allocate_block(const Context& context, const BufferRequest& request) {
-    return allocate_from(impl_in(context, slot_for(request.kind, false)), nullptr, request);
-}
-
-Result<Block*> allocate_block(const Stream* stream, const Allocator& allocator,
-                              const BufferRequest& request) {
-    return allocate_from(*FERROCU_TRY(impl_of(allocator, request.kind)), stream, request);
+Result<Block*> allocate_block(const Stream* stream, const Context* context,
+                              const Allocator* allocator, MemoryKind kind, std::size_t count,
+                              std::size_t element_size, std::source_location site) {
+    AllocatorImpl& impl = allocator != nullptr
+                              ? *FERROCU_TRY(impl_of(*allocator, kind))
+                              : impl_in(stream != nullptr ? stream->context() : *context,
+                                        slot_for(kind, stream != nullptr));
+    return allocate(impl, stream, count, element_size, site);
 }
 
 CudaError slice_error(std::size_t offset, std::size_t count, std::size_t size) {
@@ -51,7 +31,7 @@ Result<> check_cast(const Region& region, std::size_t size, std::size_t alignmen
                                          : concat("the address is not aligned to ", alignment));
 }
 
-Result<> note_regions(const Stream& stream, std::span<const Region> regions) {
+Result<> submit_use(const Stream& stream, std::span<const Region> regions) {
     return submit(target_of(stream), regions, [](Operation&) { return Result<>(); });
 }
 

@@ -29,7 +29,7 @@ struct PointerInfo {
 void set_synchronous(std::optional<bool> on) noexcept;
 
 namespace detail {
-[[nodiscard]] Result<> note_regions(const Stream& stream, std::span<const Region> regions);
+[[nodiscard]] Result<> submit_use(const Stream& stream, std::span<const Region> regions);
 }
 
 /// Notes that work which other code has just queued on the stream uses the memory, so that
@@ -39,7 +39,7 @@ namespace detail {
 template <GpuMemory... M>
 [[nodiscard]] Result<> note_use(const Stream& stream, M&&... memory) {
     const std::array<detail::Region, sizeof...(M)> regions{detail::region_of(memory)...};
-    return detail::note_regions(stream, regions);
+    return detail::submit_use(stream, regions);
 }
 
 } // namespace ferrocu

@@ -1,7 +1,5 @@
 #include <ferrocu/try.hpp>
 
-#include <cuda.h>
-
 import ferrocu.driver.detail;
 import ferrocu.memory.raw;
 import ferrocu.memory.impl;

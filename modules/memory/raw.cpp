@@ -66,6 +66,18 @@ CudaError host_out_of_memory(std::size_t bytes) {
             "out of memory"};
 }
 
+Result<> catch_as_error(std::string_view operation, FunctionRef<Result<>()> work) {
+    try {
+        return work();
+    } catch (const std::bad_alloc&) {
+        return fail(ErrorKind::out_of_memory, operation, "out of memory on the host");
+    } catch (const std::length_error&) {
+        return fail(ErrorKind::out_of_memory, operation, "the container cannot hold that much");
+    } catch (const std::exception& thrown) {
+        return fail(ErrorKind::other, operation, thrown.what());
+    }
+}
+
 Result<> pin(const void* data, std::size_t bytes, bool is_read_only) {
     const RelaxedCaptureScope relaxed;
     constexpr unsigned flags = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP;

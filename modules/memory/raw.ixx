@@ -1,4 +1,4 @@
-/// One allocation from the driver or the system.
+/// One allocation from the driver or the system, and the host's running out of memory.
 export module ferrocu.memory.raw;
 
 export import ferrocu.tracking;
@@ -18,6 +18,13 @@ struct RawMemory {
 
 [[nodiscard]] Result<HostPages> map_host_pages(std::size_t bytes);
 [[nodiscard]] CudaError host_out_of_memory(std::size_t bytes);
+
+/// Runs `work`, and turns what it throws into the failure of `operation`.
+[[nodiscard]] Result<> catch_as_error(std::string_view operation, FunctionRef<Result<>()> work);
+
+[[nodiscard]] inline Region host_region(const void* data, std::size_t bytes) noexcept {
+    return {reinterpret_cast<std::uintptr_t>(data), bytes};
+}
 
 /// Pins a range for every context, in the current one.
 [[nodiscard]] Result<> pin(const void* data, std::size_t bytes, bool is_read_only = false);

@@ -30,14 +30,16 @@ Result<Context> primary_of(const Device& device) {
 
 Result<Context> detail::kept_primary(const Device& device) {
     FERROCU_TRY(driver::load());
-    for (const auto& record : known_contexts()) {
-        // Retaining it again would cost several times as much.
-        if (record->is_primary && record->device == device && record->kept(Kept::context) &&
-            record->is_alive()) {
-            return ContextAccess::keep_open(*record);
-        }
+    // Retaining it again would cost several times as much as finding it.
+    const auto kept = find_contexts([&](ContextRecord& each) {
+        return each.is_primary && each.device == device && each.kept(Kept::context) &&
+               each.is_alive();
+    });
+    if (!kept.empty()) {
+        return ContextAccess::keep_open(*kept.front());
     }
-    return ContextAccess::keep_open(record_of(FERROCU_TRY(Context::primary(device))));
+    const auto opened = FERROCU_TRY(Context::primary(device));
+    return ContextAccess::keep_open(record_of(opened));
 }
 
 Result<ContextRecord*> detail::implied_context() {
@@ -64,12 +66,10 @@ Result<Device> current_device() {
         return Device::borrow(native);
     }
     // A primary context that was reset cannot answer, but keeps its handle.
-    for (const auto& record : known_contexts()) {
-        if (record->is_primary && record->handle == handle) {
-            return record->device;
-        }
-    }
-    return fail(code, "find the current GPU");
+    const auto reset =
+        find_contexts([&](auto& each) { return each.is_primary && each.handle == handle; });
+    return reset.empty() ? Result<Device>(fail(code, "find the current GPU"))
+                         : reset.front()->device;
 }
 
 Result<> set_current_device(const Device& device) {

@@ -105,8 +105,8 @@ Result<DeviceBuffer<std::byte>> detail::allocate_for_rdma(const Context& context
     }
     DeviceBuffer<std::byte> buffer;
     FERROCU_TRY(allocate_rdma_pages(context, bytes, [&](std::size_t size) -> Result<std::uint64_t> {
-        Block* block = FERROCU_TRY(allocate_block(
-            context, {size, 1, MemoryKind::device, std::source_location::current()}));
+        Block* block = FERROCU_TRY(allocate_block(nullptr, &context, nullptr, MemoryKind::device,
+                                                  size, 1, std::source_location::current()));
         buffer =
             BufferAccess::adopt<std::byte, MemoryKind::device>(block, round_up(bytes, rdma_page));
         return buffer.native();

@@ -55,6 +55,7 @@ module;
 #include <numeric>
 #include <set>
 #include <sstream>
+#include <stdexcept>
 #include <thread>
 #endif
 
@@ -123,7 +124,7 @@ using std::align_val_t, std::aligned_alloc, std::all_of, std::any_of, std::as_wr
     std::ifstream, std::int64_t, std::iota, std::is_integral_v, std::isfinite, std::istringstream,
     std::length_error, std::list, std::llround, std::lower_bound, std::map, std::max,
     std::max_element, std::memmove, std::memory_order_acquire, std::memory_order_release, std::min,
-    std::mutex, std::nothrow, std::numeric_limits, std::pow, std::prev, std::ptrdiff_t,
+    std::minmax, std::mutex, std::nothrow, std::numeric_limits, std::pow, std::prev, std::ptrdiff_t,
     std::recursive_mutex, std::replace_if, std::scoped_lock, std::set, std::snprintf, std::sort,
     std::static_pointer_cast, std::strerror, std::thread, std::to_array, std::to_chars,
     std::try_to_lock, std::tuple, std::uint16_t, std::unique_lock, std::upper_bound, std::weak_ptr;

@@ -10,7 +10,7 @@ import ferrocu.support;
 namespace ferrocu::detail {
 namespace {
 
-/// Room for 8,192 cores; a normalised cpu_set_t stops at 1,024.
+/// Room for 8,192 cores; one cpu_set_t stops at 1,024.
 using CpuMask = std::array<cpu_set_t, 8>;
 
 /// The main thread's mask. The calling thread's may be one core that a runtime pinned it to.
@@ -112,7 +112,8 @@ bool start_detached_thread(void (*run)()) noexcept {
     sigset_t all;
     sigset_t before;
     sigfillset(&all);
-    // Not blocked: the user's memory may rely on a handler, or deserve a crash report.
+    // Fault signals stay unblocked: the user's memory may rely on a handler, or deserve a crash
+    // report.
     sigdelset(&all, SIGSEGV);
     sigdelset(&all, SIGBUS);
     pthread_sigmask(SIG_BLOCK, &all, &before);

@@ -64,18 +64,18 @@ void drop(Block& block) noexcept {
         block.is_watched = false;
         block.owner->dropped(block);
     }
-    unref(block);
-}
-
-void unref(Block& block) noexcept {
     // The usual sole holder skips the atomic subtraction, which would cost a third of a drop.
     if (block.holders.load(std::memory_order_acquire) != 1) [[unlikely]] {
-        if (--block.holders != 0) {
-            return;
-        }
-        block.holders = 1;
+        return unref(block);
     }
     block.owner->release(block);
+}
+
+[[gnu::noinline]] void unref(Block& block) noexcept {
+    if (--block.holders == 0) {
+        block.holders = 1;
+        block.owner->release(block);
+    }
 }
 
 SingleOwner::SingleOwner(Release frees, std::uint64_t address, std::size_t size)

@@ -34,13 +34,13 @@ struct alignas(128) Block : BlockHeader {
     SpinLock uses_lock;
     bool has_uses = false;
     bool is_watched = false;
-    /// Its drop waits for each use, so each gets a mark at once, before a capture can forbid that.
+    /// Dropping it waits for its uses, so each is marked at once: none can be during a capture.
     bool is_awaited = false;
     /// Set once the memory is gone although a graph still holds the block.
     std::atomic<bool> is_revoked = false;
 
     Owner* owner = nullptr;
-    /// The point on the home stream up to which the memory may serve an earlier buffer.
+    /// Until this point on the home stream, an earlier buffer may still be using the memory.
     Point inherited = 0;
     /// The latest use on the home stream.
     std::atomic<Point> home_use = 0;

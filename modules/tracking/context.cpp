@@ -109,7 +109,7 @@ std::shared_ptr<void> ContextRecord::kept(Kept which) {
 std::shared_ptr<void> ContextRecord::keep(Kept which, std::shared_ptr<void> object) {
     [[maybe_unused]] static const int registered = std::atexit([] {
         if (!is_forked_child()) {
-            for (const auto& record : known_contexts()) {
+            for (const auto& record : find_contexts([](auto& each) { return each.has_kept(); })) {
                 record->drop_kept();
             }
         }

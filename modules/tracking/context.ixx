@@ -65,8 +65,8 @@ struct ContextRecord : std::enable_shared_from_this<ContextRecord> {
     std::atomic<bool> is_owned = false;
     /// It was opened by `Context::primary`, so it is likely to end with the last `ContextRef`.
     std::atomic<bool> is_opened_by_user = false;
-    /// Counts from 1 the contexts that the C layer gave to its callers; 0 for any other.
-    std::atomic<std::uint64_t> handover = 0;
+    /// The order, from 1, in which the C layer gave it to a caller; 0 if it did not.
+    std::atomic<std::uint64_t> handover_order = 0;
     /// The groups of SMs that the C layer chose for it, under that layer's lock.
     std::vector<std::size_t> sm_groups;
 
@@ -77,7 +77,8 @@ struct ContextRecord : std::enable_shared_from_this<ContextRecord> {
     std::atomic<void (*)(const ContextRecord&)> cleanup = nullptr;
 
     /// Runs `cleanup` in the context, so that a leak checker finds nothing when that ends. It may
-    /// wait for the GPU. It runs only once: a primary context that lives on is another's to end.
+    /// wait for the GPU. It runs only once: if a primary context outlives our reference, other code
+    /// will destroy it.
     void prepare_to_end() noexcept;
 
     [[nodiscard]] bool is_alive() const noexcept;
@@ -150,8 +151,9 @@ private:
 /// Retains the GPU's primary context.
 [[nodiscard]] Result<ContextRef> open_primary(const Device& device);
 
-/// Every record in the table: of live contexts, and of some that have ended.
-[[nodiscard]] std::vector<std::shared_ptr<ContextRecord>> known_contexts();
+/// The matching records, among those of live contexts and of some that have ended.
+[[nodiscard]] std::vector<std::shared_ptr<ContextRecord>>
+find_contexts(FunctionRef<bool(ContextRecord&)> matches);
 
 /// Drops what is kept in the contexts that other code has destroyed or reset.
 void drop_kept_of_ended_contexts();

@@ -141,22 +141,23 @@ Result<ContextRef> open_primary(const Device& device) {
     return context;
 }
 
-std::vector<std::shared_ptr<ContextRecord>> known_contexts() {
+std::vector<std::shared_ptr<ContextRecord>>
+find_contexts(FunctionRef<bool(ContextRecord&)> matches) {
     auto& table = process_wide<ContextTable>();
     const std::scoped_lock lock(table.mutex);
-    std::vector<std::shared_ptr<ContextRecord>> records;
-    records.reserve(table.by_id.size());
+    std::vector<std::shared_ptr<ContextRecord>> found;
     for (const auto& [id, record] : table.by_id) {
-        records.push_back(record);
+        if (matches(*record)) {
+            found.push_back(record);
+        }
     }
-    return records;
+    return found;
 }
 
 void drop_kept_of_ended_contexts() {
-    for (const auto& record : known_contexts()) {
-        if (record->has_kept() && !record->is_alive()) {
-            record->drop_kept();
-        }
+    for (const auto& ended :
+         find_contexts([](auto& each) { return each.has_kept() && !each.is_alive(); })) {
+        ended->drop_kept();
     }
 }
 

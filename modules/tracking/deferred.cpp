@@ -1,5 +1,3 @@
-#include <cuda.h>
-
 import ferrocu.driver.detail;
 import ferrocu.tracking;
 

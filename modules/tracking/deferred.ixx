@@ -20,7 +20,8 @@ struct Release {
     bool outlives_context = false;
     /// The pinned bytes that this keeps from the system.
     std::size_t pinned_bytes = 0;
-    /// Tried again if it fails. What it captures is dropped once it has succeeded, or else never.
+    /// Tried again if it fails. What it captures is destroyed after a success, and otherwise
+    /// leaked.
     std::function<Result<>()> run{};
 };
 

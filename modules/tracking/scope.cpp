@@ -54,7 +54,7 @@ Result<> ContextScope::make_current(ContextRecord& context) {
     found_current = current == context.handle ? &context : nullptr;
     if (current != context.handle) {
         if (context.green != nullptr) {
-            turn_ = std::unique_lock(context.current_mutex);
+            green_lock_ = std::unique_lock(context.current_mutex);
         }
         FERROCU_TRY(api().ctx_push_current(context.handle));
         pushed_ = true;

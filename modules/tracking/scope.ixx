@@ -31,13 +31,13 @@ enum class CaptureMode { relaxed, unchanged };
 /// Makes a context current, and by default relaxes the capture mode, until it is dropped.
 class ContextScope {
 public:
-    /// Enters the context itself, in turn with other threads if it is green. Only its default
-    /// stream needs that: for all else, enter its root.
+    /// A green context can be current on one thread only, so other threads wait. Only its default
+    /// stream needs it current: for all else, enter its root.
     [[nodiscard]] static Result<ContextScope> enter(ContextRecord& context,
                                                     CaptureMode mode = CaptureMode::relaxed);
 
     ContextScope(ContextScope&& other) noexcept
-        : pushed_(std::exchange(other.pushed_, false)), turn_(std::move(other.turn_)),
+        : pushed_(std::exchange(other.pushed_, false)), green_lock_(std::move(other.green_lock_)),
           relaxed_(std::move(other.relaxed_)) {}
     ContextScope& operator=(ContextScope&&) = delete;
     ~ContextScope() {
@@ -52,7 +52,7 @@ private:
     static void pop() noexcept;
 
     bool pushed_ = false;
-    std::unique_lock<std::recursive_mutex> turn_;
+    std::unique_lock<std::recursive_mutex> green_lock_;
     std::optional<RelaxedCaptureScope> relaxed_;
 };
 

@@ -34,7 +34,8 @@ const Region& deciding_region(std::span<const Region> regions) noexcept {
 }
 
 Result<> before_use(const StreamTarget& target, const ContextRecord& root, Block& block) {
-    // The target's own context was checked on entry. A dead one's addresses get reused.
+    // The target's own context was checked on entry. The buffer's is checked too, since the driver
+    // reuses a destroyed context's addresses.
     const ContextRecord* owner = block.owner->context->root;
     if (owner != &root && !owner->is_alive()) [[unlikely]] {
         return fail(CUDA_ERROR_CONTEXT_IS_DESTROYED, "use a buffer");

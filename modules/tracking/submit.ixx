@@ -59,7 +59,7 @@ struct Operation {
     /// wait.
     bool is_complete = false;
 
-    /// A blocking operation has been refused already if it would be.
+    /// False for a blocking operation, since `submit` refuses one under capture.
     [[nodiscard]] Result<bool> is_captured() const {
         return is_blocking ? false : is_capturing(stream);
     }

@@ -47,7 +47,7 @@ public:
     /// The point that follows all recorded uses, and on a lazy timeline all other work too.
     [[nodiscard]] Point now() const noexcept { return now_.load(); }
 
-    /// The point that follows the work just queued. The stream's context must be scope.
+    /// The point that follows the work just queued. The stream's context must be current.
     [[nodiscard]] Point record_use() noexcept {
         return marking_ == Marking::lazy ? now() : mark_now();
     }
@@ -65,7 +65,7 @@ public:
     /// begun.
     [[nodiscard]] Result<> wait(Point point);
 
-    /// Waits for the whole stream, whose context must be scope.
+    /// Waits for the whole stream, whose context must be current.
     [[nodiscard]] Result<> synchronize();
 
     /// Makes this stream's later work wait for a point of another. This one is not being captured.
@@ -83,7 +83,7 @@ public:
     /// Whether the stream is in a capture that another began, and so only another can end.
     [[nodiscard]] bool has_joined_capture() noexcept;
 
-    /// Says that the library is capturing the stream, which it could not ask of a borrowed one.
+    /// Says that the library is capturing the stream. A borrowed one may be gone, so is not asked.
     void set_captured(bool is_captured) noexcept { is_captured_ = is_captured; }
 
     /// Runs `action` if the stream is ours, still there and not being captured; says if it did.

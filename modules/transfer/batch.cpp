@@ -1,8 +1,7 @@
 #include "gpu/shapes.hpp"
 
-#include <ferrocu/try.hpp>
-
 import ferrocu.stream.detail;
+import ferrocu.memory.raw;
 import ferrocu.transfer.routes;
 
 namespace ferrocu {
@@ -49,23 +48,16 @@ Result<> detail::Pieces::add(const Region& from, const Region& to, std::size_t e
     });
     // Packed at the same alignment as on the GPU, so that the kernel can move whole words.
     const std::uint64_t on_gpu = from.kind == MemoryKind::pageable ? to.address : from.address;
-    try {
-        if (group == groups_.end()) {
-            group = groups_.insert(group, wanted);
-        }
-        for (const Region* region : {&from, &to}) {
-            group->has_untracked |=
-                region->kind != MemoryKind::pageable && region->block == nullptr;
-            remember(*region);
-        }
-        auto& moves = group->moves;
-        const std::size_t end = moves.empty() ? 0 : moves.back().offset + moves.back().bytes;
-        moves.push_back(
-            {from.address, to.address, to.bytes, end + (on_gpu - end) % gpu::chunk_size});
-    } catch (const std::bad_alloc&) {
-        return fail(ErrorKind::out_of_memory, "add a piece to a batch",
-                    "the host is out of memory");
+    if (group == groups_.end()) {
+        group = groups_.insert(group, wanted);
     }
+    for (const Region* region : {&from, &to}) {
+        group->has_untracked |= region->kind != MemoryKind::pageable && region->block == nullptr;
+        remember(*region);
+    }
+    auto& moves = group->moves;
+    const std::size_t end = moves.empty() ? 0 : moves.back().offset + moves.back().bytes;
+    moves.push_back({from.address, to.address, to.bytes, end + (on_gpu - end) % gpu::chunk_size});
     ++count_;
     return {};
 }
@@ -95,10 +87,12 @@ Batch& Batch::operator=(Batch other) noexcept {
 }
 
 Result<> Batch::add_regions(const Region& from, const Region& to, std::size_t element_size) {
-    if (!pieces_) {
-        pieces_ = std::make_unique<Pieces>();
-    }
-    return pieces_->add(from, to, element_size);
+    return catch_as_error("add a piece to a batch", [&] {
+        if (!pieces_) {
+            pieces_ = std::make_unique<Pieces>();
+        }
+        return pieces_->add(from, to, element_size);
+    });
 }
 
 std::size_t Batch::size() const noexcept {

@@ -129,7 +129,7 @@ Result<> by_rows(Operation& operation, const Box& box) {
 }
 
 Result<> by_driver(Operation& operation, const Box& box) {
-    // Every GPU's limit, which is what its attribute can hold.
+    // CU_DEVICE_ATTRIBUTE_MAX_PITCH, which is this on every GPU.
     constexpr std::size_t widest_pitch = std::numeric_limits<int>::max();
     if (std::max(box.from.pitch, box.to.pitch) > widest_pitch ||
         is_between_gpus(box.from.region, box.to.region)) {
@@ -167,7 +167,7 @@ Result<> with_host_range(Operation& operation, const Box& box, Direction way) {
         return fail(device_as_host());
     }
     const bool is_pageable = found.kind == MemoryKind::pageable;
-    // The driver judges a range by its first byte, and refuses one that leaves a registration.
+    // cuMemcpy classifies a range by its first byte, and refuses one that outruns a registration.
     const bool is_partly_pinned = !is_pageable && found.room < host.bytes;
     if (!is_captured && (is_partly_pinned || is_pageable) && copy.can_enqueue()) {
         // Earlier work may be writing the source: through its pinned part, or from a callback.
@@ -194,7 +194,7 @@ Result<> route(Operation& operation, const Box& box) {
     if (is_contiguous(box, box.from) && is_contiguous(box, box.to)) {
         return route(operation, box.from.region, box.to.region);
     }
-    if (from != MemoryKind::pageable && to != MemoryKind::pageable) {
+    if (is_left_to_driver(operation, box.from.region, box.to.region)) {
         return by_driver(operation, box);
     }
     if (from != MemoryKind::pinned && to != MemoryKind::pinned) {

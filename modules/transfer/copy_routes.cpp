@@ -62,8 +62,8 @@ private:
     bool is_tracked_;
 };
 
-/// While the driver waits for a stream with pageable data in hand, it holds up pageable copies on
-/// every other stream. So whatever might wait is staged, even where one thread is no faster.
+/// A pageable cuMemcpyAsync that waits for its stream blocks pageable copies on all other streams.
+/// So whatever might wait is staged, even where one thread is no faster.
 Result<bool> try_staging(Operation& operation, const ContiguousCopy& copy) {
     const bool is_upload = copy.direction == Direction::up;
     if (FERROCU_TRY(staging_threads()) == 0 || operation.root.reads_pageable_memory ||
@@ -100,13 +100,13 @@ Result<> copy_host_range(Operation& operation, Direction direction, const Region
         FERROCU_TRY(upload_inline(operation, host, device))) {
         return {};
     }
-    // Staging asks what the memory is once it is under way, when that costs nothing.
+    // If the range is probably pageable, staging starts now, and checks once it is under way.
     const bool is_tried = operation.classifier.expects_pageable(host.address);
     if (is_tried &&
         FERROCU_TRY(try_staging(operation, {operation, direction, host.address, device}))) {
         return {};
     }
-    // The driver judges a range by its first byte, and refuses one that leaves a registration.
+    // cuMemcpy classifies a range by its first byte, and refuses one that outruns a registration.
     for (std::size_t done = 0, length = 0; done < host.bytes; done += length) {
         const Location found = FERROCU_TRY(operation.classifier.locate(host.address + done));
         if (found.kind == MemoryKind::device && operation.host_rule == HostRule::finished) {
@@ -117,7 +117,8 @@ Result<> copy_host_range(Operation& operation, Direction direction, const Region
                                   device.part(done, length));
         if (found.kind != MemoryKind::pageable) {
             operation.uses_host_range = true;
-            FERROCU_TRY(part.enqueue_unstaged());
+            FERROCU_TRY(part.enqueue_on_gpu(
+                0, {reinterpret_cast<std::byte*>(host.address + done), 0, length}));
         } else if ((is_tried && done == 0) || !FERROCU_TRY(try_staging(operation, part))) {
             operation.uses_host_range |=
                 direction == Direction::down || operation.root.reads_pageable_memory;
@@ -189,7 +190,7 @@ Result<> route(Operation& operation, const Region& from, const Region& to) {
     const auto pointer = [](const Region& region) {
         return reinterpret_cast<void*>(region.address);
     };
-    if (from.kind != MemoryKind::pageable && to.kind != MemoryKind::pageable) {
+    if (is_left_to_driver(operation, from, to)) {
         if (from.kind == MemoryKind::device && to.kind == MemoryKind::device) {
             return copy_on_devices(operation, from, to);
         }

@@ -22,6 +22,15 @@ export namespace ferrocu::detail {
 [[nodiscard]] Result<bool> after_short_upload(Operation& operation, const Region& host,
                                               Result<> sent);
 
+/// Whether the driver's own call serves: with no host range, or by its rules between two on the
+/// host.
+[[nodiscard]] inline bool is_left_to_driver(const Operation& operation, const Region& from,
+                                            const Region& to) noexcept {
+    return std::min(from.kind, to.kind) != MemoryKind::pageable ||
+           (operation.host_rule == HostRule::driver &&
+            std::max(from.kind, to.kind) <= MemoryKind::pinned);
+}
+
 /// Whether they are buffers in the memory of two different GPUs.
 [[nodiscard]] bool is_between_gpus(const Region& from, const Region& to) noexcept;
 

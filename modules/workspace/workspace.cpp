@@ -16,8 +16,8 @@ Result<Allocator> choose_allocator(const Context& context, const std::optional<A
     if (!given) {
         return Allocator::standard(context);
     }
-    const AllocatorImpl* source = FERROCU_TRY(impl_of(*given, MemoryKind::device));
-    if (source->context->root != record_of(context).root) {
+    const AllocatorImpl* impl = FERROCU_TRY(impl_of(*given, MemoryKind::device));
+    if (impl->context->root != record_of(context).root) {
         return fail(ErrorKind::invalid_argument, making, "the allocator is another context's");
     }
     return *given;

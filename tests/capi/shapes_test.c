@@ -173,7 +173,7 @@ TEST("a batch goes between pageable, pinned and device memory, on the default st
     free(wanted);
 }
 
-TEST("a batch asks the driver about pageable memory once for each huge page") {
+TEST("a batch does not ask the driver about each piece") {
     enum { count = 1000 };
     static ferrocu_piece pieces[count];
     static char host[count];
@@ -183,9 +183,9 @@ TEST("a batch asks the driver about pageable memory once for each huge page") {
     for (int i = 0; i < count; ++i) {
         pieces[i] = (ferrocu_piece){host + i, (char*)device + i, 1};
     }
-    const uint64_t before = ferrocu_sim()->calls("cuPointerGetAttributes");
+    const uint64_t before = ferrocu_sim()->calls(NULL);
     OK(ferrocu_copy_batch(NULL, pieces, count));
-    EXPECT(ferrocu_sim()->calls("cuPointerGetAttributes") - before < 10);
+    EXPECT(ferrocu_sim()->calls(NULL) - before < count / 10);
     OK(ferrocu_free(NULL, device));
 }
 

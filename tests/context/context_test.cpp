@@ -184,5 +184,5 @@ TEST_CASE("the records of contexts that have ended do not pile up") {
         // The primary context ends with its last handle, and is a new one when it is opened again.
         must(must(cu::Context::primary(gpu())).synchronize());
     }
-    CHECK(cu::detail::known_contexts().size() <= 6);
+    CHECK(cu::detail::find_contexts([](auto&) { return true; }).size() <= 6);
 }

@@ -27,7 +27,7 @@ public:
     [[nodiscard]] virtual Result<> shrink(Range unused, std::vector<Range>& freed) = 0;
 };
 
-/// GrowableOwner device memory where the GPU has that; otherwise separate allocations.
+/// Memory mapped with cuMemMap where the GPU supports that; otherwise separate allocations.
 [[nodiscard]] Result<std::shared_ptr<Backing>> make_backing(const AllocatorImpl& allocator);
 
 } // namespace ferrocu::detail

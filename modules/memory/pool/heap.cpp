@@ -1,14 +1,8 @@
 #include <cstdint>
 
-import ferrocu.memory.heap;
-import ferrocu.memory;
+import ferrocu.memory.shard;
 
 namespace ferrocu::detail {
-namespace {
-
-constexpr std::size_t blocks_at_a_time = 32;
-
-} // namespace
 
 Heap::Heap() {
     Block* all = take_blocks(1);

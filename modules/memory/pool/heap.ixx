@@ -61,6 +61,7 @@ public:
     [[nodiscard]] std::size_t free_bytes() const noexcept { return free_bytes_; }
 
 private:
+    static constexpr std::size_t blocks_at_a_time = 32;
     static constexpr std::size_t class_count = size_class(4 * largest_size);
 
     void link(Block* block) noexcept;

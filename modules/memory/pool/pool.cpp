@@ -38,11 +38,22 @@ struct Recent {
 thread_local std::array<Recent, 8> recent;
 thread_local unsigned oldest_recent = 0;
 
+[[gnu::always_inline]] inline Block* take_recent(std::uint64_t pool, const Timeline* home,
+                                                 std::size_t size) {
+    for (const Recent& entry : recent) {
+        if (entry.pool == pool && entry.home == home) {
+            return entry.shard->take(home, size);
+        }
+    }
+    return nullptr;
+}
+
 /// Shards in front of a shared heap, which holds only memory that no stream is using.
 class Pool final : public AllocatorImpl {
 public:
     Pool(const ContextRef& root, MemoryKind memory)
         : AllocatorImpl(root, memory, std::make_shared<UsageCounters>()) {
+        pool_number = next_pool++;
         if (kind == MemoryKind::pinned) {
             uncached_ = make_direct_allocator(context, kind, counters, [root](std::size_t bytes) {
                 return allocate_raw(root, MemoryKind::pinned, bytes);
@@ -57,21 +68,14 @@ public:
         }
     }
 
-    Block* take_ready(const Timeline* home, std::size_t bytes) override {
-        if (bytes > largest_classed || is_forked_child() ||
-            counters->keeps_sites.load(std::memory_order_relaxed)) [[unlikely]] {
-            return nullptr;
-        }
-        return take(home, round_to_class(bytes));
-    }
-
     Result<Block*> allocate(const Stream* stream, std::size_t bytes) override {
         if (uncached_ && bytes > largest_cached_pinned) {
             return uncached_->allocate(stream, bytes);
         }
         const std::size_t size =
             bytes > largest_classed ? round_up(bytes, block_alignment) : round_to_class(bytes);
-        Block* block = take(stream != nullptr ? &timeline_of(*stream) : nullptr, size);
+        Block* block =
+            take_recent(pool_number, stream != nullptr ? &timeline_of(*stream) : nullptr, size);
         return block != nullptr ? block : refill(stream, size);
     }
 
@@ -136,15 +140,6 @@ private:
         unsigned thread;
     };
 
-    [[gnu::always_inline]] Block* take(const Timeline* home, std::size_t size) const {
-        for (const Recent& entry : recent) {
-            if (entry.pool == number_ && entry.home == home) {
-                return entry.shard->take(home, size);
-            }
-        }
-        return nullptr;
-    }
-
     std::vector<Fence> fences() {
         const std::scoped_lock lock(mutex_);
         std::vector<Fence> all;
@@ -187,10 +182,10 @@ private:
             member.shard->assign(home != nullptr ? home->shared_from_this() : nullptr);
         }
         auto* entry = std::find_if(recent.begin(), recent.end(), [&](const Recent& each) {
-            return each.pool == number_ && each.home == home;
+            return each.pool == pool_number && each.home == home;
         });
         *(entry != recent.end() ? entry : &recent[oldest_recent++ % recent.size()]) = {
-            number_, home, member.shard.get()};
+            pool_number, home, member.shard.get()};
         return *member.shard;
     }
 
@@ -223,7 +218,7 @@ private:
     bool reclaim(Shard& shard, std::size_t size) {
         std::vector<std::pair<std::size_t, Shard*>> by_cache;
         std::size_t cached = shared_.free_bytes();
-        // Not the counters's figure, which has the large pinned blocks too.
+        // Not the counters' figure, which has the large pinned blocks too.
         std::size_t held = cached;
         for (const Member& member : members_) {
             const auto stats = member.shard->stats();
@@ -312,7 +307,6 @@ private:
         }
     }
 
-    const std::uint64_t number_ = next_pool++;
     std::shared_ptr<AllocatorImpl> uncached_;
     std::mutex mutex_;
     std::vector<Member> members_;
@@ -321,6 +315,25 @@ private:
 };
 
 } // namespace
+
+Block* take_cached(const Stream* stream, const Context* context, const Allocator* allocator,
+                   MemoryKind kind, std::size_t bytes) {
+    const Timeline* home = stream != nullptr ? &timeline_of(*stream) : nullptr;
+    if (allocator == nullptr) {
+        allocator = stream != nullptr
+                        ? home->context()->find<Allocator>(Slot::pooled_memory)
+                        : record_of(*context).root->find<Allocator>(slot_for(kind, false));
+    }
+    if (allocator == nullptr || bytes > largest_classed || is_forked_child()) [[unlikely]] {
+        return nullptr;
+    }
+    const AllocatorImpl& impl = AllocatorAccess::impl(*allocator);
+    if (impl.pool_number == 0 || impl.kind != kind ||
+        impl.counters->keeps_sites.load(std::memory_order_relaxed)) [[unlikely]] {
+        return nullptr;
+    }
+    return take_recent(impl.pool_number, home, round_to_class(bytes));
+}
 
 std::shared_ptr<AllocatorImpl> make_pool(const ContextRef& context, MemoryKind kind) {
     return std::make_shared<Pool>(context, kind);

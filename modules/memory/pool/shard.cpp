@@ -65,16 +65,6 @@ void Shard::assign(std::shared_ptr<Timeline> timeline) {
     most_binned_ = std::max(least_bin_bytes, live_ / 2048);
 }
 
-[[gnu::always_inline]] inline void Shard::count(std::int64_t bytes) noexcept {
-    live_ += static_cast<std::size_t>(bytes);
-    unreported_ += bytes;
-    // Out of range on either side, in one comparison.
-    if (static_cast<std::size_t>(unreported_) + most_unreported_ > 2 * most_unreported_)
-        [[unlikely]] {
-        report();
-    }
-}
-
 [[gnu::noinline]] Block* Shard::carve(std::size_t size) {
     Block* block = heap_for(size).take(size, size);
     if (block == nullptr && size < least_large) {
@@ -85,25 +75,6 @@ void Shard::assign(std::shared_ptr<Timeline> timeline) {
             block = small_.take(size, size);
         }
     }
-    return block;
-}
-
-Block* Shard::take(const Timeline* timeline, std::size_t size) {
-    Bin* bin = size <= largest_binned ? &bins_[size_class(size)] : nullptr;
-    const std::scoped_lock lock(lock_);
-    if (home.get() != timeline) [[unlikely]] {
-        return nullptr;
-    }
-    Block* block = bin != nullptr ? bin->top : nullptr;
-    if (block != nullptr) [[likely]] {
-        bin->top = block->next;
-        bin->bytes -= size;
-    } else if (block = carve(size); block == nullptr) {
-        return nullptr;
-    }
-    block->owner = this;
-    count(static_cast<std::int64_t>(size));
-    counters_.raise_peak(counters_.live.load(std::memory_order_relaxed) + unreported_);
     return block;
 }
 

@@ -19,7 +19,7 @@ public:
     void assign(std::shared_ptr<Timeline> timeline);
 
     /// A block of exactly `size`, or null if it has none or now serves another stream.
-    [[nodiscard]] Block* take(const Timeline* timeline, std::size_t size);
+    [[nodiscard]] inline Block* take(const Timeline* timeline, std::size_t size);
     void release(Block& block) noexcept override;
     void dropped(Block& block) noexcept override { counters_.forget_site(block); }
 
@@ -74,7 +74,7 @@ private:
     [[nodiscard]] Block* carve(std::size_t size);
     void release_and_unlock(Block& block) noexcept;
     void report() noexcept;
-    void count(std::int64_t bytes) noexcept;
+    inline void count(std::int64_t bytes) noexcept;
     void store(Block& block) noexcept;
     [[nodiscard]] bool has_batch();
     [[nodiscard]] std::vector<Fence> pending_fences();
@@ -96,6 +96,35 @@ private:
     Heap small_;
     Heap large_;
 };
+
+[[gnu::always_inline]] inline void Shard::count(std::int64_t bytes) noexcept {
+    live_ += static_cast<std::size_t>(bytes);
+    unreported_ += bytes;
+    // Out of range on either side, in one comparison.
+    if (static_cast<std::size_t>(unreported_) + most_unreported_ > 2 * most_unreported_)
+        [[unlikely]] {
+        report();
+    }
+}
+
+[[gnu::always_inline]] inline Block* Shard::take(const Timeline* timeline, std::size_t size) {
+    Bin* bin = size <= largest_binned ? &bins_[size_class(size)] : nullptr;
+    const std::scoped_lock lock(lock_);
+    if (home.get() != timeline) [[unlikely]] {
+        return nullptr;
+    }
+    Block* block = bin != nullptr ? bin->top : nullptr;
+    if (block != nullptr) [[likely]] {
+        bin->top = block->next;
+        bin->bytes -= size;
+    } else if (block = carve(size); block == nullptr) {
+        return nullptr;
+    }
+    block->owner = this;
+    count(static_cast<std::int64_t>(size));
+    counters_.raise_peak(counters_.live.load(std::memory_order_relaxed) + unreported_);
+    return block;
+}
 
 } // namespace ferrocu::detail
 } // extern "C++"

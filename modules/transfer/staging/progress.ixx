@@ -14,7 +14,7 @@ export namespace ferrocu::detail {
 /// Positions count bytes and only grow. Each queued run ends in an event, which costs the link
 /// nothing, whereas cuStreamWriteValue would idle it for 2 us.
 ///
-/// The events are the context's, and end with it. That context is scope, in relaxed capture mode,
+/// The events are the context's, and end with it. That context is current, in relaxed capture mode,
 /// for every call here.
 class Progress {
 public:

@@ -46,8 +46,8 @@ struct Ring::RingPool {
         return idle != rings.end() ? &*idle : nullptr;
     }
 
-    /// A ring whose context has ended, or else one that was never made. A context keeps its rings,
-    /// so one that has some leaves one for each other GPU.
+    /// A ring whose context has ended, or else one that was never made. Rings are never taken from
+    /// a context, so one that has some must leave one for each other GPU.
     Ring* find_unpinned(std::span<Ring> rings, const ContextRecord& root) const {
         Ring* first = nullptr;
         int unpinned = 0;

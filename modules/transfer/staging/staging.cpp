@@ -43,7 +43,7 @@ Result<bool> download_at_once(Operation& operation, const StagedCopy& copy, Ring
         landed = synchronize_after(operation.stream, {}).map([] { return true; });
     }
     if (!landed.value_or(false)) [[unlikely]] {
-        // The stream has yet to write the ring.
+        // The queued copy will still write the ring, so the whole lap counts as in use.
         FERROCU_TRY(ring.progress.advance(operation.stream, ring.progress.queued() + ring.lap()));
         return landed;
     }

@@ -48,7 +48,7 @@ protected:
     void copy_bytes_on_host(std::byte* user, std::byte* ring, std::size_t length,
                             Stores stores) const noexcept {
         const bool is_upload = direction == Direction::up;
-        // A face's rows are one number each, and a call would take longer than the copy.
+        // The side of a box has rows of one number, and a call would cost more than the copy.
         if (length == 8) {
             std::memcpy(is_upload ? ring : user, is_upload ? user : ring, 8);
         } else {
