@@ -4,7 +4,8 @@
 void try_input(std::string_view input) {
     const auto size = cu::detail::parse_size(input);
     if (!size) {
-        return require(is_tidy(size.error(), cu::ErrorKind::invalid_argument));
+        const cu::CudaError error(cu::ErrorKind::invalid_argument, "read a size", size.error());
+        return require(!size.error().empty() && is_tidy(error, error.kind()));
     }
     require(input.size() <= cu::detail::longest_input && *size <= std::size_t{1} << 53U);
     require(cu::detail::parse_size(std::to_string(*size)).value() == *size);
