@@ -35,9 +35,12 @@ public:
     [[nodiscard]] static std::vector<std::shared_ptr<T>> find(const Predicate& is_wanted) {
         auto& [mutex, all] = process_wide<State>();
         std::vector<std::shared_ptr<T>> found;
-        for (const std::scoped_lock lock(mutex); const auto& known : all) {
+        std::unique_lock lock(mutex);
+        found.reserve(all.size());
+        for (const auto& known : all) {
             found.push_back(known.lock());
         }
+        lock.unlock();
         std::erase_if(found, [&](const auto& object) { return !object || !is_wanted(*object); });
         return found;
     }

@@ -17,7 +17,7 @@ struct WorkerPool {
     WorkerPool() {
         // A child of fork has none of the threads, and may have been copied with a lock held.
         [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] {
-            WorkerPool& pool = process_wide<WorkerPool>();
+            auto& pool = process_wide<WorkerPool>();
             std::construct_at(&pool.requests_lock);
             std::construct_at(&pool.starting);
             std::construct_at(&pool.requests);

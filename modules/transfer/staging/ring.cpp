@@ -67,7 +67,7 @@ struct Ring::RingPool {
 
     static void unpin_idle(const ContextRecord& root) noexcept {
         const RelaxedCaptureScope relaxed;
-        RingPool& pool = process_wide<RingPool>();
+        auto& pool = process_wide<RingPool>();
         for (const std::span<Ring> rings :
              {std::span<Ring>(pool.large), std::span<Ring>(pool.small)}) {
             for (;;) {
@@ -117,7 +117,7 @@ struct Ring::RingPool {
 };
 
 Ring::Lease Ring::lease(ContextRecord& root, unsigned long long stream, std::size_t bytes) {
-    RingPool& pool = process_wide<RingPool>();
+    auto& pool = process_wide<RingPool>();
     Lease lease;
     if (bytes > small_capacity) {
         lease = pool.lease(pool.large, longest_lap, root, stream);
