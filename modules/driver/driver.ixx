@@ -182,6 +182,7 @@ struct Api {
 
     FERROCU_ENTRY(kernel_get_attribute, cuKernelGetAttribute, 12000);
     FERROCU_ENTRY(kernel_get_function, cuKernelGetFunction, 12000);
+    FERROCU_ENTRY(kernel_get_name, cuKernelGetName, 12030);
     FERROCU_ENTRY(kernel_get_param_info, cuKernelGetParamInfo, 12040);
     FERROCU_ENTRY(kernel_set_attribute, cuKernelSetAttribute, 12000);
     FERROCU_ENTRY(launch_kernel, cuLaunchKernel, 4000);

@@ -102,6 +102,9 @@ TEST_CASE("a library's kernels describe their parameters and run in the stream's
     OK(cuLibraryLoadData(&library, store_ptx, nullptr, nullptr, 0, nullptr, nullptr, 0));
     CHECK(cuLibraryGetKernel(&kernel, library, "commented_out") == CUDA_ERROR_NOT_FOUND);
     OK(cuLibraryGetKernel(&kernel, library, "idle"));
+    const char* name = nullptr;
+    OK(cuKernelGetName(&name, kernel));
+    CHECK(std::string_view(name) == "idle");
     OK(cuKernelGetParamInfo(kernel, 1, &offset, &size));
     CHECK((offset == 8 && size == 24));
     CHECK(cuKernelGetParamInfo(kernel, 2, &offset, &size) == CUDA_ERROR_INVALID_VALUE);

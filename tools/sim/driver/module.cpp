@@ -274,6 +274,10 @@ CUresult cuKernelSetAttribute(CUfunction_attribute attribute, int value, CUkerne
     return call(__func__, [&] { set_attribute(*kernel_at(kernel), attribute, value, device); });
 }
 
+CUresult cuKernelGetName(const char** name, CUkernel kernel) {
+    return call(__func__, [&] { required(name) = kernel_at(kernel)->name.c_str(); });
+}
+
 CUresult cuKernelGetParamInfo(CUkernel kernel, size_t index, size_t* offset, size_t* size) {
     return call(__func__, [&] { describe_parameter(*kernel_at(kernel), index, offset, size); });
 }
