@@ -50,6 +50,14 @@ CUresult load_now(CUlibrary library) {
     return get.raw(&loaded, library);
 }
 
+KernelDeclarations declarations_in(const Image& image, ImageFormat format) {
+    if (format == ImageFormat::fatbin) {
+        const auto ptx = ptx_in_fatbin(image.bytes());
+        return ptx ? parse_entries(ptx->text()) : KernelDeclarations();
+    }
+    return format == ImageFormat::ptx ? parse_entries(image.text()) : KernelDeclarations();
+}
+
 } // namespace
 
 Result<Module> Module::load_bytes(const Context& context, std::span<const std::byte> bytes,
@@ -78,6 +86,8 @@ Result<Module> Module::load_bytes(const Context& context, std::span<const std::b
             return fail(explain(code, context.device(),
                                 format == ImageFormat::ptx ? image.data() : nullptr));
         }
+        loaded.declarations_ =
+            std::make_shared<const KernelDeclarations>(declarations_in(image, format));
         return loaded;
     };
     return attempt().map_error([&](const CudaError& error) { return error.during(operation); });
@@ -119,7 +129,10 @@ Result<Kernel> Module::kernel(std::string_view name) const {
         if (code != CUDA_SUCCESS) {
             return fail(explain(code, context_.device(), nullptr));
         }
-        return KernelAccess::open({context_, code_, handle, given});
+        const bool is_declared = declarations_ && declarations_->by_symbol.contains(symbol);
+        return KernelAccess::open({context_, code_, handle, given}, symbol.c_str(),
+                                  is_declared ? declarations_->by_symbol.at(symbol)
+                                              : KernelDeclaration());
     };
     return attempt().map_error(
         [&](const CudaError& error) { return error.during("find kernel " + quote(name)); });

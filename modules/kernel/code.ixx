@@ -8,8 +8,9 @@ import :launch;
 
 extern "C++" {
 export namespace ferrocu::detail {
+struct KernelDeclarations;
 struct TrackedObject;
-}
+} // namespace ferrocu::detail
 
 export namespace ferrocu {
 
@@ -87,6 +88,8 @@ private:
     std::shared_ptr<const detail::TrackedObject> code_;
     /// Each of `CompileOptions::kernels`, with its name in the image.
     std::vector<std::pair<std::string, std::string>> mangled_;
+    /// Null if it is borrowed.
+    std::shared_ptr<const detail::KernelDeclarations> declarations_;
 };
 
 } // namespace ferrocu

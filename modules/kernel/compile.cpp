@@ -7,6 +7,7 @@ import ferrocu.driver;
 import ferrocu.trace;
 import ferrocu.kernel;
 import ferrocu.kernel.image;
+import ferrocu.kernel.probe;
 
 namespace ferrocu {
 
@@ -153,6 +154,42 @@ Result<> run(const Nvrtc& nvrtc, Nvrtc::Program program, const Device& device,
     return fail(ErrorKind::compilation, "compile", log.empty() ? nvrtc.error_string(code) : log);
 }
 
+/// Makes `program` and compiles it. The caller destroys it, also after a failure.
+Result<> build(const Nvrtc& nvrtc, Nvrtc::Program& program, const Device& device,
+               std::string_view source, const CompileOptions& options,
+               const SignatureProbes& probes) {
+    std::vector<const char*> texts;
+    std::vector<const char*> names;
+    for (const CompileOptions::Header& header : options.headers) {
+        texts.push_back(header.text.c_str());
+        names.push_back(header.name.c_str());
+    }
+    const std::string text = concat(source.substr(0, source.find('\0')), probes.epilogue());
+    FERROCU_TRY(
+        nvrtc.check(nvrtc.create(&program, text.c_str(), options.name.c_str(),
+                                 static_cast<int>(texts.size()), texts.data(), names.data())));
+    for (const std::string& kernel : probes.kernels()) {
+        FERROCU_TRY(
+            nvrtc.check(nvrtc.add_name(program, SignatureProbes::expression(kernel).c_str())));
+    }
+    return run(nvrtc, program, device, options);
+}
+
+/// What a compiled program tells of its kernels. NVRTC keeps the PTX that a cubin came from.
+KernelDeclarations declarations_of(const Nvrtc& nvrtc, Nvrtc::Program program,
+                                   const SignatureProbes& probes) {
+    const auto ptx = nvrtc.output(program, nvrtc.ptx_size, nvrtc.ptx);
+    KernelDeclarations declarations = ptx ? parse_entries(ptx->text()) : KernelDeclarations();
+    for (const std::string& kernel : probes.kernels()) {
+        const char* symbol = nullptr;
+        if (nvrtc.mangle(program, SignatureProbes::expression(kernel).c_str(), &symbol) == 0 &&
+            symbol != nullptr) {
+            declarations.by_symbol[kernel].from_type = SignatureProbes::parameters(symbol);
+        }
+    }
+    return declarations;
+}
+
 } // namespace
 
 Result<Module> Module::compile(const Context& context, std::string_view source,
@@ -163,18 +200,22 @@ Result<Module> Module::compile(const Context& context, std::string_view source,
         // In a forked child or a host callback this fails before the slow part.
         FERROCU_TRY(record_of(context).enter());
         const Nvrtc nvrtc = FERROCU_TRY(load_nvrtc());
-        std::vector<const char*> texts;
-        std::vector<const char*> names;
+        SignatureProbes probes;
+        probes.scan(source);
         for (const CompileOptions::Header& header : options.headers) {
-            texts.push_back(header.text.c_str());
-            names.push_back(header.name.c_str());
+            probes.scan(header.text);
         }
         Nvrtc::Program program = nullptr;
-        FERROCU_TRY(
-            nvrtc.check(nvrtc.create(&program, std::string(source).c_str(), options.name.c_str(),
-                                     static_cast<int>(texts.size()), texts.data(), names.data())));
         const auto destroy = gsl::finally([&] { nvrtc.destroy(&program); });
-        FERROCU_TRY(run(nvrtc, program, context.device(), options));
+        Result<> built = build(nvrtc, program, context.device(), source, options, probes);
+        if (!built && !probes.kernels().empty()) {
+            // A probe may be at fault, as for an overloaded name, and no log should mention one.
+            nvrtc.destroy(&program);
+            program = nullptr;
+            probes = {};
+            built = build(nvrtc, program, context.device(), source, options, probes);
+        }
+        FERROCU_TRY(std::move(built));
 
         auto image = FERROCU_TRY(nvrtc.output(program, nvrtc.cubin_size, nvrtc.cubin));
         if (image.bytes().empty()) {
@@ -186,6 +227,8 @@ Result<Module> Module::compile(const Context& context, std::string_view source,
             FERROCU_TRY(nvrtc.check(nvrtc.mangle(program, kernel.c_str(), &symbol)));
             loaded.mangled_.emplace_back(kernel, symbol);
         }
+        loaded.declarations_ =
+            std::make_shared<const KernelDeclarations>(declarations_of(nvrtc, program, probes));
         return loaded;
     };
     return attempt().map_error([&](const CudaError& error) { return error.during(operation); });

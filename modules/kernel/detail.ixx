@@ -8,6 +8,7 @@ export module ferrocu.kernel.detail;
 export import ferrocu.tracking;
 export import ferrocu.context;
 export import ferrocu.kernel;
+export import ferrocu.kernel.signature;
 
 extern "C++" {
 export namespace ferrocu::detail {
@@ -21,13 +22,16 @@ struct KernelState {
     /// The kernel as loaded in `context`, which spares the driver looking for it.
     CUfunction function = nullptr;
     KernelAttributes attributes{};
-    /// None if the driver cannot tell.
-    std::optional<std::vector<std::size_t>> parameter_sizes{};
+    KernelSignature signature{};
+    /// On the GPU of `context`.
+    bool reads_pageable_memory = false;
 };
 
 struct KernelAccess {
-    /// Loads the kernel into its context, and fills in what the driver knows of it.
-    [[nodiscard]] static Result<Kernel> open(KernelState state);
+    /// Loads the kernel into its context, and fills in what is known of it. `symbol` is its name in
+    /// the image, or null to ask the driver.
+    [[nodiscard]] static Result<Kernel> open(KernelState state, const char* symbol,
+                                             KernelDeclaration declared);
 };
 
 /// Checks the count of blocks, and launches. The context is current.

@@ -9,6 +9,7 @@
 #include <new>
 
 import ferrocu.kernel.image;
+import ferrocu.kernel.tokens;
 import ferrocu.kernel;
 
 namespace ferrocu::detail {
@@ -81,18 +82,12 @@ Result<ImageFormat> check_cubin(const Reader& image) {
 }
 
 Result<ImageFormat> check_fatbin(const Reader& image) {
-    struct Header {
-        std::uint32_t magic;
-        std::uint16_t version;
-        std::uint16_t header_size;
-        std::uint64_t size;
-    };
     struct Member {
         std::uint32_t kind;
         std::uint32_t header_size;
         std::uint64_t size;
     };
-    const auto header = FERROCU_TRY(image.read<Header>(0));
+    const auto header = FERROCU_TRY(image.read<FatbinHeader>(0));
     FERROCU_TRY(image.part(header.header_size, header.size));
     if (header.header_size < sizeof header || header.size == 0) {
         return image.damaged();
@@ -106,19 +101,6 @@ Result<ImageFormat> check_fatbin(const Reader& image) {
         at += FERROCU_TRY(image.part(at, member.size)).bytes.size();
     }
     return ImageFormat::fatbin;
-}
-
-/// The text from its first word that is not in a comment.
-std::string_view skip_comments(std::string_view text) {
-    for (;;) {
-        text.remove_prefix(std::min(text.find_first_not_of(" \t\r\n"), text.size()));
-        if (!text.starts_with("//") && !text.starts_with("/*")) {
-            return text;
-        }
-        const std::string_view end = text[1] == '/' ? "\n" : "*/";
-        const std::size_t at = text.find(end, 2);
-        text.remove_prefix(at == std::string_view::npos ? text.size() : at + end.size());
-    }
 }
 
 } // namespace

@@ -16,6 +16,7 @@ public:
     [[nodiscard]] std::span<const std::byte> bytes() const noexcept {
         return std::as_bytes(std::span(data(), size_));
     }
+    [[nodiscard]] std::string_view text() const noexcept { return {data(), size_}; }
 
 private:
     std::unique_ptr<char[]> data_;
@@ -24,8 +25,19 @@ private:
 
 enum class ImageFormat { ptx, cubin, fatbin };
 
+struct FatbinHeader {
+    std::uint32_t magic;
+    std::uint16_t version;
+    std::uint16_t header_size;
+    /// Of its members.
+    std::uint64_t size;
+};
+
 /// What the bytes are. Errors: `compilation` unless all the parts that they list are within them.
 [[nodiscard]] Result<ImageFormat> inspect_image(std::span<const std::byte> bytes);
+
+/// The PTX for its newest architecture. No value if it has none, or none that can be unpacked.
+[[nodiscard]] std::optional<Image> ptx_in_fatbin(std::span<const std::byte> bytes);
 
 } // namespace ferrocu::detail
 } // extern "C++"

@@ -2,6 +2,7 @@
 export module ferrocu.kernel;
 
 export import :grid;
+export import :argument;
 export import :launch;
 export import :code;
 export import :graph;

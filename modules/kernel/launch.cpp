@@ -6,6 +6,7 @@ import ferrocu.driver.detail;
 import ferrocu.context.detail;
 import ferrocu.stream.detail;
 import ferrocu.kernel.detail;
+import ferrocu.kernel.check;
 
 namespace ferrocu {
 
@@ -99,22 +100,6 @@ Result<std::vector<std::size_t>> parameter_sizes(CUkernel kernel) {
     }
 }
 
-Result<> check_arguments(const std::vector<std::size_t>& wanted,
-                         std::span<const std::size_t> given) {
-    if (given.size() != wanted.size()) [[unlikely]] {
-        return refuse(concat("it takes ", wanted.size(),
-                             wanted.size() == 1 ? " argument" : " arguments", ", not ",
-                             given.size()));
-    }
-    for (std::size_t i = 0; i < given.size(); ++i) {
-        if (given[i] != wanted[i]) [[unlikely]] {
-            return refuse(concat("argument ", i + 1, " has ", format_size(given[i]),
-                                 ", and the kernel takes ", format_size(wanted[i])));
-        }
-    }
-    return {};
-}
-
 Result<> check_limits(const KernelAttributes& limits, const Grid& grid) {
     if (FERROCU_TRY(block_size(grid.threads)) > limits.max_threads) [[unlikely]] {
         return refuse(concat("a block of ", format(grid.threads),
@@ -169,14 +154,24 @@ Result<> detail::launch_kernel(CUstream stream, CUfunction kernel, const Grid& g
                                narrow(grid.shared_bytes), stream, arguments, nullptr);
 }
 
-Result<Kernel> detail::KernelAccess::open(KernelState state) {
+Result<Kernel> detail::KernelAccess::open(KernelState state, const char* symbol,
+                                          KernelDeclaration declared) {
     const auto scope = FERROCU_TRY(record_of(state.context).enter());
     // Loading waits for the whole context, which is better done here than in the first launch.
     state.function = FERROCU_TRY(function_of(state.handle));
     state.attributes = FERROCU_TRY(prepare(state.handle, state.context.device()));
+    state.reads_pageable_memory = FERROCU_TRY(can_read_pageable_memory(state.context.device()));
+    std::optional<std::vector<std::size_t>> sizes;
     if (api().kernel_get_param_info.is_available()) {
-        state.parameter_sizes = FERROCU_TRY(parameter_sizes(state.handle));
+        sizes = FERROCU_TRY(parameter_sizes(state.handle));
     }
+    if (symbol == nullptr && api().kernel_get_name.is_available()) {
+        FERROCU_TRY(api().kernel_get_name(&symbol, state.handle));
+    }
+    if (symbol != nullptr && !declared.from_type) {
+        declared.from_type = parse_parameters(demangle(symbol));
+    }
+    state.signature = KernelSignature::of(std::move(declared), sizes);
     return Kernel(std::make_shared<const KernelState>(std::move(state)));
 }
 
@@ -184,7 +179,7 @@ Result<Kernel> Kernel::borrow(const Context& context, CUkernel handle) {
     if (handle == nullptr) {
         return fail(ErrorKind::invalid_argument, "borrow a kernel", "it is null");
     }
-    return KernelAccess::open({context, nullptr, handle, "a borrowed kernel"});
+    return KernelAccess::open({context, nullptr, handle, "a borrowed kernel"}, nullptr, {});
 }
 
 CUkernel Kernel::native() const noexcept {
@@ -200,15 +195,14 @@ const KernelAttributes& Kernel::attributes() const noexcept {
 }
 
 Result<> Kernel::launch_bytes(const Stream& stream, const Grid& grid, void** arguments,
-                              std::span<const std::size_t> sizes, std::span<Region> regions) const {
+                              std::span<const ArgumentType> types,
+                              std::span<Region> regions) const {
     const KernelState& kernel = *state_;
     if (kernel.code) {
         regions.back() = kernel.code->region();
     }
     Result<> result = submit(target_of(stream), regions, [&](Operation& operation) -> Result<> {
-        if (kernel.parameter_sizes) {
-            FERROCU_TRY(check_arguments(*kernel.parameter_sizes, sizes));
-        }
+        FERROCU_TRY(check_arguments(kernel, operation.root.device, types, arguments));
         if (StreamAccess::state(stream).context == kernel.context &&
             &record_of(kernel.context) == &operation.root) [[likely]] {
             FERROCU_TRY(check_limits(kernel.attributes, grid));

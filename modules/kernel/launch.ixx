@@ -10,6 +10,7 @@ import ferrocu.context;
 import ferrocu.stream;
 import ferrocu.memory;
 import :grid;
+import :argument;
 
 extern "C++" {
 export namespace ferrocu {
@@ -44,27 +45,8 @@ struct OccupancyOptions {
 
 export namespace ferrocu::detail {
 
-/// Bytes that a kernel can take by value. That leaves out views of host memory, such as a
-/// `std::span` or a C array, but not a `std::array`.
-template <class T>
-concept KernelValue = Element<T> && (!HostRange<T> || requires { std::tuple_size<T>::value; });
-
-template <class A>
-concept KernelArgument = GpuMemory<A> || KernelValue<std::remove_cvref_t<A>>;
-
 struct KernelState;
 struct KernelAccess;
-
-/// Where the driver is to read an argument. Memory is read from the next region, which it fills.
-template <class A>
-[[nodiscard]] void* bind_argument(A& argument, [[maybe_unused]] Region*& next) noexcept {
-    if constexpr (GpuMemory<A>) {
-        *next = region_of(argument);
-        return &next++->address;
-    } else {
-        return const_cast<std::remove_const_t<A>*>(&argument);
-    }
-}
 
 } // namespace ferrocu::detail
 
@@ -92,19 +74,19 @@ public:
     /// Queues it. Buffers and spans pass as pointers, and count as used by the stream; all else
     /// passes by value, unconverted. An empty grid succeeds and runs nothing.
     ///
-    /// Errors: `invalid_argument` if the shape is too large or, from CUDA 12.4, if the count or a
-    /// size of the arguments is not the kernel's; `expired`.
+    /// Errors: `invalid_argument` if the shape is too large, if the count, a size or a type of the
+    /// arguments is known not to be the kernel's, or if a pointer is into ordinary host memory that
+    /// the GPU cannot read; `expired`.
     ///
     ///     FERROCU_TRY(scale.launch(stream, Grid::covering(data.size()), data, data.size(), 2.0F));
     template <detail::KernelArgument... A>
     [[nodiscard]] Result<> launch(const Stream& stream, const Grid& grid, A&&... arguments) const {
-        static constexpr std::array<std::size_t, sizeof...(A)> sizes{
-            (GpuMemory<A> ? sizeof(CUdeviceptr) : sizeof(A))...}; // NOLINT(*-sizeof-expression)
+        static constexpr auto types = detail::argument_types<A...>();
         // The one to spare is for the kernel's own code.
         std::array<detail::Region, (1 + ... + int{GpuMemory<A>})> regions{};
         [[maybe_unused]] detail::Region* next = regions.data();
         std::array<void*, sizeof...(A)> pointers{detail::bind_argument(arguments, next)...};
-        return launch_bytes(stream, grid, pointers.data(), sizes, regions);
+        return launch_bytes(stream, grid, pointers.data(), types, regions);
     }
 
     /// The shape that keeps the most threads running on the context's SMs, all blocks at once: the
@@ -121,7 +103,7 @@ private:
     explicit Kernel(std::shared_ptr<const detail::KernelState> state) noexcept
         : state_(std::move(state)) {}
     [[nodiscard]] Result<> launch_bytes(const Stream& stream, const Grid& grid, void** arguments,
-                                        std::span<const std::size_t> sizes,
+                                        std::span<const detail::ArgumentType> types,
                                         std::span<detail::Region> regions) const;
 
     std::shared_ptr<const detail::KernelState> state_;

@@ -1,6 +1,7 @@
 module = {
-  'partitions': ['grid', 'launch', 'code', 'graph'],
-  'shared': ['detail'],
-  'inner': ['image'],
-  'sources': ['code', 'compile', 'graph', 'image', 'launch'],
+  'partitions': ['grid', 'argument', 'launch', 'code', 'graph'],
+  'shared': ['signature', 'detail'],
+  'inner': ['image', 'check', 'probe', 'tokens'],
+  'sources': ['check', 'code', 'compile', 'fatbin', 'graph', 'image', 'launch', 'mangled',
+              'pointer', 'probe', 'ptx', 'signature', 'tokens'],
 }

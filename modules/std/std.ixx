@@ -93,6 +93,8 @@ using std::array, std::as_bytes, std::atomic, std::begin, std::bit_cast, std::by
     std::shared_ptr, std::size_t, std::source_location, std::span, std::string, std::string_view,
     std::strong_ordering, std::swap, std::tuple_element, std::tuple_size, std::uint32_t,
     std::uint64_t, std::uint8_t, std::uintptr_t, std::unique_ptr, std::vector;
+using std::is_enum_v, std::is_function_v, std::is_null_pointer_v, std::is_pointer_v;
+using std::remove_all_extents_t, std::remove_cv_t, std::underlying_type_t;
 using std::operator==, std::operator!=, std::operator<, std::operator<=, std::operator>,
     std::operator>=, std::operator<=>, std::operator+, std::operator-;
 } // namespace std

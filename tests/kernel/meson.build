@@ -9,5 +9,14 @@ test_kernels_dep = declare_dependency(include_directories: '.',
     test_ptx.process('kernels.cu'), test_cubin.process('kernels.cu'),
     dependencies: sim_dep, override_options: cpp20))
 
+# Fatbins whose PTX is packed in the other ways that nvcc has.
+packed_kernels = []
+foreach name, mode : {'lz4': 'speed', 'plain': 'none'}
+  packed_kernels += generator(embed, output: '@BASENAME@_' + name + '.fatbin.h',
+    arguments: embed_arguments + ['-arch=' + oldest_gpu, '--compress-mode=' + mode],
+  ).process('kernels.cu')
+endforeach
+
 suites += executable('kernel_tests', 'module_test.cpp', 'launch_test.cpp', 'graph_test.cpp',
+  'argument_test.cpp', 'signature_test.cpp', test_ptx.process('typed.cu'), packed_kernels,
   'generate_test.cpp', dependencies: [test_dep, test_kernels_dep], override_options: cpp20)

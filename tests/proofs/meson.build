@@ -29,4 +29,14 @@ if builds_units
       cpp_args: fuzzing, link_args: fuzzing,
       dependencies: ferrocu_dep, override_options: cpp20, build_by_default: false)
   endforeach
+
+  # These parsers are in the kernel module's inner units, of which this is the last.
+  kernel_inner_dep = interface_deps['ferrocu.kernel.tokens']
+  signature_parsers = []
+  foreach name : ['fatbin', 'mangled', 'probe', 'ptx', 'signature', 'tokens']
+    signature_parsers += '../../modules/kernel' / name + '.cpp'
+  endforeach
+  executable('fuzz_signatures', '../fuzz/signatures.cpp', signature_parsers,
+    cpp_args: fuzzing, link_args: fuzzing, dependencies: [ferrocu_dep, kernel_inner_dep],
+    override_options: cpp20, build_by_default: false)
 endif
