@@ -1,5 +1,7 @@
 module;
 
+#include <ferrocu/nodiscard.hpp>
+
 // What the installed interfaces need. Each header here adds to the time of every user's file.
 #include <tl/expected.hpp>
 #ifndef FERROCU_DETAIL_HEADERS

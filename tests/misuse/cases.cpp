@@ -21,6 +21,20 @@ bool ignores_results(const cu::Stream& stream, Floats& buffer) {
     return stream.synchronize() && cu::fill(stream, buffer, 1.0F) && Floats::allocate(stream, 1);
 }
 
+cu::Result<int> unmarked();
+
+bool ignores_other_results() {
+    const auto lambda = [] { return cu::Result<>(); };
+#if defined(IGNORED_RESULT_OF_OWN_FUNCTION) // nodiscard
+    unmarked();
+#elif defined(IGNORED_RESULT_OF_LAMBDA) // nodiscard
+    lambda();
+#elif defined(IGNORED_RESULT_OF_MAP)    // nodiscard
+    unmarked().map([](int) {});
+#endif
+    return unmarked() && lambda() && unmarked().map([](int) {});
+}
+
 Floats takes(Floats& buffer) {
 #if defined(COPIED_BUFFER) // deleted
     return buffer;

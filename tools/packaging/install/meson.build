@@ -9,6 +9,7 @@ if not is_top
 endif
 
 install_headers('../../../modules/error/include/ferrocu/try.hpp', subdir: 'ferrocu')
+install_headers('../../../modules/error/include/ferrocu/nodiscard.hpp', subdir: 'ferrocu')
 install_data('../../../LICENSE', install_dir: get_option('datadir') / 'licenses/ferrocu')
 
 # Types of these two are in the ABI, so users get the versions that the library was built with.
