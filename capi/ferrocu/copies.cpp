@@ -47,8 +47,9 @@ ferrocu_status ferrocu_copy(CUstream stream, const void* from, void* to, size_t 
             return {};
         }
         capi::RegionFinder finder;
-        const Ends ends{FERROCU_TRY(finder.find(from, bytes, "the source")),
-                        FERROCU_TRY(finder.find(to, bytes, "the destination"))};
+        Ends ends;
+        ends.from = FERROCU_TRY(finder.find(from, bytes, "the source"));
+        ends.to = FERROCU_TRY(finder.find(to, bytes, "the destination"));
         FERROCU_TRY(detail::check_pair(ends.from, ends.to, 1));
         const auto home = FERROCU_TRY(capi::stream_for(stream));
         return detail::submit_copy(by_driver_rules(home), ends.from, ends.to,
@@ -64,9 +65,9 @@ ferrocu_status ferrocu_copy_box(CUstream stream, const void* from, ferrocu_place
             return {};
         }
         capi::RegionFinder finder;
-        const Ends ends{
-            FERROCU_TRY(array_at(from, in_from.shape, element_size, "the source", finder)),
-            FERROCU_TRY(array_at(to, in_to.shape, element_size, "the destination", finder))};
+        Ends ends;
+        ends.from = FERROCU_TRY(array_at(from, in_from.shape, element_size, "the source", finder));
+        ends.to = FERROCU_TRY(array_at(to, in_to.shape, element_size, "the destination", finder));
         const auto box = FERROCU_TRY(
             detail::plan_box(ends.from, placement_of(in_from), ends.to, placement_of(in_to),
                              {extent.x, extent.y, extent.z}, element_size));
@@ -92,8 +93,9 @@ ferrocu_status ferrocu_copy_batch(CUstream stream, const ferrocu_piece* pieces, 
             if (piece.bytes == 0) {
                 continue;
             }
-            const Ends ends{FERROCU_TRY(finder.find(piece.from, piece.bytes, "a source")),
-                            FERROCU_TRY(finder.find(piece.to, piece.bytes, "a destination"))};
+            Ends ends;
+            ends.from = FERROCU_TRY(finder.find(piece.from, piece.bytes, "a source"));
+            ends.to = FERROCU_TRY(finder.find(piece.to, piece.bytes, "a destination"));
             const auto [least, most] = std::minmax(ends.from.kind, ends.to.kind);
             if (is_captured || (least == MemoryKind::pageable && most <= MemoryKind::pinned)) {
                 FERROCU_TRY(detail::check_pair(ends.from, ends.to, 1));

@@ -59,10 +59,11 @@ struct Side {
 
     /// It has as many slices as the box needs.
     [[nodiscard]] Result<Placement> placement(std::size_t depth) const {
-        const Origin at{FERROCU_TRY(bytes_in(origin[0], 1)), FERROCU_TRY(bytes_in(origin[1], 1)),
-                        FERROCU_TRY(bytes_in(origin[2], 1))};
-        return Placement{{row_length, rows, at.z + FERROCU_TRY(detail::size_in_bytes(depth, 1))},
-                         at};
+        const std::size_t x = FERROCU_TRY(bytes_in(origin[0], 1));
+        const std::size_t y = FERROCU_TRY(bytes_in(origin[1], 1));
+        const std::size_t z = FERROCU_TRY(bytes_in(origin[2], 1));
+        const std::size_t slices = z + FERROCU_TRY(detail::size_in_bytes(depth, 1));
+        return Placement{{row_length, rows, slices}, {x, y, z}};
     }
 };
 

@@ -71,9 +71,10 @@ int get_gpu_ind() {
 
 int3 get_max_nblock() {
     return answer(__func__, int3{-1, -1, -1}, []() -> Result<int3> {
-        return int3{FERROCU_TRY(attribute(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X)),
-                    FERROCU_TRY(attribute(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y)),
-                    FERROCU_TRY(attribute(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z))};
+        const int x = FERROCU_TRY(attribute(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X));
+        const int y = FERROCU_TRY(attribute(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y));
+        const int z = FERROCU_TRY(attribute(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z));
+        return int3{x, y, z};
     });
 }
 

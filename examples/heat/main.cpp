@@ -50,7 +50,8 @@ cu::Result<bool> run(const Options& options, int rank, int ranks) {
                 block.size[2], device.ordinal());
     define_stand_in();
     std::vector<double> values = initial(block);
-    std::array<double, 2> worst{FERROCU_TRY(solve(values, block, options, device)), 0};
+    const double step_time = FERROCU_TRY(solve(values, block, options, device));
+    std::array<double, 2> worst{step_time, 0};
     if (options.check) {
         worst[1] = error_of(values, block, options.size, options.steps);
     }

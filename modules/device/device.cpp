@@ -43,13 +43,17 @@ Result<DeviceProperties> read_properties(CUdevice handle) {
     FERROCU_TRY(api().device_get_uuid(&uuid, handle));
     std::memcpy(result.uuid.bytes.data(), uuid.bytes, result.uuid.bytes.size());
 
-    result.pci_address = {
-        gsl::narrow_cast<std::uint32_t>(FERROCU_TRY(get(CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID))),
-        gsl::narrow_cast<std::uint8_t>(FERROCU_TRY(get(CU_DEVICE_ATTRIBUTE_PCI_BUS_ID))),
-        gsl::narrow_cast<std::uint8_t>(FERROCU_TRY(get(CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID)))};
+    const int domain = FERROCU_TRY(get(CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID));
+    const int bus = FERROCU_TRY(get(CU_DEVICE_ATTRIBUTE_PCI_BUS_ID));
+    const int slot = FERROCU_TRY(get(CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID));
+    result.pci_address = {gsl::narrow_cast<std::uint32_t>(domain),
+                          gsl::narrow_cast<std::uint8_t>(bus),
+                          gsl::narrow_cast<std::uint8_t>(slot)};
     result.numa_node = read_numa_node(result.pci_address);
-    result.compute_capability = {FERROCU_TRY(get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)),
-                                 FERROCU_TRY(get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR))};
+    result.compute_capability.major =
+        FERROCU_TRY(get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR));
+    result.compute_capability.minor =
+        FERROCU_TRY(get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR));
     result.sm_count =
         gsl::narrow_cast<unsigned>(FERROCU_TRY(get(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)));
     FERROCU_TRY(api().device_total_mem(&result.total_memory, handle));
@@ -85,7 +89,8 @@ Result<std::span<const Device::Record>> Device::records() {
         for (int ordinal = 0; ordinal < count; ++ordinal) {
             CUdevice handle = 0;
             FERROCU_TRY(api().device_get(&handle, ordinal));
-            found.push_back({ordinal, handle, FERROCU_TRY(read_properties(handle))});
+            auto properties = FERROCU_TRY(read_properties(handle));
+            found.push_back({ordinal, handle, std::move(properties)});
         }
         known = std::move(found);
     }

@@ -77,3 +77,27 @@ TEST_CASE("the manual names every function of ferrocu.h") {
         CHECK_MESSAGE(std::regex_search(manual, std::regex("`(ferrocu_)?" + name + "[(`]")), name);
     }
 }
+
+TEST_CASE("FERROCU_TRY is never where its return would leak") {
+    const std::string report = test::read_file(test::built("tests/layers/try_source.txt"));
+    CHECK_MESSAGE(
+        std::regex_match(report, std::regex(R"(0 misplaced in \d{3,} files\nstatus 0\n)")), report);
+}
+
+TEST_CASE("the check of FERROCU_TRY finds the marked lines of a sample, and no others") {
+    std::ifstream sample(test::built("tests/layers/sample.txt"));
+    std::string wanted;
+    int number = 0;
+    int marked = 0;
+    for (std::string line; std::getline(sample, line);) {
+        ++number;
+        if (const std::size_t mark = line.find("// in "); mark != std::string::npos) {
+            ++marked;
+            wanted += "tests/layers/try_sample.txt:" + std::to_string(number) +
+                      ": FERROCU_TRY inside " + line.substr(mark + 6) +
+                      " can leak: name the value first\n";
+        }
+    }
+    CHECK(test::read_file(test::built("tests/layers/try_sample.txt")) ==
+          wanted + std::to_string(marked) + " misplaced in 1 files\nstatus 1\n");
+}

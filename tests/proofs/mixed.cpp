@@ -173,7 +173,8 @@ private:
 
     cu::Result<> swap() {
         const Words words = sample();
-        std::optional<Parcel> parcel({FERROCU_TRY(cu::upload(stream_, words)), stream_, words});
+        auto uploaded = FERROCU_TRY(cu::upload(stream_, words));
+        std::optional<Parcel> parcel({std::move(uploaded), stream_, words});
         {
             const std::scoped_lock lock(shared_.mutex);
             parcel.swap(shared_.parcel);
@@ -206,8 +207,8 @@ private:
 
 cu::Result<Totals> run_mixed(const cu::Context& context, const Mix& mix, cu::Seconds duration) {
     const auto code = FERROCU_TRY(cu::Module::load(context, test::fatbin_image()));
-    Shared shared{context, FERROCU_TRY(code.kernel("scale")), mix.longest,
-                  std::vector<Word>(2 * mix.longest)};
+    const auto scale = FERROCU_TRY(code.kernel("scale"));
+    Shared shared{context, scale, mix.longest, std::vector<Word>(2 * mix.longest)};
     for (std::size_t i = 0; i < shared.known.size(); ++i) {
         shared.known[i] = static_cast<Word>(scramble(i + mix.seed));
     }

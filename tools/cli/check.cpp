@@ -218,8 +218,9 @@ cu::Result<> run(const CheckOptions& options) {
     const std::size_t chunk = cu::detail::round_up(
         std::min({largest_chunk, room, input.size.value_or(largest_chunk)}) + 1, 4096);
     using Buffer = cu::DeviceBuffer<std::byte>;
-    Trip trip{stream, FERROCU_TRY(Buffer::allocate(stream, chunk)),
-              FERROCU_TRY(Buffer::allocate(stream, chunk))};
+    auto first = FERROCU_TRY(Buffer::allocate(stream, chunk));
+    auto second = FERROCU_TRY(Buffer::allocate(stream, chunk));
+    Trip trip{stream, std::move(first), std::move(second)};
     const std::size_t bytes = FERROCU_TRY(verify(input, trip, !is_simulated));
 
     if (options.json) {

@@ -179,10 +179,9 @@ struct Field {
             return {};
         }
         FERROCU_TRY(clear());
-        Race race{.work = work,
-                  .ours = FERROCU_TRY(ours("ferrocu", trace)),
-                  .baselines = {},
-                  .repeats = trace.threads == 1 ? 15 : 5};
+        const auto pooled = FERROCU_TRY(ours("ferrocu", trace));
+        Race race{
+            .work = work, .ours = pooled, .baselines = {}, .repeats = trace.threads == 1 ? 15 : 5};
         for (const Rival& rival : rivals) {
             race.baselines.push_back(
                 FERROCU_TRY(contender(bench, rival.name, rival, trace, 8000 / trace.threads)));
@@ -195,10 +194,10 @@ struct Field {
         // The mixed trace's sizes, unless that many of them would not fit.
         const bool has_room = FERROCU_TRY(stream.context().device().free_memory()) > 60 * gib;
         const std::size_t largest = has_room ? mixed.largest : 64 * kib;
-        return bench.run({concat("100,000 live blocks of up to ", format_size(largest)),
-                          0,
-                          FERROCU_TRY(ours("ferrocu", {100'000, mixed.smallest, largest})),
-                          {FERROCU_TRY(ours("with 10,000", {10'000, mixed.smallest, largest}))}});
+        const auto many = FERROCU_TRY(ours("ferrocu", {100'000, mixed.smallest, largest}));
+        const auto fewer = FERROCU_TRY(ours("with 10,000", {10'000, mixed.smallest, largest}));
+        return bench.run(
+            {concat("100,000 live blocks of up to ", format_size(largest)), 0, many, {fewer}});
     }
 
     [[nodiscard]] cu::Result<> weigh(const std::string& work, const Trace& trace) const {
@@ -275,10 +274,9 @@ cu::Result<> Field::race_across_streams() const {
 
 cu::Result<> bench_memory(Bench& bench) {
     const auto stream = FERROCU_TRY(bench.stream());
-    Field field{bench,
-                stream,
-                FERROCU_TRY(cu::Allocator::standard(stream.context())),
-                {FERROCU_TRY(Rival::driver(stream.context().device()))}};
+    const auto pool = FERROCU_TRY(cu::Allocator::standard(stream.context()));
+    Field field{bench, stream, pool, {}};
+    field.rivals.push_back(FERROCU_TRY(Rival::driver(stream.context().device())));
     std::vector<std::string> peers = bench.options.peers;
     if (const auto cub = find_companion("ferrocu/ferrocu-cub.so", "ferrocu-cub.so")) {
         peers.push_back(*cub);

@@ -202,9 +202,10 @@ cu::Result<> race_boxes(Bench& bench, Grids& grids, const Shape& shape) {
 cu::Result<> bench_shapes(Bench& bench) {
     FERROCU_TRY(bench_compute(bench));
     const auto stream = FERROCU_TRY(bench.stream());
-    Grids grids{stream, FERROCU_TRY(cu::DeviceBuffer<std::byte>::allocate(stream, grid_bytes)),
-                FERROCU_TRY(cu::DeviceBuffer<std::byte>::allocate(stream, grid_bytes)),
-                FERROCU_TRY(cu::PinnedBuffer<std::byte>::allocate(stream.context(), grid_bytes)),
+    auto device = FERROCU_TRY(cu::DeviceBuffer<std::byte>::allocate(stream, grid_bytes));
+    auto second = FERROCU_TRY(cu::DeviceBuffer<std::byte>::allocate(stream, grid_bytes));
+    auto pinned = FERROCU_TRY(cu::PinnedBuffer<std::byte>::allocate(stream.context(), grid_bytes));
+    Grids grids{stream, std::move(device), std::move(second), std::move(pinned),
                 std::vector<std::byte>(grid_bytes)};
     generate(grids.pageable);
     generate({grids.pinned.data(), grid_bytes});

@@ -43,8 +43,10 @@ struct Course {
 
     static cu::Result<Course> lay(Bench& bench) {
         const auto stream = FERROCU_TRY(bench.stream());
-        Course course{stream, FERROCU_TRY(cu::DeviceBuffer<std::byte>::allocate(stream, largest)),
-                      FERROCU_TRY(host_alloc(largest)), std::vector<std::byte>(2 * largest)};
+        auto device = FERROCU_TRY(cu::DeviceBuffer<std::byte>::allocate(stream, largest));
+        auto pinned = FERROCU_TRY(host_alloc(largest));
+        Course course{stream, std::move(device), std::move(pinned),
+                      std::vector<std::byte>(2 * largest)};
         generate(course.pageable);
         generate(course.pinned_turns.all);
         return course;

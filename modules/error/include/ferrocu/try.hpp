@@ -6,6 +6,9 @@
 ///
 /// A temporary Result gives its value away; a named one is copied. This is a header because a
 /// module cannot export a macro. Include it before any `import`.
+///
+/// Do not use it inside a braced initialiser, a lambda's capture or a `new` expression: the return
+/// would leak what was built so far. Give the value a name first.
 #define FERROCU_TRY(...) FERROCU_DETAIL_TRY(FERROCU_DETAIL_NAME(__COUNTER__), __VA_ARGS__)
 
 // Each use gets its own name, so that nested uses do not shadow one another.
