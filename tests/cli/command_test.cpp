@@ -57,3 +57,52 @@ TEST_CASE("the command explains itself, and notices lost output") {
     expect(ferrocu({"--version"}), 0, "ferrocu ");
     expect(run({"sh", "-c", R"("$0" sim -- "$0" info >/dev/full)", command()}), 1, "written");
 }
+
+TEST_CASE("sim leaves every argument of the program as it is") {
+    const std::vector<std::string> words{"[1,2]", "[]",     "[[aa]]", "",   "{}",  "%%",   "++",
+                                         "--",    "--help", "--seed", "-h", "sim", "info", "'a b'"};
+    std::string wanted;
+    for (const std::string& word : words) {
+        wanted += "<" + word + ">";
+    }
+    using Words = std::vector<std::string>;
+    for (Words line : {Words{"sim", "--"}, Words{"sim"}, Words{"sim", "--seed", "1"},
+                       Words{"sim", "--seed=1", "--gpus", "t4", "--"}}) {
+        line.insert(line.end(), {"printf", "<%s>"});
+        line.insert(line.end(), words.begin(), words.end());
+        CHECK(ferrocu(line).output == wanted);
+    }
+}
+
+TEST_CASE("sim takes any name as the program's, and still checks its own options") {
+    for (const std::string name : {"[absent,too]", "--absent", "++"}) {
+        expect(ferrocu({"sim", "--", name}), 127, "run \"" + name + "\"");
+    }
+    expect(ferrocu({"sim", "--absent", "true"}), 2, "--absent");
+    expect(ferrocu({"sim", "--seed"}), 2, "--seed");
+    expect(ferrocu({"sim", "--"}), 2, "PROGRAM");
+    expect(ferrocu({"sim", "--help"}), 0, "PROGRAM");
+}
+
+TEST_CASE("every command fails if its output is closed or full") {
+    for (const std::string line : {"info", "info --json", "check --size 1k",
+                                   "check --size 1k --json", "--version", "--help"}) {
+        for (const char* output : {" >&-", " <&- >&-", " >/dev/full"}) {
+            CAPTURE(line + output);
+            expect(run({"sh", "-c", "\"$0\" " + line + output, command()}), 1, "be written");
+        }
+    }
+}
+
+TEST_CASE("a file that the command opens never takes the place of a closed descriptor") {
+    for (const std::string input : {"-", "/dev/stdin"}) {
+        expect(run({"sh", "-c", "\"$0\" check " + input + " <&-", command()}), 1,
+               "read \"" + input);
+    }
+}
+
+TEST_CASE("sim hands closed descriptors on as closed") {
+    expect(
+        run({"sh", "-c", R"("$0" sim -- sh -c '[ -e /dev/fd/0 ] || echo closed' <&-)", command()}),
+        0, "closed");
+}

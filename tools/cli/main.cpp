@@ -53,8 +53,30 @@ void describe(CLI::App& command, cli::SimOptions& options) {
     add("--fail", "FERROCU_SIM_FAIL", "Calls to fail, such as cuMemCreate:1+");
     add("--seed", "FERROCU_SIM_SEED", "Decides the order in which streams advance");
     add("--leaks", "FERROCU_SIM_LEAKS", "What to do about leaks at exit");
-    command.add_option("PROGRAM", options.command, "The program and its arguments")->required();
-    command.positionals_at_end();
+    command.add_option("PROGRAM")->description("The program and its arguments")->required();
+}
+
+/// Moves the program of `sim` and its arguments out of `words`, and leaves a placeholder. CLI11
+/// would rewrite them: it reads "[1,2]" as a list, for one.
+std::vector<std::string> take_program(const CLI::App& sim, std::vector<std::string>& words) {
+    const auto is_option = [](const std::string& word) { return word.starts_with('-'); };
+    auto word = std::find_if_not(words.begin(), words.end(), is_option);
+    if (word == words.end() || *word++ != sim.get_name()) {
+        return {};
+    }
+    while (word != words.end() && is_option(*word) && *word != "--") {
+        const CLI::Option* option = sim.get_option_no_throw(*word++);
+        if (option != nullptr && option->get_items_expected_min() > 0 && word != words.end()) {
+            ++word;
+        }
+    }
+    const bool has_marker = word != words.end() && *word == "--";
+    std::vector<std::string> program(has_marker ? word + 1 : word, words.end());
+    words.erase(word, words.end());
+    if (!program.empty()) {
+        words.emplace_back("PROGRAM");
+    }
+    return program;
 }
 
 int run(int count, char** arguments) {
@@ -69,8 +91,11 @@ int run(int count, char** arguments) {
     describe(*app.add_subcommand("check", "Move data to a GPU and back, and verify it"), check);
     describe(*app.add_subcommand("bench", "Measure ferrocu beside the driver"), bench);
     describe(*app.add_subcommand("sim", "Run a program on simulated GPUs"), sim);
+    std::vector<std::string> words(arguments + std::min(count, 1), arguments + count);
+    sim.command = take_program(*app.get_subcommand("sim"), words);
     try {
-        app.parse(count, arguments);
+        // CLI11 takes them from the back.
+        app.parse(std::vector(words.rbegin(), words.rend()));
     } catch (const CLI::ParseError& error) {
         return app.exit(error) == 0 ? 0 : 2;
     }
@@ -87,11 +112,10 @@ int run(int count, char** arguments) {
 } // namespace
 
 int main(int count, char** arguments) {
+    cli::reserve_standard_descriptors();
     try {
         const int status = run(count, arguments);
-        return std::fflush(stdout) == 0 && std::ferror(stdout) == 0
-                   ? status
-                   : cli::complain("the output could not be written");
+        return cli::finish_output() ? status : cli::complain("the output could not be written");
     } catch (const std::bad_alloc&) {
         return cli::complain("the host is out of memory");
     } catch (const std::exception& exception) {

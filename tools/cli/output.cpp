@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <array>
@@ -21,6 +22,20 @@ Json to_object(const Record& record) {
 }
 
 } // namespace
+
+void reserve_standard_descriptors() {
+    for (const int descriptor : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+        if (fcntl(descriptor, F_GETFD) < 0) {
+            // It gets the lowest free number. /dev/null would work if reopened as /dev/stdin.
+            open("/", O_PATH | O_CLOEXEC);
+        }
+    }
+}
+
+bool finish_output() {
+    // A network file system may report a failed write only at a close.
+    return std::fflush(stdout) == 0 && std::ferror(stdout) == 0 && close(dup(STDOUT_FILENO)) == 0;
+}
 
 void print_json(const Record& record, const std::string& list_name,
                 const std::vector<Record>& items) {

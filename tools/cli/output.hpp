@@ -12,6 +12,13 @@ using Value = std::variant<std::nullptr_t, bool, long long, double, std::string,
 using Record = std::vector<std::pair<std::string, Value>>;
 using Line = std::vector<std::string>;
 
+/// Keeps a closed standard descriptor's number from going to the next file that is opened, which
+/// would then get the output. Using it still fails, and a program that is run finds it closed.
+void reserve_standard_descriptors();
+
+/// Whether all that was printed has been written.
+[[nodiscard]] bool finish_output();
+
 /// Prints one object, with `items` as a list under `list_name` if that is not empty.
 void print_json(const Record& record, const std::string& list_name = "",
                 const std::vector<Record>& items = {});
