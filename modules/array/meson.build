@@ -1,5 +1,5 @@
 module = {
   'partitions': ['vector', 'host', 'generate', 'text'],
-  'inner': ['growable', 'output'],
-  'sources': ['generate', 'growable', 'host', 'output', 'text', 'vector'],
+  'inner': ['growable', 'signals', 'output'],
+  'sources': ['generate', 'growable', 'host', 'output', 'replace', 'signals', 'text', 'vector'],
 }

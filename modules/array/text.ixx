@@ -106,8 +106,8 @@ template <Memory M, detail::ElementFormat<M> Format = detail::Shortest>
 /// Writes the elements after the stream's work to a file, `columns` in a line with a space
 /// between. Numbers read back exactly, and the locale plays no part.
 ///
-/// The file appears whole or not at all; an old one is replaced only on success, and passes on its
-/// permissions. Links are followed. A device, a pipe or `/dev/stdout` is simply written to.
+/// An old file changes only once the whole text is ready, and keeps its owner, permissions and
+/// extended attributes. Links are followed. A device, a pipe or `/dev/stdout` is simply written to.
 ///
 /// Errors: `io`, with the system's reason, and those of `format_columns`.
 template <Memory M, detail::ElementFormat<M> Format = detail::Shortest>

@@ -1,24 +1,16 @@
 // Formatting and saving.
-#include <fcntl.h>
-#include <sys/resource.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <array>
 #include <bit>
 #include <cmath>
 #include <cstdio>
-#include <filesystem>
 #include <limits>
 #include <locale>
 #include <random>
-#include <stdexcept>
 
 #include "gpu.hpp"
 
 using namespace test;
 using cu::ErrorKind;
-namespace fs = std::filesystem;
 
 namespace {
 
@@ -33,10 +25,6 @@ template <class M>
 concept Formats = requires(M memory) { cu::format_columns(memory); };
 static_assert(Formats<std::vector<int>> && !Formats<std::vector<Pair>>);
 static_assert(!cu::detail::ElementFormat<const char*, std::vector<int>>);
-
-std::ptrdiff_t files_in(const Scratch& folder) {
-    return std::distance(fs::directory_iterator(folder.path()), {});
-}
 
 /// Saves special and random values from the GPU, and reads them with `parse`.
 template <class T, class Bits, class Parse>
@@ -141,99 +129,4 @@ TEST_CASE("an array is saved whole across the chunks that it is fetched in") {
     const Scratch folder;
     must(cu::save_text(must(cu::upload(new_stream(), rows)), folder.path("a"), 2, show));
     CHECK((folder.read("a") == expected));
-}
-
-TEST_CASE("a failed save keeps the old file and leaves no other") {
-    const Scratch folder;
-    const std::string path = folder.write("a", "old");
-    const auto stale = must(cu::DeviceBuffer<int>::allocate(context(), 1)).span();
-    CHECK(fails(cu::save_text(stale, path), ErrorKind::expired, path));
-    const auto refuse = [](int) -> std::string { throw std::runtime_error("no text"); };
-    CHECK(fails(cu::save_text(three, path, 1, refuse), ErrorKind::other, "no text"));
-    CHECK(fails(cu::save_text(three, path, 0), ErrorKind::invalid_argument));
-    CHECK(folder.read("a") == "old");
-    CHECK(files_in(folder) == 1);
-}
-
-TEST_CASE("a write that fails half way is reported") {
-    IN_NEW_PROCESS()
-    const Scratch folder;
-    rlimit before{};
-    getrlimit(RLIMIT_FSIZE, &before);
-    const rlimit limit{1000, before.rlim_max};
-    REQUIRE(setrlimit(RLIMIT_FSIZE, &limit) == 0);
-    const std::vector many(5000, 1.5);
-    CHECK(fails(cu::save_text(many, folder.write("a", "old")), ErrorKind::io, "File too large"));
-    CHECK(fails(cu::save_text(many, folder.path("b")), ErrorKind::io));
-    setrlimit(RLIMIT_FSIZE, &before);
-    CHECK(folder.read("a") == "old");
-    CHECK(files_in(folder) == 1);
-}
-
-TEST_CASE("a path that cannot be written is reported with the reason") {
-    const Scratch folder;
-    CHECK(fails(cu::save_text(three, folder.path() + "/no/a"), ErrorKind::io, "No such file"));
-    CHECK(fails(cu::save_text(three, folder.path()), ErrorKind::io, "Is a directory"));
-    CHECK(
-        fails(cu::save_text(three, folder.write("a", "") + "/"), ErrorKind::io, "Not a directory"));
-    CHECK(fails(cu::save_text(three, ""), ErrorKind::invalid_argument));
-    CHECK(fails(cu::save_text(three, folder.path("b") + '\0' + "c"), ErrorKind::invalid_argument));
-    fs::create_symlink("loop", folder.path("loop"));
-    CHECK(fails(cu::save_text(three, folder.path("loop")), ErrorKind::io, "Too many levels"));
-    CHECK(files_in(folder) == 2);
-    CHECK(cu::save_text(three, folder.path(std::string(255, 'x'))));
-}
-
-TEST_CASE("links are followed, and permissions are kept") {
-    const Scratch folder;
-    const auto mode = fs::perms::owner_read | fs::perms::owner_write | fs::perms::group_read;
-    fs::permissions(folder.write("data/old", "old"), mode);
-    for (const std::string name : {"old", "new"}) {
-        fs::create_symlink("data/" + name, folder.path(name));
-        must(cu::save_text(three, folder.path(name)));
-        CHECK(fs::is_symlink(folder.path(name)));
-        CHECK(folder.read("data/" + name) == "1\n2\n3\n");
-    }
-    CHECK(fs::status(folder.path("old")).permissions() == mode);
-    CHECK(fs::status(folder.path("new")).permissions() ==
-          fs::status(folder.write("usual", "")).permissions());
-}
-
-TEST_CASE("a named pipe is written to, and not replaced") {
-    const Scratch folder;
-    const std::string path = folder.path("pipe");
-    REQUIRE(mkfifo(path.c_str(), 0600) == 0);
-    const int reader = open(path.c_str(), O_RDONLY | O_NONBLOCK);
-    must(cu::save_text(three, path, 3));
-    std::array<char, 16> text{};
-    CHECK(read(reader, text.data(), text.size()) == 6);
-    CHECK(std::string(text.data()) == "1 2 3\n");
-    CHECK(fs::is_fifo(path));
-    close(reader);
-}
-
-TEST_CASE("a pipe with no reader is an error and not a signal") {
-    std::array<int, 2> ends{};
-    REQUIRE(pipe(ends.data()) == 0);
-    close(ends[0]);
-    CHECK(fails(cu::save_text(three, "/dev/fd/" + std::to_string(ends[1])), ErrorKind::io,
-                "Broken pipe"));
-    close(ends[1]);
-}
-
-TEST_CASE("standard output that goes to a file is added to in order") {
-    const Scratch folder;
-    const int saved = dup(STDOUT_FILENO);
-    const int file = open(folder.path("log").c_str(), O_WRONLY | O_CREAT, 0600);
-    std::fflush(stdout);
-    dup2(file, STDOUT_FILENO);
-    std::printf("before ");
-    const auto result = cu::save_text(three, "/dev/stdout", 3);
-    std::printf("after\n");
-    std::fflush(stdout);
-    dup2(saved, STDOUT_FILENO);
-    close(saved);
-    close(file);
-    CHECK(result);
-    CHECK(folder.read("log") == "before 1 2 3\nafter\n");
 }

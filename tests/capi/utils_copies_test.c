@@ -121,7 +121,10 @@ TEST("save_float3 writes a line for each element, and reports a file that it can
         LEGACY_FAILS(save_float3(2, device, "/dev/full"), FERROCU_IO, "space");
     }
     EXPECT_EQ(text_in(path)[0], '1');
+    const char* other_name = scratch_path("link.txt");
+    OK(link(path, other_name));
     OK(save_float3(0, NULL, path));
     OK(strcmp(text_in(path), ""));
+    OK(strcmp(text_in(other_name), ""));
     free_foreign_memory(device);
 }
