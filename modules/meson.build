@@ -28,7 +28,8 @@ modules += {
   'sources': ['shared/errors', 'shared/contexts', 'shared/handles', 'shared/untracked',
               'ferrocu/contexts', 'ferrocu/copies', 'ferrocu/memory',
               'legacy/cuda_drv', 'legacy/gpu_mem_util',
-              'legacy/cuda_utils_arrays', 'legacy/cuda_utils_copies', 'legacy/cuda_utils_gpu'],
+              'legacy/cuda_utils_arrays', 'legacy/cuda_utils_copies', 'legacy/cuda_utils_gpu',
+              'legacy/cuda_utils_status'],
   'dependencies': declare_dependency(
     compile_args: '-DFERROCU_VERSION="@0@"'.format(meson.project_version())),
 }

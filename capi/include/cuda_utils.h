@@ -1,7 +1,9 @@
 /* Arrays and GPU selection, with their legacy names. C99 and C++.
  *
  * A failure returns -1, changes nothing, and goes to ferrocu_last_error and the error handler of
- * ferrocu.h. If your code checks nothing, begin with
+ * ferrocu.h. In C++ the -1 is a status that converts to int, and one that is never looked at ends
+ * the program, unless a handler is set. Define FERROCU_INT_STATUS to get the plain int, as C does.
+ * C code that checks nothing should begin with
  *
  *     ferrocu_set_error_handler(ferrocu_print_error_and_exit, NULL);
  *
@@ -19,6 +21,12 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <vector_types.h>
+
+#if defined(__cplusplus) && !defined(FERROCU_INT_STATUS)
+#define FERROCU_DETAIL_CHECKED
+/* This frees the names for the C++ functions below. The symbols are the same. */
+namespace ferrocu_legacy_c {
+#endif
 
 #ifdef __cplusplus
 extern "C" {
@@ -76,8 +84,8 @@ int copy3D_DtoH_T(void* src, void* dst, int src_x0, int src_y0, int src_z0, size
                   size_t src_ysize, int dst_x0, int dst_y0, int dst_z0, size_t width, size_t height,
                   size_t depth, size_t dst_xsize, size_t dst_ysize, size_t sizeofT);
 
-/* A device array as text, "x y z" a line, that reads back exactly. The file appears whole or not
- * at all. */
+/* A device array as text, "x y z" a line, that reads back exactly. An old file changes only once
+ * the whole text is ready. */
 int save_float3(int n, const float3* buf, const char* filename);
 
 /* ---- The GPU ---- */
@@ -88,6 +96,21 @@ int start_gpu(int numnode, int mynode, const int* devices, int ndevices);
 
 /* Waits for that GPU's work. Its memory and its context stay as they are. */
 int stop_gpu(void);
+
+/* Nested ranges for a profiler: red, green, blue and magenta in turn. They need no driver. */
+int gpu_range_start(const char* name);
+int gpu_range_stop(void);
+
+/* Not for callers: a C++ status calls it when it is dropped with a failure that nobody saw. */
+void ferrocu_unchecked_failure(const char* function);
+
+#ifdef FERROCU_DETAIL_CHECKED
+}
+} /* namespace ferrocu_legacy_c */
+extern "C" {
+#endif
+
+/* ---- Questions. These give their answer, not a status, and never end the program ---- */
 
 /* The ordinal that start_gpu chose; -1 before it, and after stop_gpu. */
 int get_gpu_ind(void);
@@ -107,38 +130,167 @@ int high_stream_priority(void);
 int get_cuda_arch(void);
 int read_CUDA_ARCH(void);
 
-/* Nested ranges for a profiler: red, green, blue and magenta in turn. They need no driver. */
-int gpu_range_start(const char* name);
-int gpu_range_stop(void);
-
 #ifdef __cplusplus
 }
 
 /* So that the header can also be included inside extern "C". */
 extern "C++" {
 
+#include <type_traits>
 #include <vector>
 
-inline int start_gpu(int numnode, int mynode, const std::vector<int>& devices) {
-    return start_gpu(numnode, mynode, devices.data(), static_cast<int>(devices.size()));
+/* Files that differ in FERROCU_INT_STATUS can share a program, since their symbols differ. */
+#ifdef FERROCU_DETAIL_CHECKED
+inline namespace ferrocu_legacy_checked {
+
+/* 0 or -1. Reading it, copying it or doing arithmetic on it counts as looking at it. */
+class ferrocu_legacy_status {
+public:
+    explicit ferrocu_legacy_status(int value = 0, const char* function = nullptr) noexcept
+        : value_(value), unseen_(value != 0 ? function : nullptr) {}
+
+    ferrocu_legacy_status(const ferrocu_legacy_status& other) noexcept : value_(other) {}
+
+    ferrocu_legacy_status(ferrocu_legacy_status&& other) noexcept
+        : value_(other.value_), unseen_(other.unseen_) {
+        other.unseen_ = nullptr;
+    }
+
+    /* The old status leaves with `other`, so a failure cannot be overwritten unseen. */
+    ferrocu_legacy_status& operator=(ferrocu_legacy_status other) noexcept {
+        const char* const old = unseen_;
+        value_ = other.value_;
+        unseen_ = other.unseen_;
+        other.unseen_ = old;
+        return *this;
+    }
+
+    ferrocu_legacy_status& operator=(int value) noexcept {
+        *this = ferrocu_legacy_status(value);
+        return *this;
+    }
+
+    ~ferrocu_legacy_status() {
+        if (unseen_ != nullptr) {
+            ferrocu_legacy_c::ferrocu_unchecked_failure(unseen_);
+        }
+    }
+
+    operator int() const noexcept {
+        /* No write otherwise, so that threads may share a status that has been seen. */
+        if (unseen_ != nullptr) {
+            unseen_ = nullptr;
+        }
+        return value_;
+    }
+
+    template <class Enum, class = typename std::enable_if<std::is_enum<Enum>::value>::type>
+    explicit operator Enum() const noexcept {
+        return static_cast<Enum>(operator int());
+    }
+
+    ferrocu_legacy_status& operator|=(int other) noexcept { return *this = operator int() | other; }
+    ferrocu_legacy_status& operator&=(int other) noexcept { return *this = operator int() & other; }
+    ferrocu_legacy_status& operator+=(int other) noexcept { return *this = operator int() + other; }
+    ferrocu_legacy_status& operator-=(int other) noexcept { return *this = operator int() - other; }
+
+private:
+    int value_;
+    /* The function that failed, until the failure is looked at. */
+    mutable const char* unseen_ = nullptr;
+};
+
+/* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are lists, in their own parentheses */
+#define FERROCU_CHECKED(name, parameters, arguments)                                               \
+    inline ferrocu_legacy_status name parameters {                                                 \
+        return ferrocu_legacy_status(ferrocu_legacy_c::name arguments, #name);                     \
+    }
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+#define FERROCU_CHECKED_ARRAYS(kind)                                                               \
+    FERROCU_CHECKED(allocate##kind##_T, (void** pp, int len, size_t sizeofT), (pp, len, sizeofT))  \
+    FERROCU_CHECKED(deallocate##kind##_T, (void** pp), (pp))                                       \
+    FERROCU_CHECKED(reallocate##kind##_T,                                                          \
+                    (void** pp, int* curlen, int newlen, float fac, size_t sizeofT),               \
+                    (pp, curlen, newlen, fac, sizeofT))                                            \
+    FERROCU_CHECKED(                                                                               \
+        resize##kind##_T,                                                                          \
+        (void** pp, int* curlen, int cur_size, int new_size, float fac, size_t sizeofT),           \
+        (pp, curlen, cur_size, new_size, fac, sizeofT))
+
+#define FERROCU_CHECKED_COPIES(way)                                                                \
+    FERROCU_CHECKED(copy_##way##_T, (const void* src, void* dst, int len, size_t sizeofT),         \
+                    (src, dst, len, sizeofT))                                                      \
+    FERROCU_CHECKED(copy_##way##_async_T,                                                          \
+                    (const void* src, void* dst, int len, CUstream stream, size_t sizeofT),        \
+                    (src, dst, len, stream, sizeofT))
+
+#define FERROCU_CHECKED_BOX(way)                                                                   \
+    FERROCU_CHECKED(copy3D_##way##_T,                                                              \
+                    (void* src, void* dst, int src_x0, int src_y0, int src_z0, size_t src_xsize,   \
+                     size_t src_ysize, int dst_x0, int dst_y0, int dst_z0, size_t width,           \
+                     size_t height, size_t depth, size_t dst_xsize, size_t dst_ysize,              \
+                     size_t sizeofT),                                                              \
+                    (src, dst, src_x0, src_y0, src_z0, src_xsize, src_ysize, dst_x0, dst_y0,       \
+                     dst_z0, width, height, depth, dst_xsize, dst_ysize, sizeofT))
+
+FERROCU_CHECKED_ARRAYS()
+FERROCU_CHECKED_ARRAYS(_host)
+FERROCU_CHECKED_ARRAYS(_unified)
+FERROCU_CHECKED_COPIES(HtoD)
+FERROCU_CHECKED_COPIES(DtoH)
+FERROCU_CHECKED_COPIES(DtoD)
+FERROCU_CHECKED_BOX(HtoD)
+FERROCU_CHECKED_BOX(DtoH)
+FERROCU_CHECKED(clear_gpu_array_T, (void* data, int n, size_t sizeofT), (data, n, sizeofT))
+FERROCU_CHECKED(clear_gpu_array_async_T, (void* data, int n, CUstream stream, size_t sizeofT),
+                (data, n, stream, sizeofT))
+FERROCU_CHECKED(set_gpu_array_T, (void* data, int n, int value, size_t sizeofT),
+                (data, n, value, sizeofT))
+FERROCU_CHECKED(set_gpu_array_async_T,
+                (void* data, int n, int value, CUstream stream, size_t sizeofT),
+                (data, n, value, stream, sizeofT))
+FERROCU_CHECKED(save_float3, (int n, const float3* buf, const char* filename), (n, buf, filename))
+FERROCU_CHECKED(start_gpu, (int numnode, int mynode, const int* devices, int ndevices),
+                (numnode, mynode, devices, ndevices))
+FERROCU_CHECKED(stop_gpu, (), ())
+FERROCU_CHECKED(gpu_range_start, (const char* name), (name))
+FERROCU_CHECKED(gpu_range_stop, (), ())
+#undef FERROCU_CHECKED_BOX
+#undef FERROCU_CHECKED_COPIES
+#undef FERROCU_CHECKED_ARRAYS
+#undef FERROCU_CHECKED
+#undef FERROCU_DETAIL_CHECKED
+
+#else
+inline namespace ferrocu_legacy_unchecked {
+
+using ferrocu_legacy_status = int;
+#endif
+
+inline ferrocu_legacy_status start_gpu(int numnode, int mynode, const std::vector<int>& devices) {
+    return ::start_gpu(numnode, mynode, devices.data(), static_cast<int>(devices.size()));
 }
+
+} /* inline namespace */
 
 /* allocate, deallocate, reallocate and resize, each also with _host and _unified. */
 #define FERROCU_TYPED_ARRAYS(kind)                                                                 \
     template <class T>                                                                             \
-    int allocate##kind(T** pp, int len) {                                                          \
+    ferrocu_legacy_status allocate##kind(T** pp, int len) {                                        \
         return allocate##kind##_T(reinterpret_cast<void**>(pp), len, sizeof(T));                   \
     }                                                                                              \
     template <class T>                                                                             \
-    int deallocate##kind(T** pp) {                                                                 \
+    ferrocu_legacy_status deallocate##kind(T** pp) {                                               \
         return deallocate##kind##_T(reinterpret_cast<void**>(pp));                                 \
     }                                                                                              \
     template <class T>                                                                             \
-    int reallocate##kind(T** pp, int* curlen, int newlen, float fac = 1.0F) {                      \
+    ferrocu_legacy_status reallocate##kind(T** pp, int* curlen, int newlen, float fac = 1.0F) {    \
         return reallocate##kind##_T(reinterpret_cast<void**>(pp), curlen, newlen, fac, sizeof(T)); \
     }                                                                                              \
     template <class T>                                                                             \
-    int resize##kind(T** pp, int* curlen, int cur_size, int new_size, float fac = 1.0F) {          \
+    ferrocu_legacy_status resize##kind(T** pp, int* curlen, int cur_size, int new_size,            \
+                                       float fac = 1.0F) {                                         \
         return resize##kind##_T(reinterpret_cast<void**>(pp), curlen, cur_size, new_size, fac,     \
                                 sizeof(T));                                                        \
     }
@@ -150,11 +302,11 @@ FERROCU_TYPED_ARRAYS(_unified)
 /* copy_HtoD, copy_DtoH and copy_DtoD on a stream, and each with _sync. */
 #define FERROCU_TYPED_COPIES(way)                                                                  \
     template <class T>                                                                             \
-    int copy_##way(const T* src, T* dst, int len, CUstream stream = nullptr) {                     \
+    ferrocu_legacy_status copy_##way(const T* src, T* dst, int len, CUstream stream = nullptr) {   \
         return copy_##way##_async_T(src, dst, len, stream, sizeof(T));                             \
     }                                                                                              \
     template <class T>                                                                             \
-    int copy_##way##_sync(const T* src, T* dst, int len) {                                         \
+    ferrocu_legacy_status copy_##way##_sync(const T* src, T* dst, int len) {                       \
         return copy_##way##_T(src, dst, len, sizeof(T));                                           \
     }
 FERROCU_TYPED_COPIES(HtoD)
@@ -165,9 +317,10 @@ FERROCU_TYPED_COPIES(DtoD)
 /* copy3D_HtoD and copy3D_DtoH. */
 #define FERROCU_TYPED_BOX(way)                                                                     \
     template <class T>                                                                             \
-    int copy3D_##way(const T* src, T* dst, int src_x0, int src_y0, int src_z0, size_t src_xsize,   \
-                     size_t src_ysize, int dst_x0, int dst_y0, int dst_z0, size_t width,           \
-                     size_t height, size_t depth, size_t dst_xsize, size_t dst_ysize) {            \
+    ferrocu_legacy_status copy3D_##way(const T* src, T* dst, int src_x0, int src_y0, int src_z0,   \
+                                       size_t src_xsize, size_t src_ysize, int dst_x0, int dst_y0, \
+                                       int dst_z0, size_t width, size_t height, size_t depth,      \
+                                       size_t dst_xsize, size_t dst_ysize) {                       \
         return copy3D_##way##_T(const_cast<T*>(src), dst, src_x0, src_y0, src_z0, src_xsize,       \
                                 src_ysize, dst_x0, dst_y0, dst_z0, width, height, depth,           \
                                 dst_xsize, dst_ysize, sizeof(T));                                  \
@@ -177,22 +330,22 @@ FERROCU_TYPED_BOX(DtoH)
 #undef FERROCU_TYPED_BOX
 
 template <class T>
-int clear_gpu_array(T* data, int n, CUstream stream = nullptr) {
+ferrocu_legacy_status clear_gpu_array(T* data, int n, CUstream stream = nullptr) {
     return clear_gpu_array_async_T(data, n, stream, sizeof(T));
 }
 
 template <class T>
-int clear_gpu_array_sync(T* data, int n) {
+ferrocu_legacy_status clear_gpu_array_sync(T* data, int n) {
     return clear_gpu_array_T(data, n, sizeof(T));
 }
 
 template <class T>
-int set_gpu_array(T* data, int n, int value, CUstream stream = nullptr) {
+ferrocu_legacy_status set_gpu_array(T* data, int n, int value, CUstream stream = nullptr) {
     return set_gpu_array_async_T(data, n, value, stream, sizeof(T));
 }
 
 template <class T>
-int set_gpu_array_sync(T* data, int n, int value) {
+ferrocu_legacy_status set_gpu_array_sync(T* data, int n, int value) {
     return set_gpu_array_T(data, n, value, sizeof(T));
 }
 }

@@ -1,4 +1,5 @@
 // cuda_utils.h: allocating, growing and freeing.
+#define FERROCU_INT_STATUS
 #include <cuda_utils.h>
 #include <ferrocu/try.hpp>
 

@@ -1,4 +1,5 @@
 // cuda_utils.h: copies, fills and saving.
+#define FERROCU_INT_STATUS
 #include <cuda_utils.h>
 #include <ferrocu/try.hpp>
 

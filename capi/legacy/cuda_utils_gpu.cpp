@@ -1,4 +1,5 @@
 // cuda_utils.h: choosing the GPU, asking about it, and profiler ranges.
+#define FERROCU_INT_STATUS
 #include <cuda_utils.h>
 #include <ferrocu/try.hpp>
 

@@ -60,6 +60,11 @@ void set_handler(ferrocu_error_handler handler, void* user_data) noexcept {
     chosen_handler = Handler{handler, user_data};
 }
 
+bool has_handler() noexcept {
+    const std::scoped_lock lock(handler_mutex);
+    return chosen_handler.has_value();
+}
+
 const char* last_message() noexcept {
     return message_of_last.data();
 }

@@ -21,6 +21,8 @@ ferrocu_status report(const char* function, Names names, ferrocu_status status,
 [[nodiscard]] ferrocu_status status_of(ErrorKind kind) noexcept;
 
 void set_handler(ferrocu_error_handler handler, void* user_data) noexcept;
+/// Whether the program has set one, even `NULL`.
+[[nodiscard]] bool has_handler() noexcept;
 [[nodiscard]] const char* last_message() noexcept;
 [[nodiscard]] ferrocu_status last_status() noexcept;
 

@@ -41,7 +41,7 @@ constexpr const char* exported = R"(
     gpu_range_start gpu_range_stop has_stream_priorities high_stream_priority
     low_stream_priority read_CUDA_ARCH reallocate_T reallocate_host_T reallocate_unified_T
     resize_T resize_host_T resize_unified_T save_float3 set_gpu_array_T set_gpu_array_async_T
-    start_gpu stop_gpu
+    start_gpu stop_gpu ferrocu_unchecked_failure
 
     work_buffer_alloc work_buffer_free
 )";

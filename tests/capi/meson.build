@@ -5,15 +5,20 @@ c_check = static_library('c_check', 'check.cpp', include_directories: '../harnes
   dependencies: [doctest_dep, sim_dep, c_headers_dep], override_options: cpp20)
 c_test_dep = [declare_dependency(link_with: c_check), support_dep, ferrocu_c_dep]
 
+# As the oldest standard that the header supports.
+unchecked = executable('unchecked', 'unchecked.cpp',
+  dependencies: [ferrocu_c_dep, dependency('threads')], override_options: ['cpp_std=c++11'])
+
 suites += executable('capi_tests',
   'support.c', 'errors_test.c', 'library_test.cpp',
   'api_context_test.c', 'api_memory_test.c', 'shapes_test.c',
   'drv_context_test.c', 'drv_memory_test.c', 'work_buffer_test.c',
   'utils_arrays_test.c', 'utils_copies_test.c', 'utils_gpu_test.c', 'templates_test.cpp',
+  'status_test.cpp', 'int_status_test.cpp',
   c_args: ['-D_POSIX_C_SOURCE=200809L', '-DFERROCU_VERSION="@0@"'.format(meson.project_version())],
   dependencies: c_test_dep,
   link_args: driver_link_args,
-  link_depends: [sim_lib, trace_recorder],
+  link_depends: [sim_lib, trace_recorder, unchecked],
   override_options: cpp20 + ['c_std=c99'],
 )
 
