@@ -106,3 +106,9 @@ TEST_CASE("sim hands closed descriptors on as closed") {
         run({"sh", "-c", R"("$0" sim -- sh -c '[ -e /dev/fd/0 ] || echo closed' <&-)", command()}),
         0, "closed");
 }
+
+TEST_CASE("an empty argument is not taken for a missing one") {
+    expect(ferrocu({"check", ""}), 1, "No such file");
+    expect(ferrocu({"check", "--size", ""}), 1, "read the size");
+    expect(ferrocu({"check", "--size", "1k", "--sms", ""}), 1, "read --sms");
+}

@@ -15,12 +15,20 @@ void add_json(CLI::App& command, bool& json) {
     command.add_flag("--json", json, "Print JSON");
 }
 
+/// Bound directly, an empty word would count as none in later releases of CLI11.
+CLI::Option* add_optional(CLI::App& command, const char* name, std::optional<std::string>& value,
+                          const char* help) {
+    return command.add_option_function<std::string>(
+        name, [&value](const std::string& word) { value = word; }, help);
+}
+
 void describe(CLI::App& command, cli::CheckOptions& options) {
-    auto* file = command.add_option("FILE", options.file, "The bytes to use; - is standard input");
+    auto* file =
+        add_optional(command, "FILE", options.file, "The bytes to use; - is standard input");
     add_device(command, options.device);
-    command.add_option("--sms", options.sms, "Work in a partition of this many SMs")
+    add_optional(command, "--sms", options.sms, "Work in a partition of this many SMs")
         ->type_name("N");
-    command.add_option("--size", options.size, "How much data to generate (default: 256 MiB)")
+    add_optional(command, "--size", options.size, "How much data to generate (default: 256 MiB)")
         ->type_name("S")
         ->excludes(file);
     add_json(command, options.json);
