@@ -8,7 +8,7 @@ test_dep = [support_dep, ferrocu_dep]
 # Each folder adds its doctest programs to `suites`.
 suites = []
 foreach folder : ['layers', 'sim', 'support', 'error', 'driver', 'trace', 'device', 'context', 'stream', 'memory',
-                  'kernel', 'transfer', 'array', 'share', 'workspace', 'capi', 'cli', 'examples',
+                  'kernel', 'transfer', 'array', 'order', 'share', 'workspace', 'capi', 'cli', 'examples',
                   'interop', 'proofs', 'planted']
   if fs.is_file(folder / 'meson.build')
     subdir(folder)

@@ -99,10 +99,18 @@ ferrocu_status ferrocu_copy_batch(CUstream stream, const ferrocu_piece* pieces, 
             const auto [least, most] = std::minmax(ends.from.kind, ends.to.kind);
             if (is_captured || (least == MemoryKind::pageable && most <= MemoryKind::pinned)) {
                 FERROCU_TRY(detail::check_pair(ends.from, ends.to, 1));
-                apart.insert(apart.end(), {ends.from, ends.to});
+                apart.insert(apart.end(), {ends.from.as_source(), ends.to});
             } else {
                 FERROCU_TRY(together.add(ends.from, ends.to, 1));
             }
+        }
+        if (!apart.empty()) {
+            // Before any is copied, this refuses pieces that collide.
+            detail::Pieces all = together;
+            for (std::size_t i = 0; i < apart.size(); i += 2) {
+                FERROCU_TRY(all.add(apart[i], apart[i + 1], 1));
+            }
+            FERROCU_TRY(all.regions());
         }
         FERROCU_TRY(
             detail::submit_pieces(detail::target_of(home), together, std::move(finder.classifier)));

@@ -61,6 +61,19 @@ ferrocu_status ferrocu_note_use(CUstream stream, const void* pointer) {
     });
 }
 
+ferrocu_status ferrocu_set_ordered(const void* pointer, int is_ordered) {
+    return guarded(__func__, [&]() -> Result<> {
+        detail::Block* block = FERROCU_TRY(capi::RegionFinder().find(pointer, 0, "pointer")).block;
+        if (block == nullptr) {
+            return fail(ErrorKind::invalid_argument,
+                        "set the order of " + detail::format_address(capi::address_of(pointer)),
+                        "ferrocu.h did not allocate it, or it has been freed");
+        }
+        detail::set_unordered(*block, is_ordered == 0);
+        return {};
+    });
+}
+
 ferrocu_status ferrocu_free(CUstream stream, void* pointer) {
     return guarded(__func__, [&] {
         return pointer == nullptr || detail::should_leak()

@@ -184,6 +184,7 @@ public:
         return value_;
     }
 
+    // NOLINTNEXTLINE(modernize-type-traits, modernize-use-constraints): it must compile as C++11
     template <class Enum, class = typename std::enable_if<std::is_enum<Enum>::value>::type>
     explicit operator Enum() const noexcept {
         return static_cast<Enum>(operator int());

@@ -141,8 +141,8 @@ typedef struct ferrocu_pool_usage {
     size_t reserved; /* live and cached together */
 } ferrocu_pool_usage;
 
-/* Device memory from the context's pool, for the stream's later work. Another stream must wait for
- * this one before it uses it. In all three, 0 bytes gives NULL. */
+/* Device memory from the context's pool. Your own work on another stream must first wait for this
+ * one. In all three, 0 bytes gives NULL. */
 ferrocu_status ferrocu_allocate(CUstream stream, size_t bytes, void** pointer);
 
 /* Pinned host memory from the context's cache, which every context can use. */
@@ -152,8 +152,12 @@ ferrocu_status ferrocu_allocate_pinned(CUcontext context, size_t bytes, void** p
 ferrocu_status ferrocu_allocate_rdma(CUcontext context, size_t bytes, void** pointer);
 
 /* Notes that work which you have just queued on the stream uses the allocation that `pointer` is
- * in. This header's own copies and fills do so themselves. */
+ * in, so that later copies and fills come after that work, as does a reuse. */
 ferrocu_status ferrocu_note_use(CUstream stream, const void* pointer);
+
+/* With 0, copies and fills of the allocation that `pointer` is in are no longer ordered between
+ * streams: for memory that is shared with a running kernel. Freeing stays safe. */
+ferrocu_status ferrocu_set_ordered(const void* pointer, int is_ordered);
 
 /* Frees without waiting. The memory is reused after the work now queued on the stream, and after
  * every use that was noted on another. It accepts NULL; memory that is not ours is an error. */
@@ -179,8 +183,10 @@ ferrocu_status ferrocu_export_dma_buf(void* pointer, size_t bytes, int* descript
 /* ---- Copies and fills ----
  *
  * In stream order, on any memory, whoever allocated it. As with the driver, pageable memory is
- * finished with on return, and pinned memory is used when the stream gets there. A source must not
- * overlap a destination. With nothing to move they succeed, whatever the pointers. */
+ * finished with on return, and pinned memory is used when the stream gets there. In this header's
+ * allocations, two of them on the same bytes, of which one writes, run in the order of their calls,
+ * on whichever streams. A source that overlaps a destination is an error. With nothing to move they
+ * succeed, whatever the pointers. */
 
 ferrocu_status ferrocu_copy(CUstream stream, const void* from, void* to, size_t bytes);
 
@@ -208,8 +214,9 @@ typedef struct ferrocu_piece {
     size_t bytes;
 } ferrocu_piece;
 
-/* Many copies at once, in no order among themselves. The array is finished with on return. With any
- * pageable piece, the call may wait for the stream. */
+/* Many copies at once, in no order among themselves, so it is an error if one writes what another
+ * reads or writes. The array is finished with on return. With any pageable piece, the call may wait
+ * for the stream. */
 ferrocu_status ferrocu_copy_batch(CUstream stream, const ferrocu_piece* pieces, size_t count);
 
 /* Writes `count` copies of the value to device, pinned or managed memory. */

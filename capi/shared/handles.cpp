@@ -4,6 +4,7 @@
 
 import ferrocu.driver;
 import ferrocu.context.detail;
+import ferrocu.stream.detail;
 import ferrocu.share.detail;
 import ferrocu.capi;
 
@@ -120,6 +121,7 @@ bool drop_stream(CUstream handle) {
 
 void* keep(const Region& memory, std::shared_ptr<void> buffer) {
     if (memory.bytes != 0) {
+        detail::expose(memory);
         const std::scoped_lock lock(handles().mutex);
         handles().buffers.insert_or_assign(memory.address, KeptBuffer{memory, std::move(buffer)});
     }
@@ -178,8 +180,16 @@ Result<> record_kept_use(CUstream handle, const void* pointer, Afterwards afterw
     }
     const KeptBuffer buffer = *found;
     lock.unlock();
-    FERROCU_TRY(detail::submit_use(FERROCU_TRY(stream_for(handle)), {&buffer.region, 1}));
-    if (afterwards == Afterwards::free) {
+    const Stream stream = FERROCU_TRY(stream_for(handle));
+    const bool frees = afterwards == Afterwards::free;
+    FERROCU_TRY(detail::submit_use(
+        stream,
+        std::array{buffer.region.as(frees ? detail::Access::none : detail::Access::write)}));
+    if (frees) {
+        // That use comes after all the caller's work on the buffer's own stream.
+        if (buffer.region.block->owner->home.get() == &detail::timeline_of(stream)) {
+            detail::conceal(*buffer.region.block);
+        }
         const std::scoped_lock again(handles().mutex);
         handles().buffers.erase(address);
     }

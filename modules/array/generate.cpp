@@ -122,14 +122,21 @@ Result<> write_tabulated(const Stream& stream, const Region& to, std::size_t ele
 
 Result<> write_reordered(const Stream& stream, Reordering reordering, const Region& from,
                          const Region& indices, const Region& to, std::size_t element_size,
-                         NumberType index) {
+                         NumberType index, OutOfRange out_of_range) {
     const bool is_gather = reordering == Reordering::gather;
-    const auto work = [&](Operation& operation) {
-        return (is_gather ? launch_gather : launch_scatter)(operation, from, indices, to,
-                                                            element_size, index);
+    const auto attempt = [&]() -> Result<> {
+        Region failures;
+        if (out_of_range == OutOfRange::fail && indices.bytes != 0) {
+            failures = FERROCU_TRY(index_failure_table(*timeline_of(stream).context()));
+        }
+        const std::array regions{from.as_source(), indices.as_source(), to,
+                                 failures.as(Access::none)};
+        return queue(stream, regions, [&](Operation& operation) {
+            return launch_reorder(operation, from, indices, to, element_size, index, !is_gather,
+                                  failures);
+        });
     };
-    return as_part_of(queue(stream, std::array{from, indices, to}, work),
-                      is_gather ? "gather into" : "scatter into", to);
+    return as_part_of(attempt(), is_gather ? "gather into" : "scatter into", to);
 }
 
 } // namespace ferrocu::detail

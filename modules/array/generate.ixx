@@ -17,6 +17,19 @@ import ferrocu.builtin.number;
 import ferrocu.transfer;
 
 extern "C++" {
+export namespace ferrocu {
+
+/// What `gather` and `scatter` make of an index that is out of range. Either way, `gather` gives
+/// zero bytes for it, and `scatter` writes nothing.
+enum class OutOfRange {
+    /// The stream's next wait or download fails with `invalid_argument`, naming one such index and
+    /// its position. The context stays usable.
+    fail,
+    skip,
+};
+
+} // namespace ferrocu
+
 export namespace ferrocu::detail {
 
 [[nodiscard]] Result<> write_series(const Stream& stream, const Region& to, Number start,
@@ -38,7 +51,8 @@ enum class Reordering { gather, scatter };
 
 [[nodiscard]] Result<> write_reordered(const Stream& stream, Reordering reordering,
                                        const Region& from, const Region& indices, const Region& to,
-                                       std::size_t element_size, NumberType index);
+                                       std::size_t element_size, NumberType index,
+                                       OutOfRange out_of_range);
 
 template <class T, class Fill>
 [[nodiscard]] Result<DeviceBuffer<T>> make_with(const Stream& stream, std::size_t count,
@@ -110,29 +124,31 @@ template <GpuMemory To, std::invocable<std::size_t> Function>
         });
 }
 
-/// `to[i] = from[indices[i]]`, or zero bytes for an index that is out of range.
+/// `to[i] = from[indices[i]]`.
 ///
 /// Errors: `invalid_argument` unless `to` is as long as `indices` and overlaps neither input.
 template <class From, class Indices, class To>
     requires detail::Reorderable<From, Indices, To>
-[[nodiscard]] Result<> gather(const Stream& stream, From&& from, Indices&& indices, To&& to) {
+[[nodiscard]] Result<> gather(const Stream& stream, From&& from, Indices&& indices, To&& to,
+                              OutOfRange out_of_range = OutOfRange::fail) {
     return detail::write_reordered(stream, detail::Reordering::gather, detail::region_of(from),
                                    detail::region_of(indices), detail::region_of(to),
                                    sizeof(detail::ValueOf<To>),
-                                   detail::number_type<detail::ValueOf<Indices>>);
+                                   detail::number_type<detail::ValueOf<Indices>>, out_of_range);
 }
 
-/// `to[indices[i]] = from[i]`, unless the index is out of range. An element that several indices
+/// `to[indices[i]] = from[i]`. An element that several indices
 /// name gets each of its bytes from one of them.
 ///
 /// Errors: `invalid_argument` unless `from` is as long as `indices`, and `to` overlaps neither.
 template <class From, class Indices, class To>
     requires detail::Reorderable<From, Indices, To>
-[[nodiscard]] Result<> scatter(const Stream& stream, From&& from, Indices&& indices, To&& to) {
+[[nodiscard]] Result<> scatter(const Stream& stream, From&& from, Indices&& indices, To&& to,
+                               OutOfRange out_of_range = OutOfRange::fail) {
     return detail::write_reordered(stream, detail::Reordering::scatter, detail::region_of(from),
                                    detail::region_of(indices), detail::region_of(to),
                                    sizeof(detail::ValueOf<To>),
-                                   detail::number_type<detail::ValueOf<Indices>>);
+                                   detail::number_type<detail::ValueOf<Indices>>, out_of_range);
 }
 
 /// A new device buffer, as `fill` leaves it. Each of the following is the same for its namesake.

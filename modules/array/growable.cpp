@@ -67,7 +67,7 @@ Result<> GrowableOwner::extend(std::size_t bytes) {
         return mapped;
     }
     counters.raise_peak(counters.live += static_cast<std::int64_t>(added));
-    block.size += added;
+    resize(block, block.size + added);
     return {};
 }
 
@@ -92,13 +92,13 @@ std::size_t GrowableOwner::cut_for(std::size_t bytes) const noexcept {
 }
 
 Result<> GrowableOwner::cut(std::size_t size) {
-    FERROCU_TRY(home->wait(home->now()));
-    FERROCU_TRY(wait_for_uses(block));
+    FERROCU_TRY(home->wait(home->end_of_use(block.is_exposed)));
+    FERROCU_TRY(wait_for(unfinished_uses(block)));
     ++block.generation;
     while (block.size > size) {
         const auto [start, length] = *addresses_->pieces().rbegin();
         FERROCU_TRY(addresses_->unmap(start));
-        block.size -= length;
+        resize(block, block.size - length);
         impl_->counters->live -= static_cast<std::int64_t>(length);
         impl_->counters->reserved -= length;
     }

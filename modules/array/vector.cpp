@@ -35,6 +35,13 @@ Region part_of(const Growth& growth, Block& block, std::size_t offset, std::size
     return {block.address + offset, bytes, &block, block.generation, growth.allocator.kind()};
 }
 
+/// The library's capture that the stream is in, or null.
+std::shared_ptr<CaptureRecord> own_capture_of(const Stream& stream) {
+    const auto scope = target_of(stream).enter();
+    auto capture = scope ? CaptureRecord::of(target_of(stream).stream) : nullptr;
+    return capture && capture->is_own() ? capture : nullptr;
+}
+
 /// A new block of `wanted` bytes, or if memory is short of `needed`.
 Result<UniqueBlock> obtain(const Growth& growth, std::size_t needed, std::size_t wanted) {
     AllocatorImpl& allocator = AllocatorAccess::impl(growth.allocator);
@@ -43,6 +50,9 @@ Result<UniqueBlock> obtain(const Growth& growth, std::size_t needed, std::size_t
                 GrowableOwner::reserve(allocator, timeline_of(growth.stream), needed));
             block) {
             FERROCU_TRY(GrowableOwner::of(block.get())->grow(needed, wanted, growth.site));
+            if (const auto capture = own_capture_of(growth.stream)) {
+                capture->hold(*block, {});
+            }
             return block;
         }
     }
@@ -52,18 +62,17 @@ Result<UniqueBlock> obtain(const Growth& growth, std::size_t needed, std::size_t
     if (!block && wanted != needed && block.error().kind() == ErrorKind::out_of_memory) {
         block = allocate(allocator, home, needed, 1, growth.site);
     }
-    return UniqueBlock(FERROCU_TRY(std::move(block)));
+    UniqueBlock obtained(FERROCU_TRY(std::move(block)));
+    if (home == nullptr) {
+        add_home(*obtained, timeline_of(growth.stream));
+    }
+    return obtained;
 }
 
 /// Orders the stream after the library's operations on the block that are queued elsewhere.
 Result<> follow_uses(const Stream& stream, Block& block) {
-    std::vector<Fence> uses;
-    {
-        const std::scoped_lock lock(block.uses_lock);
-        uses = block.uses;
-    }
     const auto scope = FERROCU_TRY(target_of(stream).enter());
-    for (const Fence& use : uses) {
+    for (const Fence& use : unfinished_uses(block)) {
         FERROCU_TRY(timeline_of(stream).follow(*use.timeline, use.point));
     }
     return {};
@@ -72,11 +81,17 @@ Result<> follow_uses(const Stream& stream, Block& block) {
 /// Copies on the vector's stream. What the host can see is there when this returns.
 Result<> copy_into(const Growth& growth, const Region& from, Block& block, std::size_t offset) {
     FERROCU_TRY(copy_bytes(&growth.stream, from, part_of(growth, block, offset, from.bytes), 1));
-    return is_on_host(growth) ? growth.stream.synchronize() : Result<>();
+    return is_on_host(growth) ? wait_for_stream(growth.stream) : Result<>();
 }
 
 Result<> refuse_captured(const Growth& growth) {
     return refuse_capture(growth.stream, "copy", "a graph would copy its elements too late");
+}
+
+/// Waits until queued work has stopped writing a host range, as an upload of it would.
+Result<> wait_to_read(const Stream& stream, const Region& host) {
+    return submit(target_of(stream), std::array{host.as_source()},
+                  [](Operation&) { return Result<>(); });
 }
 
 Result<> write(const Growth& growth, const Region& added, Block& block, std::size_t offset) {
@@ -87,14 +102,27 @@ Result<> write(const Growth& growth, const Region& added, Block& block, std::siz
         return copy_into(growth, added, block, offset);
     }
     // Queued work may still be reading elements that were cleared.
-    FERROCU_TRY(wait_for_uses(block));
+    FERROCU_TRY(wait_for(unfinished_uses(block)));
     if (added.kind == MemoryKind::pageable) {
+        FERROCU_TRY(wait_to_read(growth.stream, added));
         std::memmove(reinterpret_cast<void*>(block.address + offset),
                      reinterpret_cast<const void*>(added.address), added.bytes);
         return {};
     }
     FERROCU_TRY(refuse_captured(growth));
     return copy_into(growth, added, block, offset);
+}
+
+void replace(const Growth& growth, Block*& block, Block* fresh) {
+    const UniqueBlock old(std::exchange(block, fresh));
+    // A graph would go on using the old memory, unless the move is part of that graph.
+    if (old && old->holders != 1) {
+        const auto capture = own_capture_of(growth.stream);
+        old->is_revoked = !capture || old->holders != 2 || !capture->holds(*old);
+    }
+    if (fresh != nullptr) {
+        fresh->is_unordered = growth.is_unordered;
+    }
 }
 
 /// Puts the first `kept` bytes and then `added` in `fresh`, which takes the block's place.
@@ -105,10 +133,10 @@ Result<> move_into(const Growth& growth, UniqueBlock fresh, Block*& block, std::
         FERROCU_TRY(follow_uses(growth.stream, *block));
         FERROCU_TRY(copy_into(growth, part_of(growth, *block, 0, kept), *fresh, 0));
         // Other streams did not ask for the move, so they are made to wait for it.
-        fresh->inherited = fresh->home_use;
+        fresh->inherited = is_on_host(growth) ? 0 : timeline_of(growth.stream).end_of_use(false);
     }
     FERROCU_TRY(write(growth, added, *fresh, kept));
-    const UniqueBlock old(std::exchange(block, fresh.release()));
+    replace(growth, block, fresh.release());
     return {};
 }
 
@@ -124,7 +152,7 @@ Result<> grow(const Growth& growth, Block*& block, std::size_t kept, std::size_t
 
 Result<> shrink_block(const Growth& growth, Block*& block, std::size_t kept) {
     if (kept == 0) {
-        const UniqueBlock old(std::exchange(block, nullptr));
+        replace(growth, block, nullptr);
         return {};
     }
     // A graph that holds the block may use all of it.

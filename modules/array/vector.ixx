@@ -55,6 +55,7 @@ struct Growth {
     double factor;
     bool may_map;
     std::source_location site;
+    bool is_unordered = false;
 };
 
 } // namespace ferrocu::detail
@@ -65,7 +66,7 @@ export namespace ferrocu {
 ///
 /// From 16 MiB up, a device vector grows in place by mapping more memory: nothing is copied,
 /// nothing waits, and its spans stay valid. Any other growth past the capacity moves the elements,
-/// after the library's queued operations on them, and its spans expire.
+/// after the library's queued operations on them, and its spans and graphs expire.
 ///
 /// A device vector changes in the order of the stream that it was made with. A pinned or managed
 /// one has finished changing when the call returns.
@@ -136,6 +137,12 @@ public:
     /// Appends one element. For a device vector that is a whole copy, so append many at once.
     [[nodiscard]] Result<> push_back(const T& value) {
         return append(std::span<const T>(&value, 1));
+    }
+
+    /// As for a buffer. It also holds for the memory that the elements move to.
+    void set_ordered(bool is_ordered) noexcept {
+        growth_.is_unordered = !is_ordered;
+        detail::Holder<T, Kind>::set_ordered(is_ordered);
     }
 
     /// Sets the size to 0, and keeps the memory.

@@ -59,16 +59,15 @@ private:
 [[nodiscard]] Result<> launch_random(Operation& operation, const Region& to, Number low,
                                      Number high, std::uint64_t seed);
 
-/// `to[i] = from[indices[i]]`, or zero bytes for an index that is out of range.
-[[nodiscard]] Result<> launch_gather(Operation& operation, const Region& from,
-                                     const Region& indices, const Region& to,
-                                     std::size_t element_size, NumberType index);
-
-/// `to[indices[i]] = from[i]`, unless the index is out of range. An element that several indices
-/// name gets each of its bytes from one of them.
-[[nodiscard]] Result<> launch_scatter(Operation& operation, const Region& from,
+/// `to[i] = from[indices[i]]`, or for a scatter `to[indices[i]] = from[i]`. An index that is out of
+/// range gives zero bytes or no write, and is reported in `failures` unless that is empty.
+[[nodiscard]] Result<> launch_reorder(Operation& operation, const Region& from,
                                       const Region& indices, const Region& to,
-                                      std::size_t element_size, NumberType index);
+                                      std::size_t element_size, NumberType index, bool is_scatter,
+                                      const Region& failures);
+
+/// The context's table for such reports, which its next waits then read.
+[[nodiscard]] Result<Region> index_failure_table(ContextRecord& root);
 
 /// These copy boxes and batches.
 [[nodiscard]] Result<> launch_copy(Operation& operation, const gpu::BoxWindow& job);

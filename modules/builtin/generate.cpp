@@ -58,37 +58,6 @@ Result<> check_numbers(const Region& numbers, NumberType type) {
     return {};
 }
 
-Result<> reorder(Operation& operation, const Region& from, const Region& indices, const Region& to,
-                 std::size_t element_size, NumberType index, bool is_scatter) {
-    FERROCU_TRY(check_numbers(indices, index));
-    const std::size_t count = indices.bytes / index.size;
-    const std::size_t in_order = (is_scatter ? from : to).bytes / element_size;
-    if (count != in_order) {
-        return refuse(concat("there are ", count, " indices for ", in_order,
-                             is_scatter ? " source elements" : " destination elements"));
-    }
-    if (overlap(to, from) || overlap(to, indices)) {
-        return refuse(
-            concat("the destination overlaps the ", overlap(to, from) ? "source" : "indices"));
-    }
-    if (count == 0) {
-        return {};
-    }
-    const unsigned word =
-        1U << std::countr_zero(from.address | to.address | element_size | chunk_size);
-    const gpu::Reorder job{from.address,
-                           indices.address,
-                           to.address,
-                           count,
-                           (is_scatter ? to : from).bytes / element_size,
-                           element_size / word,
-                           word,
-                           index.size,
-                           index.is_signed,
-                           is_scatter};
-    return reorder_kernel.launch(operation, grid_for(count * job.words), job);
-}
-
 } // namespace
 
 Result<> launch_fill(Operation& operation, const Region& to, Bytes value) {
@@ -146,14 +115,42 @@ Result<> launch_random(Operation& operation, const Region& to, Number low, Numbe
                          : random_kernel.launch(operation, grid_for(chunks_in(to)), job);
 }
 
-Result<> launch_gather(Operation& operation, const Region& from, const Region& indices,
-                       const Region& to, std::size_t element_size, NumberType index) {
-    return reorder(operation, from, indices, to, element_size, index, false);
-}
-
-Result<> launch_scatter(Operation& operation, const Region& from, const Region& indices,
-                        const Region& to, std::size_t element_size, NumberType index) {
-    return reorder(operation, from, indices, to, element_size, index, true);
+Result<> launch_reorder(Operation& operation, const Region& from, const Region& indices,
+                        const Region& to, std::size_t element_size, NumberType index,
+                        bool is_scatter, const Region& failures) {
+    FERROCU_TRY(check_numbers(indices, index));
+    const std::size_t count = indices.bytes / index.size;
+    const std::size_t in_order = (is_scatter ? from : to).bytes / element_size;
+    if (count != in_order) {
+        return refuse(concat("there are ", count, " indices for ", in_order,
+                             is_scatter ? " source elements" : " destination elements"));
+    }
+    if (overlap(to, from) || overlap(to, indices)) {
+        return refuse(
+            concat("the destination overlaps the ", overlap(to, from) ? "source" : "indices"));
+    }
+    if (count == 0) {
+        return {};
+    }
+    const unsigned word =
+        1U << std::countr_zero(from.address | to.address | element_size | chunk_size);
+    const gpu::Reorder job{from.address,
+                           indices.address,
+                           to.address,
+                           count,
+                           (is_scatter ? to : from).bytes / element_size,
+                           element_size / word,
+                           word,
+                           index.size,
+                           index.is_signed,
+                           is_scatter,
+                           failures.address,
+                           operation.capture ? operation.capture->serial()
+                                             : operation.timeline->progress()->origin};
+    if (operation.capture && failures.address != 0) {
+        operation.capture->can_fail = true;
+    }
+    return reorder_kernel.launch(operation, grid_for(count * job.words), job);
 }
 
 } // namespace ferrocu::detail

@@ -99,20 +99,9 @@ Result<ContextGuard> Context::enter() const {
 }
 
 Result<> Context::synchronize() const {
-    const auto operation = [&] { return concat("wait for GPU ", device().ordinal()); };
-    {
-        const auto root = FERROCU_TRY(record_->enter());
-        // The driver would refuse too, but would also invalidate the capture.
-        if (Timeline::any_capturing(record_->root)) {
-            return fail(ErrorKind::capture, operation(), "one of its streams is being captured");
-        }
-        const auto scope = FERROCU_TRY(ContextScope::enter(*record_));
-        if (const CUresult code = api().ctx_synchronize.raw(); code != CUDA_SUCCESS) {
-            return fail(code, operation());
-        }
-    }
+    FERROCU_TRY(Timeline::synchronize_all(*record_));
     drain(Drain::now);
-    return record_->take_error();
+    return record_->root->failures.take([](const FailureOrigin&) { return true; });
 }
 
 } // namespace ferrocu

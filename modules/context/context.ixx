@@ -96,8 +96,8 @@ public:
     /// can be current on one thread only, so a second thread waits for the first one's guard.
     [[nodiscard]] Result<ContextGuard> enter() const;
 
-    /// Waits for all its work, finishes deferred releases, and reports the first failure that a
-    /// destructor or a host callback met since the last call.
+    /// Waits for all its work, finishes deferred releases, and reports the oldest failure of a
+    /// destructor, a host callback or a `gather` or `scatter` that no wait has reported yet.
     [[nodiscard]] Result<> synchronize() const;
 
     bool operator==(const Context& other) const noexcept { return record_ == other.record_; }

@@ -137,6 +137,7 @@ struct Api {
     FERROCU_ENTRY(stream_end_capture, cuStreamEndCapture, 10000);
     FERROCU_ENTRY(stream_get_capture_info, cuStreamGetCaptureInfo, 11030);
     FERROCU_ENTRY(stream_is_capturing, cuStreamIsCapturing, 10000);
+    FERROCU_ENTRY(stream_update_capture_dependencies, cuStreamUpdateCaptureDependencies, 11030);
     FERROCU_ENTRY(thread_exchange_stream_capture_mode, cuThreadExchangeStreamCaptureMode, 10010);
 
     FERROCU_ENTRY(mem_advise, cuMemAdvise, 8000);

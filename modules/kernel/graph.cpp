@@ -13,11 +13,11 @@ namespace ferrocu {
 using namespace detail;
 
 struct Graph::State {
-    State(const Context& context, CUgraphExec executable, std::span<const Region> used,
+    State(const Context& context, CUgraphExec executable, std::vector<Region> used,
           std::function<Result<>()> destroy)
         : handle(executable),
           tracked({.context = record_of(context).ref(), .run = std::move(destroy)}),
-          regions(used.begin(), used.end()) {
+          regions(std::move(used)) {
         regions.push_back(tracked.region());
     }
 
@@ -25,6 +25,8 @@ struct Graph::State {
     TrackedObject tracked;
     /// All that a launch uses, the graph itself included.
     std::vector<Region> regions;
+    /// Null if it is borrowed. The release of `tracked` owns it.
+    CaptureRecord* capture = nullptr;
     /// The driver does no locking for a graph.
     std::mutex mutex;
 };
@@ -36,8 +38,7 @@ constexpr const char* capturing = "capture a graph";
 /// A capture in progress, which is ended on every path.
 class Capture {
 public:
-    Capture(const Stream& stream, CapturedBlocks& blocks) noexcept
-        : stream_(stream), blocks_(blocks) {}
+    explicit Capture(const Stream& stream) noexcept : stream_(stream) {}
     Capture(const Capture&) = delete;
     Capture& operator=(const Capture&) = delete;
 
@@ -46,7 +47,9 @@ public:
             [[maybe_unused]] const auto ended = end();
             set_open(false);
         }
-        blocks_.stop();
+        if (record) {
+            [[maybe_unused]] const auto unused = record->stop();
+        }
         if (graph_ != nullptr) {
             call_with_retry(api().graph_destroy, graph_);
         }
@@ -54,7 +57,7 @@ public:
 
     Result<> begin() {
         const auto scope = FERROCU_TRY(target_of(stream_).enter());
-        CUstream handle = stream_.native();
+        CUstream handle = target_of(stream_).stream;
         if (handle == CU_STREAM_LEGACY) {
             return fail(ErrorKind::capture, capturing,
                         "the default stream cannot be captured; use Stream::create");
@@ -65,17 +68,21 @@ public:
         auto status = CU_STREAM_CAPTURE_STATUS_NONE;
         cuuint64_t id = 0;
         FERROCU_TRY(api().stream_get_capture_info(handle, &status, &id, nullptr, nullptr, nullptr));
-        blocks_.start(id);
+        record = CaptureRecord::start(id);
         return {};
     }
 
     /// The graph, which is still this object's.
     Result<CUgraph> end() {
         const auto scope = FERROCU_TRY(target_of(stream_).enter());
-        const Result<> ended = api().stream_end_capture(stream_.native(), &graph_);
-        set_open(!ended && detail::is_capturing(stream_.native()).value_or(false));
+        CUstream handle = target_of(stream_).stream;
+        const Result<> ended = api().stream_end_capture(handle, &graph_);
+        set_open(!ended && detail::is_capturing(handle).value_or(false));
         return ended.map([&] { return graph_; });
     }
+
+    /// Set once it has begun.
+    std::shared_ptr<CaptureRecord> record;
 
 private:
     void set_open(bool is_open) noexcept {
@@ -84,7 +91,6 @@ private:
     }
 
     const Stream& stream_;
-    CapturedBlocks& blocks_;
     bool is_open_ = false;
     CUgraph graph_ = nullptr;
 };
@@ -105,22 +111,24 @@ Result<Graph> Graph::capture(const Stream& stream, const std::function<Result<>(
         return fail(ErrorKind::invalid_argument, capturing, "the function is empty");
     }
     const auto describe = [](const CudaError& error) { return error.during(capturing); };
-    const auto blocks = std::make_shared<CapturedBlocks>();
-    Capture capture(stream, *blocks);
+    Capture capture(stream);
     FERROCU_TRY(capture.begin().map_error(describe));
     FERROCU_TRY(work());
     CUgraphExec handle = FERROCU_TRY(instantiate(capture, stream).map_error(describe));
-    // The release holds the blocks, so that they outlast the last launch.
-    return Graph(
-        std::make_shared<State>(stream.context(), handle, blocks->regions(),
-                                [handle, blocks] { return api().graph_exec_destroy(handle); }));
+    const auto record = std::move(capture.record);
+    // The release holds the record and so its blocks, which outlast the last launch.
+    auto state =
+        std::make_shared<State>(stream.context(), handle, record->stop(),
+                                [handle, record] { return api().graph_exec_destroy(handle); });
+    state->capture = record.get();
+    return Graph(std::move(state));
 }
 
 Result<Graph> Graph::borrow(const Context& context, CUgraphExec handle) {
     if (handle == nullptr) {
         return fail(ErrorKind::invalid_argument, "borrow a graph", "it is null");
     }
-    return Graph(std::make_shared<State>(context, handle, std::span<Region>(), nullptr));
+    return Graph(std::make_shared<State>(context, handle, std::vector<Region>(), nullptr));
 }
 
 CUgraphExec Graph::native() const noexcept {
@@ -129,8 +137,20 @@ CUgraphExec Graph::native() const noexcept {
 
 Result<> Graph::launch(const Stream& stream) const {
     constexpr const char* launching = "launch a graph";
+    CaptureRecord* capture = state_->capture;
+    if (capture != nullptr) {
+        FERROCU_TRY(capture->check_shared());
+        if (capture->has_unordered) {
+            mark_uses(stream);
+        }
+    }
     const auto work = [&](Operation& operation) -> Result<> {
-        FERROCU_TRY(refuse_capture(operation.stream, launching));
+        if (FERROCU_TRY(operation.is_captured())) {
+            return fail(ErrorKind::capture, launching, "the stream is being captured");
+        }
+        if (capture != nullptr && capture->can_fail) {
+            operation.timeline->note_graph(capture->serial());
+        }
         const std::scoped_lock lock(state_->mutex);
         return api().graph_launch(state_->handle, operation.stream);
     };

@@ -13,7 +13,8 @@ extern "C++" {
 export namespace ferrocu {
 
 /// Work that was recorded once, to be launched many times. Copies share it, and any thread may use
-/// it. It holds the buffers and modules that were used in its capture, so they can be dropped.
+/// it. It holds the buffers and modules that were used or allocated in its capture, so they can be
+/// dropped.
 class Graph {
 public:
     /// Records what `work` queues on the stream, and on streams that wait for it and are waited for
@@ -40,7 +41,9 @@ public:
 
     /// Queues the recorded work. Launches of one graph run one at a time.
     ///
-    /// Errors: `expired` if a registration that it uses has ended; `capture`.
+    /// Errors: `expired` if a vector that it uses has moved, or a registration or an IPC import has
+    /// ended; `capture`, also if a buffer that shares a temporary's memory was written from
+    /// outside.
     [[nodiscard]] Result<> launch(const Stream& stream) const;
 
 private:

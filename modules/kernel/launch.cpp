@@ -32,7 +32,7 @@ bool fits(const Dim3& count, const Dim3& most) noexcept {
 }
 
 /// The threads in a block.
-Result<std::size_t> block_size(const Dim3& threads) {
+[[gnu::always_inline]] inline Result<std::size_t> block_size(const Dim3& threads) {
     const std::size_t size = fits(threads, largest_block) ? threads.x * threads.y * threads.z : 0;
     if (size == 0) [[unlikely]] {
         return refuse(concat("a block of ", format(threads), " threads is not within 1 to ",
@@ -100,7 +100,8 @@ Result<std::vector<std::size_t>> parameter_sizes(CUkernel kernel) {
     }
 }
 
-Result<> check_limits(const KernelAttributes& limits, const Grid& grid) {
+[[gnu::always_inline]] inline Result<> check_limits(const KernelAttributes& limits,
+                                                    const Grid& grid) {
     if (FERROCU_TRY(block_size(grid.threads)) > limits.max_threads) [[unlikely]] {
         return refuse(concat("a block of ", format(grid.threads),
                              " threads is more than its limit of ", limits.max_threads));
@@ -111,6 +112,31 @@ Result<> check_limits(const KernelAttributes& limits, const Grid& grid) {
                              limits.max_shared_bytes));
     }
     return {};
+}
+
+/// Marks the regions that the kernel only reads, and finds the buffers that its other arguments
+/// point into. Says whether it has memory that is not ordered.
+bool find_accesses(const KernelState& kernel, std::span<const ArgumentType> types, void** arguments,
+                   std::span<Region> regions, FoundRegions& found) {
+    bool has_unordered = false;
+    for (std::size_t i = 0; i < types.size(); ++i) {
+        const ArgumentType& type = types[i];
+        if (type.is_memory()) {
+            Region& region = regions[type.region];
+            const PointeeAccess declared = kernel.signature.access(i, types.size());
+            if (region.access == Access::none ||
+                (region.block != nullptr && region.block->is_unordered)) {
+                has_unordered = true;
+            } else if (declared == PointeeAccess::read_only ||
+                       (declared == PointeeAccess::unknown &&
+                        type.kind == ArgumentKind::const_span)) {
+                region.access = Access::read;
+            }
+        } else if (!type.is_floating_point()) {
+            found.add_pointers({static_cast<const std::byte*>(arguments[i]), type.size});
+        }
+    }
+    return has_unordered || found.has_unordered();
 }
 
 /// Answers how many blocks fit on an SM of one context.
@@ -201,7 +227,12 @@ Result<> Kernel::launch_bytes(const Stream& stream, const Grid& grid, void** arg
     if (kernel.code) {
         regions.back() = kernel.code->region();
     }
-    Result<> result = submit(target_of(stream), regions, [&](Operation& operation) -> Result<> {
+    FoundRegions found;
+    if (find_accesses(kernel, types, arguments, regions, found)) [[unlikely]] {
+        // The kernel may run until another stream tells it to stop.
+        mark_uses(stream);
+    }
+    const auto enqueue = [&](Operation& operation) -> Result<> {
         FERROCU_TRY(check_arguments(kernel, operation.root.device, types, arguments));
         if (StreamAccess::state(stream).context == kernel.context &&
             &record_of(kernel.context) == &operation.root) [[likely]] {
@@ -211,11 +242,12 @@ Result<> Kernel::launch_bytes(const Stream& stream, const Grid& grid, void** arg
         FERROCU_TRY(check_limits(FERROCU_TRY(attributes_on(kernel, operation.root.device)), grid));
         return launch_kernel(operation.stream, reinterpret_cast<CUfunction>(kernel.handle), grid,
                              arguments);
-    });
+    };
+    Result<> result = submit(target_of(stream), regions, enqueue, {}, std::move(found));
     if (!result) [[unlikely]] {
-        return fail(result.error().during("launch " + kernel.name));
+        result = fail(result.error().during("launch " + kernel.name));
     }
-    return {};
+    return result;
 }
 
 Result<Grid> Kernel::occupying(const Context& context, OccupancyOptions options) const {
@@ -227,8 +259,8 @@ Result<Grid> Kernel::occupying(const Context& context, OccupancyOptions options)
          threads > 0; threads = round_up(threads, warp) - warp) {
         const std::size_t shared = std::min(options.shared_bytes, too_much) +
                                    std::min(options.shared_bytes_per_thread, too_much) * threads;
-        const std::size_t blocks =
-            std::size_t{FERROCU_TRY(occupancy.blocks(threads, shared))} * context.sm_count();
+        const std::size_t per_sm = FERROCU_TRY(occupancy.blocks(threads, shared));
+        const std::size_t blocks = per_sm * context.sm_count();
         if (blocks * threads > best.blocks.x * best.threads.x) {
             best = {blocks, threads, shared};
         }

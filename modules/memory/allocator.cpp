@@ -16,15 +16,40 @@ ContextRef root_of(const Context& context) {
     return record_of(context).root->ref();
 }
 
-std::shared_ptr<AllocatorImpl> make_impl(const ContextRef& context, Slot slot) {
+std::shared_ptr<AllocatorImpl> make_impl(const ContextRef& context, Slot slot,
+                                         const std::shared_ptr<UsageCounters>& counters) {
     if (slot == Slot::pooled_memory || slot == Slot::pinned_memory) {
         return make_pool(context,
-                         slot == Slot::pinned_memory ? MemoryKind::pinned : MemoryKind::device);
+                         slot == Slot::pinned_memory ? MemoryKind::pinned : MemoryKind::device,
+                         counters);
     }
     const auto kind = slot == Slot::managed_memory ? MemoryKind::managed : MemoryKind::device;
-    return make_direct_allocator(
-        context, kind, std::make_shared<UsageCounters>(),
-        [context, kind](std::size_t bytes) { return allocate_raw(context, kind, bytes); });
+    return make_direct_allocator(context, kind, counters, [context, kind](std::size_t bytes) {
+        return allocate_raw(context, kind, bytes);
+    });
+}
+
+/// One of a context's own allocators. Its buffers can outlive the last `Context`, and the next one
+/// then finds the same cache, accounts and limit.
+struct StandardAllocator {
+    std::mutex mutex;
+    std::weak_ptr<AllocatorImpl> impl;
+    /// Those of the latest, which has the settings even once it is gone.
+    std::shared_ptr<UsageCounters> counters = std::make_shared<UsageCounters>();
+};
+
+std::shared_ptr<AllocatorImpl> standard_impl(const ContextRef& root, Slot slot) {
+    const auto standard = std::static_pointer_cast<StandardAllocator>(
+        root->shared_state(slot, [] { return std::make_shared<StandardAllocator>(); }));
+    const std::scoped_lock lock(standard->mutex);
+    auto impl = standard->impl.lock();
+    if (!impl) {
+        const auto old = std::exchange(standard->counters, std::make_shared<UsageCounters>());
+        standard->counters->limit = old->limit.load();
+        standard->counters->keeps_sites = old->keeps_sites.load();
+        standard->impl = impl = make_impl(root, slot, standard->counters);
+    }
+    return impl;
 }
 
 } // namespace
@@ -37,13 +62,19 @@ Allocator::Allocator(const std::shared_ptr<AllocatorImpl>& allocator)
           }});
       }) {
     // So that its cache is available when another allocator runs out.
-    LiveObjects<AllocatorImpl>::add(allocator);
+    if (!allocator->is_listed.exchange(true)) {
+        LiveObjects<AllocatorImpl>::add(allocator);
+    }
+    allocator->open();
 }
 
 const Allocator& AllocatorAccess::in_slot(const Context& context, Slot slot) {
-    return *static_cast<Allocator*>(record_of(context).root->get(slot, [&] {
-        return std::make_shared<Allocator>(Allocator(make_impl(root_of(context), slot)));
-    }));
+    ContextRecord& root = *record_of(context).root;
+    if (const auto* made = root.find<Allocator>(slot)) {
+        return *made;
+    }
+    auto made = std::make_shared<Allocator>(Allocator(standard_impl(root.ref(), slot)));
+    return *static_cast<Allocator*>(root.get(slot, [&] { return made; }));
 }
 
 Result<AllocatorImpl*> detail::impl_of(const Allocator& allocator, MemoryKind kind) {
@@ -69,7 +100,8 @@ Result<Allocator> Allocator::plain(const Context& context) {
 
 Result<Allocator> Allocator::pool(const Context& context) {
     FERROCU_TRY(driver::load());
-    return Allocator(make_pool(root_of(context), MemoryKind::device));
+    return Allocator(
+        make_pool(root_of(context), MemoryKind::device, std::make_shared<UsageCounters>()));
 }
 
 Result<Allocator> Allocator::driver_pool(const Context& context) {

@@ -15,7 +15,8 @@ make_direct_allocator(const ContextRef& context, MemoryKind kind,
                       std::shared_ptr<UsageCounters> counters, RawAllocator allocator);
 
 /// A stream-ordered pool of device or pinned memory. It obtains nothing until it is used.
-[[nodiscard]] std::shared_ptr<AllocatorImpl> make_pool(const ContextRef& context, MemoryKind kind);
+[[nodiscard]] std::shared_ptr<AllocatorImpl> make_pool(const ContextRef& context, MemoryKind kind,
+                                                       std::shared_ptr<UsageCounters> counters);
 
 /// Allocates from a new pool of the driver's.
 [[nodiscard]] Result<std::shared_ptr<AllocatorImpl>> make_driver_pool(const ContextRef& context);

@@ -55,7 +55,16 @@ public:
     [[nodiscard]] T* as_ptr() noexcept { return span().as_ptr(); }
     [[nodiscard]] const T* as_ptr() const noexcept { return span().as_ptr(); }
 
+    /// With false, no operation on it is ordered between streams: see `Span::unordered`.
+    void set_ordered(bool is_ordered) noexcept {
+        if (block_ != nullptr) {
+            set_unordered(*block_, !is_ordered);
+        }
+    }
+
     // clang-format off
+    [[nodiscard]] auto unordered() noexcept { return span().unordered(); }
+    [[nodiscard]] auto unordered() const noexcept { return span().unordered(); }
     [[nodiscard]] auto slice(std::size_t offset) { return span().slice(offset); }
     [[nodiscard]] auto slice(std::size_t offset) const { return span().slice(offset); }
     [[nodiscard]] auto slice(std::size_t offset, std::size_t count) { return span().slice(offset, count); }
@@ -79,8 +88,12 @@ protected:
             return {.kind = Kind};
         }
         const BlockHeader& header = header_of(block_);
-        return {header.address, size_bytes(), block_,
-                header.generation.load(std::memory_order_relaxed), Kind};
+        const Region whole{header.address, size_bytes(), block_,
+                           header.generation.load(std::memory_order_relaxed), Kind};
+        if constexpr (on_host) {
+            expose(whole);
+        }
+        return whole;
     }
 
     /// Null if there is no memory.
@@ -124,8 +137,7 @@ public:
     Buffer() = default;
 
     /// From the context's pool, in nanoseconds. The buffer counts as used by this stream until it
-    /// is dropped, so your own work there needs no `note_use`, unless the stream is borrowed or is
-    /// a partition's default stream.
+    /// is dropped, so your own work there needs no `note_use`.
     [[nodiscard]] static Result<Buffer> allocate(const Stream& stream, std::size_t count,
                                                  Site site = Site::current())
         requires(Kind == MemoryKind::device)

@@ -84,6 +84,14 @@ Result<> retry(AllocatorImpl& allocator, std::size_t bytes, CudaError error,
 
 [[gnu::noinline]] Result<Block*> allocate_again(AllocatorImpl& allocator, const Stream* stream,
                                                 std::size_t bytes, const CudaError& error) {
+    // Making room may take a wait for the whole context, which would invalidate a capture.
+    const bool is_captured = stream != nullptr && stream->is_capturing().value_or(false);
+    const bool was_captured = is_captured && timeline_of(*stream).set_captured(true);
+    const auto restore = gsl::finally([&] {
+        if (is_captured) {
+            timeline_of(*stream).set_captured(was_captured);
+        }
+    });
     Block* block = nullptr;
     FERROCU_TRY(retry(allocator, bytes, error, [&]() -> Result<> {
         block = FERROCU_TRY(allocator.allocate(stream, bytes));
@@ -92,7 +100,60 @@ Result<> retry(AllocatorImpl& allocator, std::size_t bytes, CudaError error,
     return block;
 }
 
+Result<Block*> allocate_new(AllocatorImpl& allocator, const Stream* stream, std::size_t bytes) {
+    Result<Block*> block = allocator.allocate(stream, bytes);
+    if (!block) [[unlikely]] {
+        block = allocate_again(allocator, stream, bytes, block.error());
+    }
+    if (block && stream != nullptr) {
+        mark_inherited(*stream, **block);
+    }
+    return block;
+}
+
+/// The work that is being captured may use the memory by its address alone, so the graph holds it.
+[[gnu::noinline]] Result<Block*> allocate_in_capture(AllocatorImpl& allocator, const Stream* stream,
+                                                     std::size_t bytes,
+                                                     const std::source_location& site) {
+    if (stream == nullptr) {
+        Block* block = FERROCU_TRY(allocate_new(allocator, stream, bytes));
+        if (CaptureRecord* capture = CaptureRecord::of_this_thread()) {
+            capture->hold(*block, {});
+        }
+        return block;
+    }
+    const StreamTarget& target = target_of(*stream);
+    const auto scope = FERROCU_TRY(target.enter());
+    const auto capture = CaptureRecord::of(target.stream);
+    if (!capture || !capture->is_own()) {
+        return allocate_new(allocator, stream, bytes);
+    }
+    const CaptureRecord::Source source{target.stream, &allocator, site.file_name(), site.line()};
+    if (Block* reused = FERROCU_TRY(capture->reuse(source, bytes))) {
+        return reused;
+    }
+    Block* block = FERROCU_TRY(allocate_new(allocator, stream, bytes));
+    capture->hold(*block, source);
+    return block;
+}
+
 } // namespace
+
+void mark_inherited(const Stream& stream, const Block& block) noexcept {
+    Timeline& home = timeline_of(stream);
+    if (home.lacks_mark(block.inherited)) [[unlikely]] {
+        // Without the mark, another stream that uses the block waits for the whole context.
+        const auto scope = target_of(stream).enter();
+        if (!scope) {
+            return;
+        }
+        if (is_capturing(home.stream()).value_or(true)) {
+            home.note_capture();
+        } else {
+            [[maybe_unused]] const Point marked = home.record_use();
+        }
+    }
+}
 
 Result<> UsageCounters::reserve(std::size_t bytes, std::size_t granule) {
     const std::size_t most = round_up(std::min(limit.load(), 2 * largest_size), granule);
@@ -132,10 +193,9 @@ Result<Block*> allocate(AllocatorImpl& allocator, const Stream* stream, std::siz
     if (is_forked_child()) [[unlikely]] {
         return fail(driver::load().error().during("allocate"));
     }
-    Result<Block*> block = allocator.allocate(stream, bytes);
-    if (!block) [[unlikely]] {
-        block = allocate_again(allocator, stream, bytes, block.error());
-    }
+    Result<Block*> block = own_capture_count.load(std::memory_order_relaxed) == 0
+                               ? allocate_new(allocator, stream, bytes)
+                               : allocate_in_capture(allocator, stream, bytes, site);
     if (allocator.counters->keeps_sites.load(std::memory_order_relaxed) && block) [[unlikely]] {
         allocator.counters->keep_site(**block, bytes, site);
     }

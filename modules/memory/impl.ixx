@@ -55,7 +55,9 @@ public:
     /// Waits until the GPU is done with all dropped blocks.
     virtual void wait_for_dropped() {}
 
-    /// Called when the last `Allocator` is gone. Live blocks keep this until they are too.
+    /// Called for each `Allocator` that is made from this, copies aside, and when that is gone.
+    /// Live blocks keep this after the last.
+    virtual void open() {}
     virtual void close() {}
 
     /// The live bytes that have not been added to the counters yet.
@@ -76,12 +78,21 @@ public:
     const std::shared_ptr<UsageCounters> counters;
     /// Set for a pool, and never reused. Threads find their shards by it.
     std::uint64_t pool_number = 0;
+    /// Other code may end its context. Asking the driver takes a good part of a pooled allocation's
+    /// time, so it is asked only then.
+    std::atomic<bool> is_in_borrowed_context = false;
+    /// It is among the `LiveObjects`.
+    std::atomic<bool> is_listed = false;
 };
 
 /// Allocates; if memory has run out, releases what it can, waits if it must, and tries again.
 [[nodiscard]] Result<Block*> allocate(AllocatorImpl& allocator, const Stream* stream,
                                       std::size_t count, std::size_t element_size,
                                       const std::source_location& site);
+
+/// If the block's earlier buffer may have been used on a borrowed stream after its last mark, marks
+/// the stream now, since nothing else may be able to when another stream needs that.
+void mark_inherited(const Stream& stream, const Block& block) noexcept;
 
 /// Runs `attempt`, making room on the allocator's GPU between tries if it runs out of memory. The
 /// error gives the size that was asked for, and the allocator's usage.
@@ -106,8 +117,7 @@ struct AllocatorAccess {
 }
 
 [[nodiscard]] inline AllocatorImpl& impl_in(const Context& context, Slot slot) {
-    const auto* made = record_of(context).root->find<Allocator>(slot);
-    return AllocatorAccess::impl(made != nullptr ? *made : AllocatorAccess::in_slot(context, slot));
+    return AllocatorAccess::impl(AllocatorAccess::in_slot(context, slot));
 }
 
 /// Fails unless the allocator gives that kind of memory.

@@ -38,10 +38,12 @@ Result<> prefetch(const Stream& stream, const Region& region, const Processor& t
         !FERROCU_TRY(follows_hints(stream.context().device()))) {
         return {};
     }
-    return submit(target_of(stream), {&region, 1}, [&](Operation& operation) -> Result<> {
-        FERROCU_TRY(refuse_capture(operation.stream, "prefetch managed memory"));
-        return api().mem_prefetch_async(region.address, region.bytes, native(to), operation.stream);
-    });
+    return submit(target_of(stream), std::array{region.as(Access::none)},
+                  [&](Operation& operation) -> Result<> {
+                      FERROCU_TRY(refuse_capture(operation.stream, "prefetch managed memory"));
+                      return api().mem_prefetch_async(region.address, region.bytes, native(to),
+                                                      operation.stream);
+                  });
 }
 
 Result<> advise(const Region& region, Advice advice, const Processor& processor, bool is_set) {

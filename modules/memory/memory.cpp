@@ -32,7 +32,9 @@ Result<> check_cast(const Region& region, std::size_t size, std::size_t alignmen
 }
 
 Result<> submit_use(const Stream& stream, std::span<const Region> regions) {
-    return submit(target_of(stream), regions, [](Operation&) { return Result<>(); });
+    StreamTarget target = target_of(stream);
+    target.is_queued = true;
+    return submit(target, regions, [](Operation&) { return Result<>(); });
 }
 
 } // namespace ferrocu::detail
@@ -48,7 +50,8 @@ Result<PointerInfo> inspect(const void* pointer) {
     if (found.kind == MemoryKind::pageable || found.kind == MemoryKind::pinned) {
         return PointerInfo{found.kind, std::nullopt};
     }
-    return PointerInfo{found.kind, FERROCU_TRY(Device::at(found.ordinal))};
+    const Device device = FERROCU_TRY(Device::at(found.ordinal));
+    return PointerInfo{found.kind, device};
 }
 
 void set_synchronous(std::optional<bool> on) noexcept {

@@ -32,13 +32,12 @@ namespace detail {
 [[nodiscard]] Result<> submit_use(const Stream& stream, std::span<const Region> regions);
 }
 
-/// Notes that work which other code has just queued on the stream uses the memory, so that
-/// dropping it is safe. The stream that a buffer was made with needs none, unless it is borrowed.
-///
-/// Work on any other stream must come after the buffer's own: see `Stream::wait_for`.
+/// Notes that work which other code has just queued on the stream uses the memory, so that dropping
+/// it is safe and the library's later operations come after that work. It counts as written, unless
+/// it is a span of const elements.
 template <GpuMemory... M>
 [[nodiscard]] Result<> note_use(const Stream& stream, M&&... memory) {
-    const std::array<detail::Region, sizeof...(M)> regions{detail::region_of(memory)...};
+    const std::array<detail::Region, sizeof...(M)> regions{detail::region_by_type(memory)...};
     return detail::submit_use(stream, regions);
 }
 

@@ -13,25 +13,9 @@ namespace {
 /// Done when the registration is dropped, and not when the block is released: a graph cannot keep
 /// the user's memory alive.
 void unregister(Block& block) noexcept {
-    block.is_revoked = true;
-    const bool may_wait = !should_leak() && may_call_driver();
-    std::vector<Fence> fences;
-    // The user frees the memory next, so whatever fails here gets its second try at once.
-    const auto wait = [&] { return wait_for_uses(block); };
-    if (!may_wait || !wait().or_else([&](const CudaError&) { return wait(); })) {
-        const std::scoped_lock lock(block.uses_lock);
-        fences = block.uses;
-    }
-    release({.context = block.owner->context,
-             .after = std::move(fences),
-             .stalls = may_wait ? Stalls::never : Stalls::on_process,
-             .run = [data = reinterpret_cast<void*>(block.address)] {
-                 return api().mem_host_unregister(data).or_else(
-                     [&](const CudaError&) { return api().mem_host_unregister(data); });
-             }});
-    if (may_wait) {
-        drain(Drain::now);
-    }
+    release_waiting(block, Stalls::on_process, [data = reinterpret_cast<void*>(block.address)] {
+        return api().mem_host_unregister(data);
+    });
 }
 
 } // namespace
@@ -50,6 +34,8 @@ Result<Block*> detail::register_block(const Context& context, const void* data, 
         *new SingleOwner({.context = root.ref()}, reinterpret_cast<std::uintptr_t>(data), bytes);
     owner.on_drop = unregister;
     owner.block.is_watched = owner.block.is_awaited = true;
+    // The user has the address already.
+    expose_block(owner.block, owner.block.generation);
     return &owner.block;
 }
 

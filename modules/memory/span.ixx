@@ -63,10 +63,20 @@ public:
     [[nodiscard]] Span span() const noexcept { return *this; }
 
     /// The address, for the driver.
-    [[nodiscard]] CUdeviceptr native() const noexcept { return region_.address; }
+    [[nodiscard]] CUdeviceptr native() const noexcept {
+        // A span on the host was exposed when it was made, which keeps its indexing free.
+        if constexpr (!on_host) {
+            detail::expose(region_);
+        }
+        return region_.address;
+    }
 
     /// The address, for the runtime API and CUDA libraries. See `note_use`.
-    [[nodiscard]] T* as_ptr() const noexcept { return reinterpret_cast<T*>(region_.address); }
+    [[nodiscard]] T* as_ptr() const noexcept { return reinterpret_cast<T*>(native()); }
+
+    /// The same elements, but operations through it are not ordered with other streams', nor do
+    /// those wait for it: for memory that is shared with a running kernel. Dropping stays safe.
+    [[nodiscard]] Span unordered() const noexcept { return Span(region_.as(detail::Access::none)); }
 
     /// `count` elements from `offset`. Errors: `invalid_argument` if they are not all there.
     [[nodiscard]] Result<Span> slice(std::size_t offset, std::size_t count) const {
@@ -175,6 +185,16 @@ template <Memory M>
     } else {
         return {reinterpret_cast<std::uintptr_t>(span.data()), span.size_bytes()};
     }
+}
+
+/// For work that may write the memory, unless it is given as a span of const elements.
+template <GpuMemory M>
+[[nodiscard]] Region region_by_type(M& memory) noexcept {
+    using Given = std::remove_const_t<M>;
+    const Region region = region_of(memory);
+    return is_span<Given> && std::is_const_v<typename decltype(memory.span())::element_type>
+               ? region.as_source()
+               : region;
 }
 
 /// The element type, const if it cannot be written.

@@ -43,7 +43,8 @@ template <GpuMemory M>
     return detail::export_region(detail::region_of(memory));
 }
 
-/// The elements that another process exported. Dropping the buffer closes them, and frees nothing.
+/// The elements that another process exported. Dropping the buffer waits for the GPU and closes
+/// them, so the exporter may then free them.
 ///
 /// Errors: `invalid_argument` for a handle that is truncated, damaged, foreign, an event's or this
 /// process's own, or whose bytes do not make `T`s; `unsupported` for one of another version, or if

@@ -46,17 +46,39 @@ struct StreamAccess {
                                               : Result<>();
 }
 
+/// As `Timeline::mark_uses`. A stream that cannot be entered fails in the operation that follows.
+inline void mark_uses(const Stream& stream) noexcept {
+    if (const auto scope = target_of(stream).enter()) {
+        timeline_of(stream).mark_uses();
+    }
+}
+
+/// Waits for the stream, and leaves its failures for the user's own wait.
+[[nodiscard]] Result<> wait_for_stream(const Stream& stream);
+
 /// A non-blocking stream that the caller must destroy.
 [[nodiscard]] Result<CUstream> create_stream(ContextRecord& context, int priority);
+
+struct EventState {
+    explicit EventState(CUevent native) noexcept : handle(native) {}
+
+    CUevent handle;
+    /// Other code has the handle, and may have recorded it since the library did.
+    std::atomic<bool> is_exposed = false;
+    /// Whether the library's latest record of it was captured.
+    std::atomic<bool> is_captured = false;
+
+    /// Held while it is recorded or a stream is made to wait for it.
+    std::mutex mutex;
+    /// Where the library last recorded it, unless that was captured.
+    std::optional<Checkpoint> recorded;
+};
 
 struct EventAccess {
     /// Takes over an event of this context, and the duty to destroy it.
     [[nodiscard]] static Event adopt(const Context& context, CUevent handle);
 
-    /// Whether the library's latest record of it was captured.
-    [[nodiscard]] static std::atomic<bool>& is_captured(const Event& event) noexcept {
-        return *event.is_captured_;
-    }
+    [[nodiscard]] static EventState& state(const Event& event) noexcept { return *event.state_; }
 };
 
 } // namespace ferrocu::detail

@@ -13,17 +13,27 @@ using namespace detail;
 namespace {
 
 Result<> refuse_captured(const Event& event, const char* operation) {
-    if (EventAccess::is_captured(event) && Timeline::any_capturing(nullptr)) [[unlikely]] {
+    if (EventAccess::state(event).is_captured && Timeline::any_capturing(nullptr)) [[unlikely]] {
         return fail(ErrorKind::capture, operation, "it was last recorded in a capture");
     }
     return {};
 }
 
-} // namespace
+std::optional<Checkpoint> latest_record(EventState& event) {
+    const std::scoped_lock lock(event.mutex);
+    return event.recorded;
+}
 
-Event::Event(const Context& context, std::shared_ptr<CUevent_st> handle)
-    : context_(context), handle_(std::move(handle)),
-      is_captured_(std::make_shared<std::atomic<bool>>()) {}
+/// Notes that the event is done, unless it may have been recorded again since `before`.
+void pass(EventState& event, const std::optional<Checkpoint>& before) {
+    const auto after = latest_record(event);
+    if (before && after && !event.is_exposed && before->stream == after->stream &&
+        before->point == after->point) {
+        before->pass();
+    }
+}
+
+} // namespace
 
 Result<Event> Event::create(const Context& context, EventOptions options) {
     const auto scope = FERROCU_TRY(record_of(context).enter());
@@ -35,31 +45,52 @@ Result<Event> Event::create(const Context& context, EventOptions options) {
 }
 
 Event detail::EventAccess::adopt(const Context& context, CUevent handle) {
-    const auto destroy = [owner = record_of(context).ref()](CUevent event) {
-        release({.context = owner, .run = [event] { return api().event_destroy(event); }});
+    const auto destroy = [owner = record_of(context).ref(), handle](EventState* state) {
+        delete state;
+        release({.context = owner, .run = [handle] { return api().event_destroy(handle); }});
     };
-    return Event(context, std::shared_ptr<CUevent_st>(handle, destroy));
+    return Event(context, std::shared_ptr<EventState>(new EventState(handle), destroy));
 }
 
 Result<Event> Event::borrow(const Context& context, CUevent handle) {
     if (handle == nullptr) {
         return fail(ErrorKind::invalid_argument, "borrow an event", "it is null");
     }
-    return Event(context, std::shared_ptr<CUevent_st>(handle, [](CUevent) {}));
+    auto state = std::make_shared<EventState>(handle);
+    state->is_exposed = true;
+    return Event(context, std::move(state));
+}
+
+CUevent Event::native() const noexcept {
+    state_->is_exposed.store(true, std::memory_order_relaxed);
+    return state_->handle;
+}
+
+bool Event::operator==(const Event& other) const noexcept {
+    return state_->handle == other.state_->handle;
 }
 
 Result<bool> Event::is_done() const {
     FERROCU_TRY(refuse_captured(*this, "query an event"));
     const auto scope = FERROCU_TRY(record_of(context_).enter());
-    return detail::is_done(api().event_query.raw(native()));
+    const auto before = latest_record(*state_);
+    const bool done = FERROCU_TRY(detail::is_done(api().event_query.raw(state_->handle)));
+    if (done) {
+        pass(*state_, before);
+    }
+    return done;
 }
 
 Result<> Event::synchronize() const {
     FERROCU_TRY(refuse_captured(*this, "wait for an event"));
     const auto scope = FERROCU_TRY(record_of(context_).enter());
-    FERROCU_TRY(api().event_synchronize(native()));
+    const auto before = latest_record(*state_);
+    FERROCU_TRY(api().event_synchronize(state_->handle));
+    pass(*state_, before);
     drain(Drain::if_free);
-    return {};
+    return record_of(context_).root->failures.take([&](const FailureOrigin& origin) {
+        return origin.output && before && origin.serial == before->stream->origin;
+    });
 }
 
 Result<Seconds> Event::since(const Event& start) const {
@@ -67,7 +98,8 @@ Result<Seconds> Event::since(const Event& start) const {
     FERROCU_TRY(synchronize());
     const auto scope = FERROCU_TRY(record_of(context_).enter());
     float milliseconds = 0;
-    const CUresult code = api().event_elapsed_time.raw(&milliseconds, start.native(), native());
+    const CUresult code =
+        api().event_elapsed_time.raw(&milliseconds, start.state_->handle, state_->handle);
     if (code != CUDA_SUCCESS) {
         return fail(code, "time two events",
                     code == CUDA_ERROR_INVALID_HANDLE

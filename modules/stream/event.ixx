@@ -11,7 +11,8 @@ import ferrocu.context;
 extern "C++" {
 export namespace ferrocu::detail {
 struct EventAccess;
-}
+struct EventState;
+} // namespace ferrocu::detail
 
 export namespace ferrocu {
 
@@ -38,7 +39,7 @@ public:
     Event& operator=(const Event&) = default;
     ~Event() = default;
 
-    [[nodiscard]] CUevent native() const noexcept { return handle_.get(); }
+    [[nodiscard]] CUevent native() const noexcept;
     [[nodiscard]] const Context& context() const noexcept { return context_; }
 
     /// Whether the work before its latest record has finished. True if it was never recorded.
@@ -46,7 +47,8 @@ public:
     /// Errors: `capture` if that record is in a capture under way, which is left intact.
     [[nodiscard]] Result<bool> is_done() const;
 
-    /// Waits until it is done. Errors: likewise.
+    /// Waits until it is done. Errors: likewise; and a bad index in its stream's `gather` or
+    /// `scatter`.
     [[nodiscard]] Result<> synchronize() const;
 
     /// Waits for both events, and gives the GPU's time from `start` to this one.
@@ -54,16 +56,16 @@ public:
     /// Errors: `invalid_argument` unless both are timed and have been recorded.
     [[nodiscard]] Result<Seconds> since(const Event& start) const;
 
-    bool operator==(const Event& other) const noexcept { return native() == other.native(); }
+    bool operator==(const Event& other) const noexcept;
 
 private:
     friend struct detail::EventAccess;
 
-    Event(const Context& context, std::shared_ptr<CUevent_st> handle);
+    Event(const Context& context, std::shared_ptr<detail::EventState> state) noexcept
+        : context_(context), state_(std::move(state)) {}
 
     Context context_;
-    std::shared_ptr<CUevent_st> handle_;
-    std::shared_ptr<std::atomic<bool>> is_captured_;
+    std::shared_ptr<detail::EventState> state_;
 };
 
 } // namespace ferrocu

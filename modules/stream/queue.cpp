@@ -20,7 +20,7 @@ void retire(const std::shared_ptr<Timeline>& timeline, const ContextRef& context
             FERROCU_TRY(api().stream_destroy(timeline->stream()));
         }
         // The context stays open until the stream's last work is done.
-        release({.context = context, .after = {{timeline, timeline->now()}}});
+        release({.context = context, .after = {{timeline, timeline->end_of_use(false)}}});
         return {};
     };
     release({.context = context, .run = [timeline, context, finish]() -> Result<> {
@@ -72,7 +72,7 @@ public:
         auto timeline = id ? borrowed_[*id].lock() : nullptr;
         if (!timeline) {
             std::erase_if(borrowed_, [](const auto& entry) { return entry.second.expired(); });
-            timeline = Timeline::create(record_of(context), handle, Timeline::Marking::eager);
+            timeline = Timeline::create(record_of(context), handle, Timeline::Marking::eager, id);
             if (id) {
                 borrowed_[*id] = timeline;
             }
@@ -97,23 +97,42 @@ std::unique_ptr<StreamState> make_state(const Context& context, std::shared_ptr<
     return std::make_unique<StreamState>(StreamState{context, std::move(timeline), target});
 }
 
+/// A callback, and where its end and its failure are noted.
+struct QueuedCall {
+    std::unique_ptr<Callback> callback;
+    /// Held, so that a stream that is borrowed again still knows of the callback.
+    std::shared_ptr<Timeline> timeline;
+};
+
+Result<> run_guarded(Callback& callback) noexcept {
+    const auto threw = [](std::string_view what) {
+        return fail(ErrorKind::other, "run a host callback", concat("it threw ", what));
+    };
+    try {
+        return callback.run();
+    } catch (const std::exception& exception) {
+        return threw(quote(exception.what()));
+    } catch (...) {
+        return threw("an exception");
+    }
+}
+
 void run_callback(void* data) noexcept {
     set_in_callback(true);
     {
-        const std::unique_ptr<Callback> callback(static_cast<Callback*>(data));
-        const auto keep = [&](const char* what) {
-            callback->context->store_error(
-                {ErrorKind::other, "run a host callback", concat("it threw ", what)});
-        };
-        try {
-            callback->run();
-        } catch (const std::exception& exception) {
-            keep(quote(exception.what()).c_str());
-        } catch (...) {
-            keep("an exception");
+        const std::unique_ptr<QueuedCall> call(static_cast<QueuedCall*>(data));
+        if (const Result<> result = run_guarded(*call->callback); !result) {
+            call->timeline->context()->failures.add(result.error(),
+                                                    {call->timeline->progress()->origin});
         }
+        call->callback.reset();
+        ++call->timeline->progress()->calls;
     }
     set_in_callback(false);
+}
+
+CUstream handle_of(const Stream& stream) noexcept {
+    return target_of(stream).stream;
 }
 
 } // namespace
@@ -164,6 +183,7 @@ Result<Stream> Stream::borrow(CUstream handle) {
 }
 
 CUstream Stream::native() const noexcept {
+    state_->timeline->expose();
     return state_->target.stream;
 }
 
@@ -178,29 +198,39 @@ bool Stream::operator==(const Stream& other) const noexcept {
 Result<int> Stream::priority() const {
     const auto scope = FERROCU_TRY(state_->target.enter());
     int value = 0;
-    FERROCU_TRY(api().stream_get_priority(native(), &value));
+    FERROCU_TRY(api().stream_get_priority(handle_of(*this), &value));
     return value;
 }
 
 Result<bool> Stream::is_capturing() const {
     const auto scope = FERROCU_TRY(state_->target.enter());
-    return detail::is_capturing(native());
+    return detail::is_capturing(handle_of(*this));
 }
 
 Result<bool> Stream::is_done() const {
     const auto scope = FERROCU_TRY(state_->target.enter(CaptureMode::relaxed));
-    FERROCU_TRY(refuse_capture(native(), "query a stream"));
-    return detail::is_done(api().stream_query.raw(native()));
+    FERROCU_TRY(refuse_capture(handle_of(*this), "query a stream"));
+    const Checkpoint reached = state_->timeline->checkpoint();
+    const bool done = FERROCU_TRY(detail::is_done(api().stream_query.raw(handle_of(*this))));
+    if (done) {
+        reached.pass();
+    }
+    return done;
 }
 
-Result<> Stream::synchronize() const {
+Result<> detail::wait_for_stream(const Stream& stream) {
     {
-        const auto scope = FERROCU_TRY(state_->target.enter());
-        FERROCU_TRY(refuse_capture(native(), "wait for a stream"));
-        FERROCU_TRY(state_->timeline->synchronize());
+        const auto scope = FERROCU_TRY(target_of(stream).enter());
+        FERROCU_TRY(refuse_capture(handle_of(stream), "wait for a stream"));
+        FERROCU_TRY(timeline_of(stream).synchronize());
     }
     drain(Drain::if_free);
     return {};
+}
+
+Result<> Stream::synchronize() const {
+    FERROCU_TRY(wait_for_stream(*this));
+    return take_failure(*state_->timeline);
 }
 
 Result<> Stream::record(const Event& event) const {
@@ -209,13 +239,22 @@ Result<> Stream::record(const Event& event) const {
                     "it belongs to another context than the stream");
     }
     const auto scope = FERROCU_TRY(state_->target.enter());
-    const bool is_captured = FERROCU_TRY(detail::is_capturing(native()));
-    if (is_captured && native() == CU_STREAM_LEGACY) {
+    const bool is_captured = FERROCU_TRY(detail::is_capturing(handle_of(*this)));
+    if (is_captured && handle_of(*this) == CU_STREAM_LEGACY) {
         return fail(ErrorKind::capture, "record an event",
                     "the default stream would join a capture");
     }
-    FERROCU_TRY(api().event_record(event.native(), native()));
-    EventAccess::is_captured(event) = is_captured;
+    EventState& state = EventAccess::state(event);
+    // A wait for such an event proves no order, so a mark here keeps the added wait from being any
+    // longer.
+    if (state.is_exposed && !is_captured) {
+        state_->timeline->mark_uses();
+    }
+    const std::scoped_lock lock(state.mutex);
+    auto reached = is_captured ? std::nullopt : std::optional(state_->timeline->checkpoint());
+    FERROCU_TRY(api().event_record(state.handle, handle_of(*this)));
+    state.is_captured = is_captured;
+    state.recorded = std::move(reached);
     return {};
 }
 
@@ -227,14 +266,21 @@ Result<Event> Stream::record(EventOptions options) const {
 
 Result<> Stream::wait_for(const Event& event) const {
     const auto scope = FERROCU_TRY(state_->target.enter());
-    if (EventAccess::is_captured(event)) {
-        if (native() == CU_STREAM_LEGACY) {
+    EventState& state = EventAccess::state(event);
+    if (state.is_captured) {
+        if (handle_of(*this) == CU_STREAM_LEGACY) {
             return fail(ErrorKind::capture, "wait for an event",
                         "the default stream would join a capture");
         }
         state_->timeline->mark();
     }
-    return state_->timeline->wait_for(event.native());
+    const std::scoped_lock lock(state.mutex);
+    FERROCU_TRY(state_->timeline->wait_for(state.handle));
+    if (state.recorded) {
+        state_->timeline->learn(*state.recorded, state.is_exposed ? History::Order::uncertain
+                                                                  : History::Order::certain);
+    }
+    return {};
 }
 
 Result<> Stream::wait_for(const Stream& other) const {
@@ -243,10 +289,10 @@ Result<> Stream::wait_for(const Stream& other) const {
     }
     if (!FERROCU_TRY(other.is_capturing())) {
         const auto here = FERROCU_TRY(state_->target.enter());
-        FERROCU_TRY(refuse_capture(native(), "wait for another stream",
+        FERROCU_TRY(refuse_capture(handle_of(*this), "wait for another stream",
                                    "it is not part of this stream's capture"));
         // The timeline's marks are cheaper, but they stay out of captures and special streams.
-        if (!is_special(native()) && !is_special(other.native())) {
+        if (!is_special(handle_of(*this)) && !is_special(handle_of(other))) {
             Timeline& theirs = *other.state_->timeline;
             const auto point =
                 other.state_->target.enter().map([&](const auto&) { return theirs.record_use(); });
@@ -259,10 +305,10 @@ Result<> Stream::wait_for(const Stream& other) const {
 Result<> Stream::enqueue(std::unique_ptr<Callback> callback) const {
     const auto scope = FERROCU_TRY(state_->target.enter());
     // A graph could run it many times, and would not say when to free it.
-    FERROCU_TRY(refuse_capture(native(), "queue a host callback"));
-    callback->context = state_->target.context->root;
-    FERROCU_TRY(api().launch_host_func(native(), run_callback, callback.get()));
-    [[maybe_unused]] const auto* freed_when_run = callback.release();
+    FERROCU_TRY(refuse_capture(handle_of(*this), "queue a host callback"));
+    auto call = std::make_unique<QueuedCall>(QueuedCall{std::move(callback), state_->timeline});
+    FERROCU_TRY(state_->timeline->call(run_callback, call.get()));
+    [[maybe_unused]] const auto* freed_when_run = call.release();
     return {};
 }
 

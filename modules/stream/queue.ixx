@@ -15,10 +15,13 @@ struct StreamAccess;
 /// A function to run on the host in stream order.
 struct Callback {
     virtual ~Callback() = default;
-    virtual void run() = 0;
-
-    ContextRecord* context = nullptr;
+    [[nodiscard]] virtual Result<> run() = 0;
 };
+
+template <class T>
+inline constexpr bool is_result = false;
+template <class T>
+inline constexpr bool is_result<Result<T>> = true;
 
 } // namespace ferrocu::detail
 
@@ -57,7 +60,10 @@ public:
     /// Whether all its work has finished. Errors: `capture`, which leaves the capture intact.
     [[nodiscard]] Result<bool> is_done() const;
 
-    /// Waits for all its work. Errors: `capture`, which leaves the capture intact.
+    /// Waits for all its work.
+    ///
+    /// Errors: `capture`, which leaves the capture intact; and once each, the failure of one of its
+    /// callbacks, and a bad index in its `gather` or `scatter`.
     [[nodiscard]] Result<> synchronize() const;
 
     /// Moves the event to the end of the work queued so far.
@@ -74,13 +80,22 @@ public:
 
     /// Runs `function` on a driver thread after the work queued so far, and before later work.
     ///
-    /// It may drop any ferrocu object, but other operations there fail with `not_permitted`. What
-    /// it throws is reported by `Context::synchronize`. Errors: `capture`.
+    /// It may drop any ferrocu object, but other operations there fail with `not_permitted`. If it
+    /// throws or returns a failed `Result`, the next `synchronize` of the stream or of the context
+    /// reports that. Errors: `capture`.
     template <std::invocable Function>
     [[nodiscard]] Result<> call(Function function) const {
         struct Holder final : detail::Callback {
             explicit Holder(Function&& given) : held(std::move(given)) {}
-            void run() override { held(); }
+            Result<> run() override {
+                if constexpr (detail::is_result<std::remove_cvref_t<decltype(held())>>) {
+                    const auto& result = held();
+                    return result ? Result<>() : fail(result.error());
+                } else {
+                    held();
+                    return {};
+                }
+            }
             Function held;
         };
         return enqueue(std::make_unique<Holder>(std::move(function)));

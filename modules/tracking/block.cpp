@@ -1,5 +1,7 @@
 #include <sys/mman.h>
 
+#include <cstddef>
+
 import ferrocu.driver.detail;
 import ferrocu.tracking;
 
@@ -27,6 +29,8 @@ struct BlockSupply {
 };
 
 static_assert(sizeof(Block) == 128);
+// Compilers differ on whether a derived class may use its base's padding, so there is none.
+static_assert(sizeof(BlockHeader) == 32 && offsetof(BlockHeader, use_version) == 28);
 
 } // namespace
 
@@ -60,6 +64,11 @@ void drop(Block& block) noexcept {
     }
     block.generation.store(block.generation.load(std::memory_order_relaxed) + 1,
                            std::memory_order_relaxed);
+    // Another thread's search by address either holds the block by now, or will not find it.
+    if (block.is_exposed.load(std::memory_order_relaxed)) {
+        conceal(block);
+        block.was_exposed = true;
+    }
     if (block.is_watched) [[unlikely]] {
         block.is_watched = false;
         block.owner->dropped(block);
@@ -69,6 +78,11 @@ void drop(Block& block) noexcept {
         return unref(block);
     }
     block.owner->release(block);
+}
+
+void set_unordered(Block& block, bool is_unordered) noexcept {
+    block.is_unordered = is_unordered;
+    ++block.use_version;
 }
 
 [[gnu::noinline]] void unref(Block& block) noexcept {
@@ -88,17 +102,21 @@ SingleOwner::SingleOwner(Release frees, std::uint64_t address, std::size_t size)
 
 void SingleOwner::release(Block& /*same*/) noexcept {
     const std::unique_ptr<SingleOwner> self(this);
+    // A driver call that waits for the whole context also waits for the user's own work.
+    const bool was_exposed = block.reset() && job.stalls == Stalls::never;
+    const Point end = home ? std::max(home->end_of_use(was_exposed), block.inherited) : 0;
+    prune_uses(block, end, was_exposed);
     if (on_release) {
         on_release(block, job);
     }
-    job.after = std::exchange(block.uses, {});
+    for (Use& use : std::exchange(block.uses, {})) {
+        job.after.push_back({std::move(use.timeline), use.footprint.latest()});
+    }
     if (home) {
-        job.after.push_back({home, home->now()});
+        job.after.push_back({home, end});
     }
     block.next = nullptr;
-    block.home_use = 0;
     block.has_uses = block.is_awaited = false;
-    block.is_revoked = false;
     return_blocks(&block);
     if (job.run) {
         detail::release(std::move(job));

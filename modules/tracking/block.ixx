@@ -3,6 +3,7 @@ export module ferrocu.tracking:block;
 
 export import ferrocu.tracking.region;
 export import :deferred;
+export import :footprint;
 
 extern "C++" {
 export namespace ferrocu::detail {
@@ -28,33 +29,60 @@ struct Owner {
     bool is_imported = false;
 };
 
+/// What one stream does to a block.
+struct Use {
+    std::shared_ptr<Timeline> timeline;
+    Footprint footprint;
+    /// The stream counts as the block's home, although its owner has none.
+    bool is_home = false;
+};
+
 /// Blocks are reused but never freed, so a span can always check whether its buffer is still there.
 /// What every allocation and drop touches comes first, to share one cache line.
 struct alignas(128) Block : BlockHeader {
-    SpinLock uses_lock;
+    /// Guards the uses, and what the address index reads.
+    SpinLock lock;
     bool has_uses = false;
     bool is_watched = false;
     /// Dropping it waits for its uses, so each is marked at once: none can be during a capture.
     bool is_awaited = false;
-    /// Set once the memory is gone although a graph still holds the block.
+    /// `is_exposed`, from the buffer's drop until the owner has the block back.
+    bool was_exposed = false;
+    /// It waits to be added to the address index.
+    bool is_listed = false;
+    /// Set once the buffer's memory is gone or has moved, although a graph still holds the block.
     std::atomic<bool> is_revoked = false;
+    /// In a pool's heap.
+    enum class State : std::uint8_t { taken, free, foreign } state = State::taken;
 
     Owner* owner = nullptr;
     /// Until this point on the home stream, an earlier buffer may still be using the memory.
     Point inherited = 0;
-    /// The latest use on the home stream.
-    std::atomic<Point> home_use = 0;
     /// For the owner's lists.
     Block* next = nullptr;
-    /// The latest use on each other stream.
-    std::vector<Fence> uses;
+
+    std::vector<Use> uses;
+
+    // For the address index.
+    Block* next_listed = nullptr;
+    std::uint64_t indexed_at = 0;
 
     // For a pool's heap: the free list, and the neighbours by address.
-    enum class State : std::uint8_t { taken, free, foreign };
     Block* previous = nullptr;
     Block* below = nullptr;
     Block* above = nullptr;
-    State state = State::taken;
+
+    /// Readies it for another buffer, and says whether the last one's address was handed out.
+    [[nodiscard]] bool reset() noexcept {
+        // Stores would delay the lock that follows.
+        if (!was_exposed && !is_unordered.load(std::memory_order_relaxed) &&
+            !is_revoked.load(std::memory_order_relaxed)) [[likely]] {
+            return false;
+        }
+        is_unordered.store(false, std::memory_order_relaxed);
+        is_revoked.store(false, std::memory_order_relaxed);
+        return std::exchange(was_exposed, false);
+    }
 };
 
 /// A list of `count` unused blocks, linked by `next`.
@@ -92,8 +120,12 @@ struct TrackedObject {
         : block(&(new SingleOwner(std::move(frees), 0, 0))->block) {}
 
     [[nodiscard]] Region region() const noexcept {
-        return {0, 0, block.get(), block->generation.load(std::memory_order_relaxed),
-                MemoryKind::device};
+        return {0,
+                0,
+                block.get(),
+                block->generation.load(std::memory_order_relaxed),
+                MemoryKind::device,
+                Access::none};
     }
 
     UniqueBlock block;

@@ -55,13 +55,16 @@ std::optional<Location> Classifier::known(std::uint64_t address) const noexcept 
         location.room -= offset;
         return location;
     };
-    for (const auto& answer : latest_) {
-        if (const auto location = answer ? from(*answer) : std::nullopt) {
+    for (const Answer& answer : latest()) {
+        if (const auto location = from(answer)) {
             return location;
         }
     }
-    const auto after = allocations_.upper_bound(address);
-    return after != allocations_.end() ? from(after->second) : std::nullopt;
+    if (!older_) {
+        return std::nullopt;
+    }
+    const auto after = older_->allocations.upper_bound(address);
+    return after != older_->allocations.end() ? from(after->second) : std::nullopt;
 }
 
 Result<Location> Classifier::locate(std::uint64_t address) {
@@ -73,24 +76,28 @@ Result<Location> Classifier::locate(std::uint64_t address) {
         last_host = {address / huge_page,
                      found.kind == MemoryKind::pageable ? last_host.pageable_in_a_row + 1 : 0};
     }
-    if (const auto older = std::exchange(latest_[1], latest_[0])) {
-        if (older->location.kind == MemoryKind::pageable) {
-            pageable_pages_.insert(older->address / huge_page);
+    Answer* oldest = &latest_[count_ % 2];
+    if (count_++ >= 2) {
+        if (!older_) {
+            older_ = std::make_unique<Older>();
+        }
+        if (oldest->location.kind == MemoryKind::pageable) {
+            older_->pageable_pages.insert(oldest->address / huge_page);
         } else {
-            allocations_[older->address + older->location.room] = *older;
+            older_->allocations[oldest->address + oldest->location.room] = *oldest;
         }
     }
-    latest_[0] = Answer{address, found};
+    std::construct_at(oldest, Answer{address, found});
     return found;
 }
 
 bool Classifier::is_near_pageable(std::uint64_t address) const noexcept {
-    const auto is_near = [&](const std::optional<Answer>& answer) {
-        return answer && answer->location.kind == MemoryKind::pageable &&
-               answer->address / huge_page == address / huge_page;
+    const auto is_near = [&](const Answer& answer) {
+        return answer.location.kind == MemoryKind::pageable &&
+               answer.address / huge_page == address / huge_page;
     };
-    return is_near(latest_[0]) || is_near(latest_[1]) ||
-           pageable_pages_.contains(address / huge_page);
+    return std::any_of(latest().begin(), latest().end(), is_near) ||
+           (older_ && older_->pageable_pages.contains(address / huge_page));
 }
 
 Result<bool> Classifier::is_device(std::uint64_t address) {

@@ -32,6 +32,9 @@ struct Location {
 /// its last answer, which lets a copy start at once and ask while the GPU works.
 class Classifier {
 public:
+    /// Not defaulted, since every operation would then fill one with zeros.
+    Classifier() noexcept {} // NOLINT(modernize-use-equals-default)
+
     [[nodiscard]] Result<Location> locate(std::uint64_t address);
 
     /// Whether this operation has found pageable memory in the same huge page. Device addresses
@@ -52,11 +55,21 @@ private:
 
     [[nodiscard]] std::optional<Location> known(std::uint64_t address) const noexcept;
 
-    /// A copy has two sides, and must not allocate.
-    std::array<std::optional<Answer>, 2> latest_;
+    [[nodiscard]] std::span<const Answer> latest() const noexcept {
+        return {latest_, std::min<std::size_t>(count_, 2)};
+    }
+
+    /// A copy has two sides, and must not allocate. Only the first `count_` are initialised.
+    union {
+        Answer latest_[2];
+    };
+    std::size_t count_ = 0;
     /// A batch has more: the allocations by their ends, and the huge pages with pageable memory.
-    std::map<std::uint64_t, Answer> allocations_;
-    std::set<std::uint64_t> pageable_pages_;
+    struct Older {
+        std::map<std::uint64_t, Answer> allocations;
+        std::set<std::uint64_t> pageable_pages;
+    };
+    std::unique_ptr<Older> older_;
 };
 
 /// The context that a live region's memory is in.

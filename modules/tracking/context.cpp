@@ -70,6 +70,7 @@ Result<ContextRef> ContextRecord::open() {
     const std::scoped_lock lock(mutex_);
     auto shared = refs_.lock();
     if (!shared) {
+        shared_states_ = {};
         if (CUcontext retained = nullptr; is_primary) {
             FERROCU_TRY(api().device_primary_ctx_retain(&retained, device.native()));
         }
@@ -99,6 +100,21 @@ void* ContextRecord::get(Slot slot, FunctionRef<std::shared_ptr<void>()> make) {
         }
     }
     return find<void>(slot);
+}
+
+std::shared_ptr<void> ContextRecord::shared_state(Slot slot,
+                                                  FunctionRef<std::shared_ptr<void>()> make) {
+    const std::scoped_lock lock(mutex_);
+    auto& state = shared_states_[static_cast<std::size_t>(slot)];
+    if (!state) {
+        state = make();
+    }
+    return state;
+}
+
+bool ContextRecord::has_handles() {
+    const std::scoped_lock lock(mutex_);
+    return !slots_owners_.expired();
 }
 
 std::shared_ptr<void> ContextRecord::kept(Kept which) {
@@ -162,21 +178,6 @@ void ContextRecord::prepare_to_end() noexcept {
             run(*this);
         }
     }
-}
-
-void ContextRecord::store_error(const CudaError& error) noexcept {
-    const std::scoped_lock lock(root->mutex_);
-    if (!root->error_) {
-        root->error_ = error;
-    }
-}
-
-Result<> ContextRecord::take_error() {
-    const std::scoped_lock lock(root->mutex_);
-    if (auto error = std::exchange(root->error_, std::nullopt)) {
-        return fail(std::move(*error));
-    }
-    return {};
 }
 
 } // namespace ferrocu::detail

@@ -8,6 +8,7 @@ export module ferrocu.tracking:context;
 export import ferrocu.support;
 export import ferrocu.error;
 export import ferrocu.device;
+export import :failures;
 
 extern "C++" {
 export namespace ferrocu::detail {
@@ -36,7 +37,15 @@ private:
 
 /// What later modules store in a context. It is made on first use, and dropped with the last
 /// `Context`.
-enum class Slot { streams, pooled_memory, plain_memory, pinned_memory, managed_memory, count };
+enum class Slot {
+    streams,
+    pooled_memory,
+    plain_memory,
+    pinned_memory,
+    managed_memory,
+    index_failures,
+    count
+};
 
 /// What is stored in a context until that ends or the process exits.
 enum class Kept { context, workspace, count };
@@ -65,10 +74,15 @@ struct ContextRecord : std::enable_shared_from_this<ContextRecord> {
     std::atomic<bool> is_owned = false;
     /// It was opened by `Context::primary`, so it is likely to end with the last `ContextRef`.
     std::atomic<bool> is_opened_by_user = false;
+    /// Set once other code has the handle of a stream that the library can mark at any time.
+    std::atomic<bool> has_exposed_streams = false;
     /// The order, from 1, in which the C layer gave it to a caller; 0 if it did not.
     std::atomic<std::uint64_t> handover_order = 0;
     /// The groups of SMs that the C layer chose for it, under that layer's lock.
     std::vector<std::size_t> sm_groups;
+
+    /// Only a root context's is used.
+    FailureList failures;
 
     /// Held while a green context is current, which it may be on one thread only.
     std::recursive_mutex current_mutex;
@@ -82,6 +96,9 @@ struct ContextRecord : std::enable_shared_from_this<ContextRecord> {
     void prepare_to_end() noexcept;
 
     [[nodiscard]] bool is_alive() const noexcept;
+    [[nodiscard]] bool is_known_to_have_ended() const noexcept {
+        return has_ended_.load(std::memory_order_relaxed);
+    }
 
     /// Destroys a context that is not a primary one.
     [[nodiscard]] Result<> destroy();
@@ -108,16 +125,20 @@ struct ContextRecord : std::enable_shared_from_this<ContextRecord> {
     /// What is in the slot, from `make` if it was empty.
     [[nodiscard]] void* get(Slot slot, FunctionRef<std::shared_ptr<void>()> make);
 
+    /// What a slot's objects pass on to their successors, from `make` if there is none. It starts
+    /// afresh once the last `ContextRef` is dropped, so it must hold none.
+    [[nodiscard]] std::shared_ptr<void> shared_state(Slot slot,
+                                                     FunctionRef<std::shared_ptr<void>()> make);
+
+    /// Whether any `Context` is left, and so whether streams can still be used.
+    [[nodiscard]] bool has_handles();
+
     [[nodiscard]] std::shared_ptr<void> kept(Kept which);
 
     /// Stores the object unless there is one already, and gives the one that is stored.
     std::shared_ptr<void> keep(Kept which, std::shared_ptr<void> object);
     [[nodiscard]] bool has_kept() { return kept(Kept::context) || kept(Kept::workspace); }
     void drop_kept();
-
-    /// Stores the first failure that had no caller, for `Context::synchronize` to report.
-    void store_error(const CudaError& error) noexcept;
-    [[nodiscard]] Result<> take_error();
 
 private:
     struct Retention;
@@ -139,7 +160,7 @@ private:
     std::weak_ptr<ContextRecord> slots_owners_;
     Objects<Slot> slot_objects_;
     Objects<Kept> kept_;
-    std::optional<CudaError> error_;
+    Objects<Slot> shared_states_;
 };
 
 /// The record of a live context.

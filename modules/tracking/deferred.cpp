@@ -33,7 +33,15 @@ std::atomic<Clock::rep> next_drain = 0;
 
 bool is_ready(const Release& job, bool may_wait) {
     const auto passed = [&](const Fence& fence) {
-        return fence.timeline->poll(fence.point) || (may_wait && fence.timeline->wait(fence.point));
+        Timeline& timeline = *fence.timeline;
+        // With no `Context` left, no call through a borrowed stream will bring the mark. Like
+        // cuMemFree, this then waits only for work that the library does not know of.
+        const auto is_last_chance = [&] {
+            return timeline.lacks_mark(fence.point) && !timeline.context()->has_handles() &&
+                   Timeline::all_idle(timeline.context()->root);
+        };
+        return timeline.poll(fence.point) ||
+               ((may_wait || is_last_chance()) && timeline.wait(fence.point));
     };
     if (!std::all_of(job.after.begin(), job.after.end(), passed)) {
         return false;
@@ -65,7 +73,7 @@ Outcome attempt(Pending& pending, bool may_wait) {
         return Outcome::done;
     }
     if (pending.job.context) {
-        pending.job.context->store_error(
+        pending.job.context->root->failures.add(
             result.error().during(concat("release a resource with ", result.error().operation())));
     }
     return ++pending.attempts < most_attempts ? Outcome::later : Outcome::leak;

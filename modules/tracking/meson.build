@@ -1,7 +1,9 @@
 module = {
   'internal': true,
   'before': ['region'],
-  'partitions': ['context', 'scope', 'timeline', 'deferred', 'block', 'classifier', 'uses', 'submit'],
-  'sources': ['block', 'classifier', 'context', 'context_table', 'deferred', 'scope', 'submit',
-              'timeline', 'uses'],
+  'partitions': ['failures', 'context', 'scope', 'history', 'timeline', 'deferred', 'footprint',
+                 'block', 'addresses', 'classifier', 'uses', 'capture', 'submit', 'order'],
+  'sources': ['addresses', 'block', 'capture', 'classifier', 'context', 'context_table', 'deferred',
+              'failures', 'footprint', 'history', 'order', 'scope', 'submit', 'timeline',
+              'timeline_order', 'timeline_set', 'uses'],
 }

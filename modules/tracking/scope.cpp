@@ -8,7 +8,12 @@ import ferrocu.tracking;
 namespace ferrocu::detail {
 namespace {
 
-thread_local bool in_callback = false;
+/// Together, since each thread-local variable of a shared library costs a call to find.
+struct ThreadState {
+    bool in_callback = false;
+    const ContextRecord* found_current = nullptr;
+};
+thread_local ThreadState this_thread_state;
 
 [[gnu::cold]] CudaError wrong_thread() {
     if (is_forked_child()) {
@@ -21,10 +26,18 @@ thread_local bool in_callback = false;
 } // namespace
 
 Result<> check_thread() {
-    if (is_forked_child() || in_callback) [[unlikely]] {
+    if (is_forked_child() || this_thread_state.in_callback) [[unlikely]] {
         return fail(wrong_thread());
     }
     return {};
+}
+
+bool is_still_current(const ContextRecord& context) noexcept {
+    const ThreadState& state = this_thread_state;
+    unsigned long long id = 0;
+    // One call shows both that it is current and that it is alive.
+    return state.found_current == &context && !state.in_callback && !is_forked_child() &&
+           api().ctx_get_id.raw(nullptr, &id) == CUDA_SUCCESS && id == context.id;
 }
 
 Result<ContextScope> ContextScope::enter(ContextRecord& context, CaptureMode mode) {
@@ -38,11 +51,7 @@ Result<ContextScope> ContextScope::enter(ContextRecord& context, CaptureMode mod
 }
 
 Result<> ContextScope::make_current(ContextRecord& context) {
-    // If it was current last time, one call can show that it still is, and that it is alive.
-    thread_local const ContextRecord* found_current = nullptr;
-    if (unsigned long long id = 0; found_current == &context &&
-                                   api().ctx_get_id.raw(nullptr, &id) == CUDA_SUCCESS &&
-                                   id == context.id) {
+    if (is_still_current(context)) {
         return {};
     }
     // A reset keeps the handle, so the driver itself would run this in the new context.
@@ -51,7 +60,7 @@ Result<> ContextScope::make_current(ContextRecord& context) {
     }
     CUcontext current = nullptr;
     FERROCU_TRY(api().ctx_get_current(&current));
-    found_current = current == context.handle ? &context : nullptr;
+    this_thread_state.found_current = current == context.handle ? &context : nullptr;
     if (current != context.handle) {
         if (context.green != nullptr) {
             green_lock_ = std::unique_lock(context.current_mutex);
@@ -108,12 +117,13 @@ Result<bool> is_done(CUresult code) {
 }
 
 void set_in_callback(bool inside) noexcept {
-    in_callback = inside;
+    this_thread_state.in_callback = inside;
 }
 
 bool may_call_driver() noexcept {
     CUcontext current = nullptr;
-    return !in_callback && api().ctx_get_current.raw(&current) != CUDA_ERROR_NOT_PERMITTED;
+    return !this_thread_state.in_callback &&
+           api().ctx_get_current.raw(&current) != CUDA_ERROR_NOT_PERMITTED;
 }
 
 } // namespace ferrocu::detail

@@ -56,6 +56,10 @@ private:
     std::optional<RelaxedCaptureScope> relaxed_;
 };
 
+/// Whether this thread may use the driver, and the context is alive and current, as it was when it
+/// was last entered. False says nothing.
+[[nodiscard]] bool is_still_current(const ContextRecord& context) noexcept;
+
 /// Whether work queued on the stream would be captured, or would invalidate a capture.
 [[nodiscard]] Result<bool> is_capturing(CUstream stream);
 

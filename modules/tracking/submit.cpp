@@ -33,15 +33,17 @@ const Region& deciding_region(std::span<const Region> regions) noexcept {
                              [&](const Region& a, const Region& b) { return rank(a) < rank(b); });
 }
 
-Result<> before_use(const StreamTarget& target, const ContextRecord& root, Block& block) {
-    // The target's own context was checked on entry. The buffer's is checked too, since the driver
-    // reuses a destroyed context's addresses.
-    const ContextRecord* owner = block.owner->context->root;
-    if (owner != &root && !owner->is_alive()) [[unlikely]] {
-        return fail(CUDA_ERROR_CONTEXT_IS_DESTROYED, "use a buffer");
-    }
-    return target.timeline != nullptr ? order_after_earlier_buffer(*target.timeline, block)
-                                      : wait_for_uses(block);
+/// Reports what kernels found wrong in the stream's work, or in memory that the host has just read.
+Result<> take_kernel_failure(ContextRecord& root, const Timeline* timeline,
+                             std::span<const Region> regions) {
+    return root.failures.take([&](const FailureOrigin& origin) {
+        return origin.output &&
+               ((timeline != nullptr && (timeline->is_origin(origin.serial) ||
+                                         timeline->history().has_origin(origin.serial))) ||
+                std::any_of(regions.begin(), regions.end(), [&](const Region& region) {
+                    return region.access != Access::write && overlap(region, *origin.output);
+                }));
+    });
 }
 
 bool must_wait(const Operation& operation, bool has_succeeded) noexcept {
@@ -51,43 +53,104 @@ bool must_wait(const Operation& operation, bool has_succeeded) noexcept {
     return operation.uses_host_range && operation.host_rule == HostRule::finished;
 }
 
+/// Waits for the stream if the operation needs that, and then reports what kernels have found.
+[[gnu::noinline]] Result<> finish(Operation& operation, std::span<const Region> regions,
+                                  bool always_waits, bool has_read, Result<> result) {
+    Timeline* timeline = operation.timeline;
+    if (must_wait(operation, result.has_value()) ||
+        (always_waits && result && !FERROCU_TRY(operation.is_captured()))) {
+        const Checkpoint reached = timeline != nullptr ? timeline->checkpoint() : Checkpoint();
+        result = synchronize_after(operation.stream, std::move(result));
+        if (result && timeline != nullptr) {
+            reached.pass();
+        }
+    }
+    return result && (has_read || always_waits)
+               ? take_kernel_failure(operation.root, timeline, regions)
+               : std::move(result);
+}
+
+/// Data that has reached the host shows that the stream's earlier work is done.
+[[gnu::noinline]] Result<> submit_download(Operation& operation, std::span<const Region> regions,
+                                           FunctionRef<Result<>(Operation&)> enqueue,
+                                           Point recorded, bool always_waits) {
+    const Checkpoint before = operation.timeline->checkpoint();
+    Result<> result = enqueue(operation);
+    if (result && operation.is_complete && !operation.uses_host_range) {
+        before.pass();
+    } else {
+        record_queued(*operation.timeline, regions, recorded);
+    }
+    return finish(operation, regions, always_waits, true, std::move(result));
+}
+
 } // namespace
 
 Result<> submit(const StreamTarget& target, std::span<const Region> regions,
-                FunctionRef<Result<>(Operation&)> enqueue, Classifier&& classifier) {
-    const bool always_waits = !target.is_blocking && FERROCU_TRY(is_synchronous());
+                FunctionRef<Result<>(Operation&)> enqueue, Classifier&& classifier,
+                FoundRegions&& found) {
+    const bool always_waits = !target.is_blocking &&
+                              choice.load(std::memory_order_relaxed) != Choice::off &&
+                              FERROCU_TRY(is_synchronous());
     drain(Drain::if_due);
     FERROCU_TRY(check_alive(regions));
     ContextRef of_memory;
     if (target.context == nullptr) {
         of_memory = FERROCU_TRY(context_of(deciding_region(regions), classifier));
     }
-    const auto scope = FERROCU_TRY(
-        of_memory ? ContextScope::enter(*of_memory->root, CaptureMode::unchanged) : target.enter());
-    Operation operation{of_memory ? *of_memory->root : *target.context->root, target.stream,
-                        target.is_blocking, target.host_rule, classifier};
+    ContextRecord& entered = of_memory ? *of_memory->root : *target.context;
+    // Nearly always it is current already, and then there is no scope to make and to drop.
+    std::optional<ContextScope> scope;
+    if (target.stream_id || !is_still_current(entered)) {
+        scope.emplace(FERROCU_TRY(of_memory ? ContextScope::enter(entered, CaptureMode::unchanged)
+                                            : target.enter()));
+    }
+    Timeline* timeline = target.timeline;
+    Operation operation{*entered.root,    target.stream, target.is_blocking,
+                        target.host_rule, classifier,    timeline};
 
-    for (const Region& region : regions) {
-        if (region.block != nullptr) {
-            FERROCU_TRY(before_use(target, operation.root, *region.block));
+    // The legacy calls keep to the driver's rules, which order nothing between streams.
+    if (timeline != nullptr || target.host_rule == HostRule::finished) {
+        for (const Region& region : regions) {
+            if (region.block == nullptr && region.bytes != 0) {
+                found.add_overlaps(region);
+            }
         }
+        regions = found.with(regions);
     }
+
     if (target.is_blocking) {
-        FERROCU_TRY(refuse_capture(target.stream, "use the default stream",
-                                   "it would join a capture; pass a stream"));
+        operation.known_captured = false;
+        FERROCU_TRY(order_blocking(operation, regions));
     }
-
+    if (timeline == nullptr) {
+        return finish(operation, regions, always_waits, target.is_blocking, enqueue(operation));
+    }
+    const bool is_captured =
+        timeline->may_be_captured() && FERROCU_TRY(is_capturing(target.stream));
+    operation.known_captured = is_captured;
+    if (is_captured) [[unlikely]] {
+        return submit_captured(target, operation, regions, enqueue);
+    }
+    const Point recorded = timeline->is_lazy() ? timeline->now() : 0;
+    if (recorded == 0 || !is_repeated(*timeline, regions, recorded)) {
+        FERROCU_TRY(order_queued(target, operation, regions, recorded));
+    }
+    if (target.host_rule == HostRule::finished && touches_host_range(regions, Access::write)) {
+        return submit_download(operation, regions, enqueue, recorded, always_waits);
+    }
     Result<> result = enqueue(operation);
-
     // Also after a failure, which may have come with part of the work queued.
-    if (target.timeline != nullptr) {
-        record_use(*target.timeline, regions);
-    }
-    if (must_wait(operation, result.has_value()) ||
-        (always_waits && result && !FERROCU_TRY(operation.is_captured()))) {
-        return synchronize_after(target.stream, std::move(result));
+    record_queued(*timeline, regions, recorded);
+    if (always_waits || operation.uses_host_range) {
+        result = finish(operation, regions, always_waits, false, std::move(result));
     }
     return result;
+}
+
+Result<> take_failure(const Timeline& timeline) {
+    return timeline.context()->failures.take(
+        [&](const FailureOrigin& origin) { return timeline.is_origin(origin.serial); });
 }
 
 Result<ContextScope> StreamTarget::enter(CaptureMode mode) const {

@@ -8,6 +8,8 @@ export module ferrocu.tracking:submit;
 export import :scope;
 export import :timeline;
 export import :classifier;
+export import :addresses;
+export import :capture;
 
 extern "C++" {
 export namespace ferrocu::detail {
@@ -34,6 +36,8 @@ struct StreamTarget {
     /// The operation comes after its memory's earlier uses on any stream, and is waited for.
     bool is_blocking = false;
     HostRule host_rule = HostRule::finished;
+    /// Other code has queued the work already, so it is recorded and not ordered.
+    bool is_queued = false;
 
     /// Enters `context`. Errors: `expired` if that or the borrowed stream is gone.
     [[nodiscard]] Result<ContextScope> enter(CaptureMode mode = CaptureMode::unchanged) const;
@@ -52,6 +56,11 @@ struct Operation {
     const bool is_blocking;
     const HostRule host_rule;
     Classifier& classifier;
+    Timeline* timeline;
+    /// Set if it is being captured, on a timeline.
+    std::shared_ptr<CaptureRecord> capture{};
+    /// Whether it is being captured, if `submit` has asked.
+    std::optional<bool> known_captured{};
 
     /// Set if the queued work still reads or writes a host range.
     bool uses_host_range = false;
@@ -61,16 +70,20 @@ struct Operation {
 
     /// False for a blocking operation, since `submit` refuses one under capture.
     [[nodiscard]] Result<bool> is_captured() const {
-        return is_blocking ? false : is_capturing(stream);
+        return known_captured ? *known_captured : is_capturing(stream);
     }
 };
 
-/// Checks the regions, orders the stream after their earlier uses, lets `enqueue` queue the work in
-/// the target's context, records the uses, and waits if the target or the work asks for that.
-/// `classifier` has what the caller has found out about the addresses already.
+/// Checks the regions, orders the stream after the earlier uses that they conflict with, lets
+/// `enqueue` queue the work in the target's context, records the uses, and waits if the target or
+/// the work asks for that. `classifier` and `found` have what the caller knows of addresses
+/// already.
 [[nodiscard]] Result<> submit(const StreamTarget& target, std::span<const Region> regions,
                               FunctionRef<Result<>(Operation&)> enqueue,
-                              Classifier&& classifier = {});
+                              Classifier&& classifier = {}, FoundRegions&& found = {});
+
+/// Reports a failure of the stream's finished work, once.
+[[nodiscard]] Result<> take_failure(const Timeline& timeline);
 
 /// Waits for a stream, and gives the first of the work's failure and the wait's.
 [[nodiscard]] Result<> synchronize_after(CUstream stream, Result<> work);

@@ -12,41 +12,12 @@ namespace {
 /// new one, so that a stalled stream costs few events.
 constexpr std::size_t most_marks = 32;
 
-std::atomic<std::uint64_t> next_serial = 1;
-
-std::vector<std::shared_ptr<Timeline>> timelines_of(const ContextRecord* root) {
-    return LiveObjects<Timeline>::find([&](const Timeline& timeline) {
-        return root == nullptr || timeline.context()->root == root;
-    });
-}
-
 } // namespace
 
-std::shared_ptr<Timeline> Timeline::create(const ContextRecord& context, CUstream stream,
-                                           Marking marking) {
-    auto timeline = std::make_shared<Timeline>(context, stream, marking);
-    LiveObjects<Timeline>::add(timeline);
-    return timeline;
-}
-
-bool Timeline::all_idle(const ContextRecord* root) noexcept {
-    const auto timelines = timelines_of(root);
-    return std::all_of(timelines.begin(), timelines.end(),
-                       [](const auto& timeline) { return timeline->is_idle(); });
-}
-
-bool Timeline::any_capturing(const ContextRecord* root) noexcept {
-    const auto timelines = timelines_of(root);
-    return std::any_of(timelines.begin(), timelines.end(), [](const auto& timeline) {
-        const std::scoped_lock lock(timeline->mutex_);
-        return timeline->is_captured_ ||
-               (timeline->can_mark() && is_capturing(timeline->stream_).value_or(false));
-    });
-}
-
-Timeline::Timeline(const ContextRecord& context, CUstream stream, Marking marking) noexcept
-    : now_(marking == Marking::lazy ? 1 : 0), marking_(marking), serial_(next_serial++),
-      stream_(stream), context_id_(context.id), context_(context.root->ref()) {}
+Timeline::Timeline(const ContextRecord& context, CUstream stream, Marking marking,
+                   std::optional<std::uint64_t> id)
+    : passed_(std::make_shared<Passed>(next_serial(), id)), marking_(marking), stream_(stream),
+      context_id_(context.id), context_(context.root->ref()) {}
 
 Timeline::~Timeline() {
     for (const Mark& mark : marks_) {
@@ -57,26 +28,34 @@ Timeline::~Timeline() {
     }
 }
 
-void Timeline::pass(Point point) noexcept {
-    Point known = passed_.load();
-    while (known < point && !passed_.compare_exchange_weak(known, point)) {
+void Timeline::expose() noexcept {
+    if (!is_exposed()) {
+        is_exposed_ = true;
+        if (is_lazy()) {
+            context_->has_exposed_streams = true;
+        }
     }
 }
 
 void Timeline::finish_if_fatal(const CudaError& error) noexcept {
     if (error.is_sticky() || error.kind() == ErrorKind::expired) {
-        pass(std::numeric_limits<Point>::max());
+        passed_->raise(std::numeric_limits<Point>::max());
     }
 }
 
 bool Timeline::can_mark() const noexcept {
-    return marking_ == Marking::lazy && !closed_;
+    return is_lazy() && !closed_;
+}
+
+bool Timeline::is_marked(Point point) const noexcept {
+    return !marks_.empty() && marks_.back().point >= point;
 }
 
 Result<bool> Timeline::query(std::size_t mark) {
     const bool is_passed = FERROCU_TRY(is_done(api().event_query.raw(marks_[mark].event)));
     if (is_passed) {
-        pass(marks_[mark].point);
+        passed_->raise(marks_[mark].point);
+        marks_[mark].history.pass();
         forget_passed();
     }
     return is_passed;
@@ -111,8 +90,9 @@ Result<> Timeline::record() {
         const RelaxedCaptureScope relaxed;
         FERROCU_TRY(query(most_marks / 2));
     }
-    const bool moves_newest = marks_.size() >= most_marks;
-    records_while_full_ = moves_newest ? records_while_full_ : 0;
+    const bool is_full = marks_.size() >= most_marks;
+    const bool moves_newest = is_full && marks_.back().point > fixed_;
+    records_while_full_ = is_full ? records_while_full_ : 0;
     if (!moves_newest && spare_events_.empty()) {
         CUevent event = nullptr;
         FERROCU_TRY(api().event_create(&event, CU_EVENT_DISABLE_TIMING));
@@ -120,47 +100,45 @@ Result<> Timeline::record() {
     }
     CUevent event = moves_newest ? marks_.back().event : spare_events_.back();
     // Incremented before the record: a thread that read the old point queued its work before that.
-    const Point point = marking_ == Marking::lazy ? now_++ : now_ + 1;
+    const Point point = now_++;
+    History before = history();
     FERROCU_TRY(api().event_record(event, stream_));
     if (moves_newest) {
         marks_.pop_back();
     } else {
         spare_events_.pop_back();
     }
-    marks_.push_back({point, event});
-    if (marking_ == Marking::eager) {
-        now_ = point;
-    }
+    marks_.push_back({point, event, std::move(before)});
     return {};
 }
 
 Point Timeline::mark_now() noexcept {
-    // Captured work runs when its graph does; a mark would become part of that graph.
-    if (is_capturing(stream_).value_or(false)) {
-        return now();
-    }
+    was_seen_captured_ = false;
     std::unique_lock lock(mutex_);
-    if (!record()) {
-        lock.unlock();
-        // With no mark to wait on later, the only safe course is to wait now.
-        const RelaxedCaptureScope relaxed;
-        call_with_retry(api().stream_synchronize, stream_);
+    if (record()) {
+        return last_use_ = marks_.back().point;
     }
-    return now();
+    lock.unlock();
+    // With no mark to wait on later, the only safe course is to wait now.
+    const Checkpoint reached = checkpoint();
+    const RelaxedCaptureScope relaxed;
+    call_with_retry(api().stream_synchronize, stream_);
+    reached.pass();
+    return reached.point;
 }
 
 Result<> Timeline::advance(Point point) {
     FERROCU_TRY(retire());
-    if (has_passed(point) || (!marks_.empty() && marks_.back().point >= point)) {
+    if (has_passed(point) || is_marked(point)) {
         return {};
     }
     if (!can_mark() || FERROCU_TRY(is_capturing(stream_))) {
         return fail(ErrorKind::capture, "wait for a buffer's earlier use",
                     "the stream that used it is being captured");
     }
-    const Point reached = now_++;
+    const Checkpoint reached = checkpoint();
     if (FERROCU_TRY(is_done(api().stream_query.raw(stream_)))) {
-        pass(reached);
+        reached.pass();
         return {};
     }
     return record();
@@ -184,6 +162,16 @@ Result<> Timeline::wait(Point point) {
     if (has_passed(point)) {
         return {};
     }
+    if (lacks_mark(point)) [[unlikely]] {
+        const auto timelines = all(context_->root);
+        if (std::any_of(timelines.begin(), timelines.end(),
+                        [](const auto& each) { return each->was_seen_captured_.load(); })) {
+            return fail(ErrorKind::capture, "wait for a borrowed stream's earlier work",
+                        "one was being captured when it was last used; call Context::synchronize "
+                        "once that is over");
+        }
+        return synchronize_all(*context_);
+    }
     const auto scope = FERROCU_TRY(context_->enter());
     // Polled, because during cuEventSynchronize no other thread could record that event again.
     for (Backoff backoff; !has_passed(point); backoff.pause()) {
@@ -193,19 +181,38 @@ Result<> Timeline::wait(Point point) {
     return {};
 }
 
+Result<> Timeline::wait_for_tail() {
+    // A capture that was seen earlier is most likely over, and the caller needs the data now.
+    Result<> waited = is_lazy() ? wait(now()) : synchronize_all(*context_);
+    if (waited || waited.error().kind() != ErrorKind::capture ||
+        !(is_captured_ || has_joined_capture())) {
+        return waited;
+    }
+    // The library began or joined this capture, and left a mark after all that was really queued.
+    std::unique_lock lock(mutex_);
+    const Point marked = marks_.empty() ? 0 : marks_.back().point;
+    lock.unlock();
+    return wait(marked);
+}
+
+Checkpoint Timeline::checkpoint() noexcept {
+    return {passed_, now_++, history()};
+}
+
 Result<> Timeline::synchronize() {
-    const Point reached = marking_ == Marking::lazy ? now_++ : now();
+    was_seen_captured_.store(false, std::memory_order_relaxed);
+    const Checkpoint reached = checkpoint();
     const RelaxedCaptureScope relaxed;
     if (const CUresult code = api().stream_synchronize.raw(stream_); code != CUDA_SUCCESS) {
         return fail(code, concat("wait for a stream of GPU ", context_->device.ordinal()));
     }
-    pass(reached);
+    reached.pass();
     return {};
 }
 
 bool Timeline::is_idle() noexcept {
-    if (marking_ == Marking::eager) {
-        return poll(now());
+    if (!is_lazy()) {
+        return poll(last_use_);
     }
     const auto idle = context_->enter().and_then([&](const ContextScope&) -> Result<bool> {
         const std::scoped_lock lock(mutex_);
@@ -222,55 +229,6 @@ bool Timeline::is_idle() noexcept {
     return idle ? *idle : has_passed(now());
 }
 
-Result<> Timeline::enqueue_wait(CUstream waiter, Point point) {
-    if (marks_.empty() || marks_.back().point < point) {
-        if (!can_mark() || FERROCU_TRY(is_capturing(stream_))) {
-            return fail(ErrorKind::capture, "wait for another stream", "it is being captured");
-        }
-        FERROCU_TRY(record());
-    }
-    const auto mark = std::find_if(marks_.begin(), marks_.end(),
-                                   [&](const Mark& each) { return each.point >= point; });
-    return api().stream_wait_event(waiter, mark->event, 0);
-}
-
-Result<> Timeline::follow(Timeline& other, Point point) {
-    if (&other == this || other.has_passed(point)) {
-        return {};
-    }
-    Followed& followed = followed_.at(other.serial_ % followed_.size());
-    if (const std::scoped_lock lock(mutex_);
-        followed.serial == other.serial_ && followed.point >= point) {
-        return {};
-    }
-    // A special handle changes its meaning in another context, so there we wait on the host.
-    if (is_special(stream_) && context_id_ != other.context_->id) {
-        return other.wait(point);
-    }
-    {
-        const auto scope =
-            FERROCU_TRY(ContextScope::enter(*other.context_, CaptureMode::unchanged));
-        const std::scoped_lock lock(other.mutex_);
-        if (!other.has_passed(point)) {
-            FERROCU_TRY(other.enqueue_wait(stream_, point));
-        }
-    }
-    const std::scoped_lock lock(mutex_);
-    followed = {other.serial_, point};
-    return {};
-}
-
-Result<> Timeline::wait_for(CUevent event) {
-    // The wait may join a capture, which another thread's cuStreamQuery would then invalidate.
-    const std::scoped_lock lock(mutex_);
-    const bool was_capturing = FERROCU_TRY(is_capturing(stream_));
-    FERROCU_TRY(api().stream_wait_event(stream_, event, 0));
-    if (!was_capturing && can_mark()) {
-        joined_ = capture_of(stream_);
-    }
-    return {};
-}
-
 bool Timeline::has_joined_capture() noexcept {
     const std::scoped_lock lock(mutex_);
     // The default stream cannot begin one.
@@ -280,12 +238,17 @@ bool Timeline::has_joined_capture() noexcept {
 
 void Timeline::mark() noexcept {
     // Without the mark, a wait for this point fails only for as long as a capture lasts.
-    [[maybe_unused]] const bool is_marked = try_on_stream([&] { return record(); });
+    [[maybe_unused]] const bool has_marked = try_on_stream([&] { return record(); });
 }
 
 Result<> Timeline::begin_capture() {
-    mark();
+    if (is_lazy()) {
+        mark();
+    } else {
+        [[maybe_unused]] const Point marked = mark_now();
+    }
     const std::scoped_lock lock(mutex_);
+    has_met_capture_ = true;
     // Thread-local, so that other threads can go on allocating and waiting.
     return api().stream_begin_capture(stream_, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
 }
@@ -307,16 +270,17 @@ Result<> Timeline::close() {
             call_with_retry(api().graph_destroy, graph);
         }
     }
-    Result<> marked = advance(now());
+    const Point last = now();
+    Result<> marked = advance(last);
     if (!marked) {
         finish_if_fatal(marked.error());
-        if (!has_passed(now())) {
+        if (!has_passed(last)) {
             return marked;
         }
     }
     // The last mark stands for every point from here on.
-    if (has_passed(now() - 1)) {
-        pass(std::numeric_limits<Point>::max());
+    if (has_passed(last)) {
+        passed_->raise(std::numeric_limits<Point>::max());
     } else {
         marks_.back().point = std::numeric_limits<Point>::max();
     }

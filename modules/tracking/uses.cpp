@@ -1,68 +1,81 @@
 #include <ferrocu/try.hpp>
 
-#include <cuda.h>
-
 import ferrocu.driver.detail;
 import ferrocu.tracking;
 
 namespace ferrocu::detail {
 namespace {
 
-std::atomic<unsigned> capture_count = 0;
+/// A block tells this many streams apart. The rest share one use, which has no timeline.
+constexpr std::size_t most_streams = 64;
 
-struct Captures {
-    std::mutex mutex;
-    std::map<std::uint64_t, CapturedBlocks*> by_id;
-};
-
-/// Adds the regions to the stream's capture, if it is in one of ours.
-bool add_to_capture(CUstream stream, std::span<const Region> regions) {
-    auto& [mutex, by_id] = process_wide<Captures>();
-    const std::scoped_lock lock(mutex);
-    const auto id = capture_of(stream);
-    const auto found = id ? by_id.find(*id) : by_id.end();
-    if (found == by_id.end()) {
-        return false;
+/// For each stream, the latest point at which a block had no room for its use. A use with no
+/// timeline stands for all of these.
+class Overflow {
+public:
+    void add(Timeline& timeline, Point point) {
+        // Nothing else may keep a borrowed stream's timeline until its work is done.
+        if (!timeline.is_lazy()) {
+            release({.after = {{timeline.shared_from_this(), point}}});
+        }
+        const std::scoped_lock lock(mutex_);
+        if (streams_.size() >= next_prune_) {
+            std::erase_if(streams_, [](const auto& entry) { return entry.second.first.expired(); });
+            next_prune_ = 2 * streams_.size();
+        }
+        auto& [stream, latest] = streams_[timeline.serial()];
+        stream = timeline.weak_from_this();
+        latest = std::max(latest, point);
     }
-    for (const Region& region : regions) {
-        found->second->add(region);
-    }
-    return true;
-}
 
-/// Whether this thread has just recorded the same use, as it has when nobody waited for the stream
-/// in between. That spares the block's lock, whose atomic write would wait until a launch's own
-/// writes have reached the GPU.
-bool is_recorded(const Timeline& timeline, Point point, const Region& region) noexcept {
-    struct Use {
-        const Block* block = nullptr;
-        std::uint32_t generation = 0;
-        std::uint64_t timeline = 0;
-        Point point = 0;
-
-        bool operator==(const Use&) const = default;
-    };
-    thread_local std::array<Use, 13> recent;
-    const Use use{region.block, region.generation, timeline.serial(), point};
-    return std::exchange(recent[reinterpret_cast<std::uintptr_t>(use.block) % recent.size()],
-                         use) == use;
-}
-
-void record_block_use(Timeline& timeline, Point point, Block& block) {
-    if (block.owner->home.get() == &timeline) {
-        block.home_use.store(point, std::memory_order_relaxed);
-        return;
-    }
-    const std::scoped_lock lock(block.uses_lock);
-    for (Fence& use : block.uses) {
-        if (use.timeline.get() == &timeline) {
-            use.point = std::max(use.point, point);
-            return;
+    void list(std::vector<Fence>& fences) {
+        const std::scoped_lock lock(mutex_);
+        for (const auto& [serial, entry] : streams_) {
+            if (auto timeline = entry.first.lock()) {
+                fences.push_back({std::move(timeline), entry.second});
+            }
         }
     }
-    std::erase_if(block.uses, [](const Fence& use) { return use.timeline->has_passed(use.point); });
-    block.uses.push_back({timeline.shared_from_this(), point});
+
+private:
+    std::mutex mutex_;
+    std::map<std::uint64_t, std::pair<std::weak_ptr<Timeline>, Point>> streams_;
+    std::size_t next_prune_ = 0;
+};
+
+bool is_finished(const Use& use) noexcept {
+    return use.timeline && use.timeline->has_passed(use.footprint.latest());
+}
+
+void append_fence(const Use& use, Point point, std::vector<Fence>& fences) {
+    if (point != 0 && !use.timeline) [[unlikely]] {
+        process_wide<Overflow>().list(fences);
+    } else if (point != 0 && !use.timeline->has_passed(point)) {
+        fences.push_back({use.timeline, point});
+    }
+}
+
+/// Adds the first use on a stream, and says if there was room to name it. Finished ones move to
+/// `dropped`, since the last reference to a timeline must not end under the block's lock.
+[[gnu::noinline]] bool add_stream(Block& block, Timeline& timeline, Point point,
+                                  const Region& region, std::vector<Use>& dropped) {
+    std::vector<Use>& uses = block.uses;
+    for (std::size_t i = uses.size(); i-- > 0;) {
+        if (is_finished(uses[i]) && !uses[i].is_home) {
+            std::swap(uses[i], uses.back());
+            dropped.push_back(std::move(uses.back()));
+            uses.pop_back();
+        }
+    }
     block.has_uses = true;
+    if (uses.size() < most_streams) {
+        uses.emplace_back(Use{timeline.shared_from_this(), {}}).footprint.add(region, point);
+        return true;
+    }
+    auto shared =
+        std::find_if(uses.begin(), uses.end(), [](const Use& use) { return !use.timeline; });
+    (shared != uses.end() ? *shared : uses.emplace_back()).footprint.add(region, 1);
+    return false;
 }
 
 } // namespace
@@ -75,7 +88,8 @@ Result<> check_alive(std::span<const Region> regions) {
         if (region.is_held) [[unlikely]] {
             if (region.block->is_revoked) {
                 return fail(ErrorKind::expired, "launch a graph",
-                            "a registration of host memory that it uses has ended");
+                            "it uses a vector that has moved since, or a registration or an IPC "
+                            "import that has ended");
             }
         } else if (region.block->generation.load(std::memory_order_relaxed) != region.generation)
             [[unlikely]] {
@@ -86,94 +100,114 @@ Result<> check_alive(std::span<const Region> regions) {
     return {};
 }
 
-Result<> order_after_earlier_buffer(Timeline& timeline, const Block& block) {
-    Timeline* home = block.owner->home.get();
-    if (home == nullptr || home == &timeline || home->has_passed(block.inherited)) {
-        return {};
-    }
-    // A wait for a mark cannot be captured. A graph of ours does this when it is launched.
-    if (FERROCU_TRY(is_capturing(timeline.stream()))) {
-        return {};
-    }
-    return timeline.follow(*home, block.inherited);
-}
-
-void record_use(Timeline& timeline, std::span<const Region> regions) noexcept {
-    if (capture_count.load(std::memory_order_relaxed) != 0 &&
-        add_to_capture(timeline.stream(), regions)) [[unlikely]] {
-        return;
-    }
-    std::optional<Point> point;
-    bool is_awaited = false;
-    for (const Region& region : regions) {
-        if (region.block != nullptr) {
-            point = point ? *point : timeline.record_use();
-            is_awaited |= region.block->is_awaited;
-            if (!is_recorded(timeline, *point, region)) {
-                record_block_use(timeline, *point, *region.block);
-            }
+std::uint32_t record_use(Timeline& timeline, Point point, const Region& region,
+                         std::vector<Fence>* conflicts) {
+    Block& block = *region.block;
+    const Region unordered = region.as(Access::none);
+    const Region& ordered = block.is_unordered.load(std::memory_order_relaxed) ? unordered : region;
+    std::vector<Use> dropped_after_unlocking;
+    std::unique_lock lock(block.lock);
+    bool is_recorded = false;
+    for (Use& use : block.uses) {
+        if (use.timeline.get() == &timeline) {
+            use.footprint.add(ordered, point, timeline.passed());
+            is_recorded = true;
+        } else if (conflicts != nullptr && !is_finished(use)) {
+            append_fence(use, use.footprint.conflict(ordered), *conflicts);
         }
     }
-    if (is_awaited) [[unlikely]] {
-        timeline.mark();
+    const bool is_named =
+        is_recorded || add_stream(block, timeline, point, ordered, dropped_after_unlocking);
+    // A read that is ordered makes a writer's stream move on to a new point, which says enough.
+    if (block.uses.size() > 1 && ordered.access != Access::none &&
+        (ordered.access != Access::read || conflicts == nullptr)) {
+        ++block.use_version;
+    }
+    const std::uint32_t version = block.use_version.load(std::memory_order_relaxed);
+    if (!is_named) {
+        lock.unlock();
+        process_wide<Overflow>().add(timeline, point);
+    }
+    return version;
+}
+
+void add_home(Block& block, Timeline& home) {
+    const std::scoped_lock lock(block.lock);
+    block.uses.push_back({home.shared_from_this(), {}, true});
+    block.has_uses = true;
+}
+
+std::shared_ptr<Timeline> home_of(Block& block) {
+    if (block.owner->home) {
+        return block.owner->home;
+    }
+    const std::scoped_lock lock(block.lock);
+    const auto use = std::find_if(block.uses.begin(), block.uses.end(),
+                                  [](const Use& each) { return each.is_home; });
+    return use != block.uses.end() ? use->timeline : nullptr;
+}
+
+void find_uses(Block& block, FunctionRef<Point(const Footprint&)> pick,
+               std::vector<Fence>& fences) {
+    const std::scoped_lock lock(block.lock);
+    for (const Use& use : block.uses) {
+        append_fence(use, pick(use.footprint), fences);
     }
 }
 
-Result<> wait_for_uses(Block& block) {
+std::vector<Fence> unfinished_uses(Block& block) {
+    std::vector<Fence> fences;
     if (const auto& home = block.owner->home) {
-        FERROCU_TRY(home->wait(std::max(block.inherited, block.home_use.load())));
+        fences.push_back({home, block.inherited});
     }
-    for (;;) {
-        Fence pending;
-        {
-            const std::scoped_lock lock(block.uses_lock);
-            const auto found = std::find_if(block.uses.begin(), block.uses.end(), [](auto& use) {
-                return !use.timeline->has_passed(use.point);
-            });
-            if (found == block.uses.end()) {
-                return {};
-            }
-            pending = *found;
+    find_uses(block, [](const Footprint& footprint) { return footprint.latest(); }, fences);
+    return fences;
+}
+
+void prune_uses(Block& block, Point end, bool was_exposed) {
+    for (Use& use : block.uses) {
+        if (std::exchange(use.is_home, false) && use.timeline->is_exposed()) {
+            use.footprint.add({}, use.timeline->end_of_use(was_exposed));
         }
+    }
+    std::vector<Fence> overflowed;
+    std::erase_if(block.uses, [&](const Use& use) {
+        if (!use.timeline) {
+            append_fence(use, 1, overflowed);
+        }
+        return !use.timeline || is_finished(use) ||
+               (use.timeline == block.owner->home && use.footprint.latest() <= end);
+    });
+    for (Fence& fence : overflowed) {
+        block.uses.emplace_back(Use{std::move(fence.timeline), {}}).footprint.add({}, fence.point);
+    }
+    block.has_uses = !block.uses.empty();
+}
+
+Result<> wait_for(std::span<const Fence> fences) {
+    for (const Fence& fence : fences) {
         // Unlike a wait, a poll succeeds for a stream whose context has ended.
-        if (!pending.timeline->poll(pending.point)) {
-            FERROCU_TRY(pending.timeline->wait(pending.point));
+        if (!fence.timeline->poll(fence.point)) {
+            FERROCU_TRY(fence.timeline->wait(fence.point));
         }
     }
+    return {};
 }
 
-CapturedBlocks::~CapturedBlocks() {
-    if (is_forked_child()) {
-        return;
+void release_waiting(Block& block, Stalls stalls, const std::function<Result<>()>& run) noexcept {
+    block.is_revoked = true;
+    const bool may_wait = !should_leak() && may_call_driver();
+    std::vector<Fence> fences = unfinished_uses(block);
+    // There is no later chance, so whatever fails here gets its second try at once.
+    if (may_wait && (wait_for(fences) || wait_for(fences))) {
+        fences.clear();
     }
-    stop();
-    for (const Region& region : regions_) {
-        unref(*region.block);
-    }
-}
-
-void CapturedBlocks::start(std::uint64_t capture) {
-    auto& [mutex, by_id] = process_wide<Captures>();
-    const std::scoped_lock lock(mutex);
-    by_id[capture] = this;
-    capture_ = capture;
-    ++capture_count;
-}
-
-void CapturedBlocks::stop() noexcept {
-    if (capture_) {
-        auto& [mutex, by_id] = process_wide<Captures>();
-        const std::scoped_lock lock(mutex);
-        by_id.erase(*capture_);
-        capture_.reset();
-        --capture_count;
-    }
-}
-
-void CapturedBlocks::add(const Region& region) {
-    if (region.block != nullptr && blocks_.insert(region.block).second) {
-        regions_.emplace_back(region).is_held = true;
-        ++region.block->holders;
+    release({.context = block.owner->context,
+             .after = std::move(fences),
+             .stalls = may_wait ? Stalls::never : stalls,
+             .run = [run] { return run().or_else([&](const CudaError&) { return run(); }); }});
+    if (may_wait) {
+        drain(Drain::now);
     }
 }
 

@@ -1,4 +1,4 @@
-/// Recording which streams use a block, and ordering work after those uses.
+/// Recording which streams use a block, and finding the uses that an operation must come after.
 export module ferrocu.tracking:uses;
 
 export import :block;
@@ -11,39 +11,42 @@ export namespace ferrocu::detail {
            other.address < one.address + one.bytes;
 }
 
+/// The region as it counts for ordering: not at all, if its buffer has opted out.
+[[nodiscard]] inline Region for_ordering(const Region& region) noexcept {
+    return region.block->is_unordered.load(std::memory_order_relaxed) ? region.as(Access::none)
+                                                                      : region;
+}
+
 /// Fails with `expired` if a region's buffer is gone.
 [[nodiscard]] Result<> check_alive(std::span<const Region> regions);
 
-/// Makes the stream wait until the block's memory has finished serving an earlier buffer.
-[[nodiscard]] Result<> order_after_earlier_buffer(Timeline& timeline, const Block& block);
+/// Records that the work before the point uses the region, which has a block. If `conflicts` is
+/// given, it gains the unfinished uses on other streams that this one must come after. It gives the
+/// block's `use_version`.
+std::uint32_t record_use(Timeline& timeline, Point point, const Region& region,
+                         std::vector<Fence>* conflicts = nullptr);
 
-/// Records that the work just queued on the stream uses the regions.
-void record_use(Timeline& timeline, std::span<const Region> regions) noexcept;
+/// Gives a new block, whose owner has no home stream, one of its own.
+void add_home(Block& block, Timeline& home);
 
-/// Waits until the library's queued operations are done with the block.
-[[nodiscard]] Result<> wait_for_uses(Block& block);
+/// The stream that the block was made with, or null.
+[[nodiscard]] std::shared_ptr<Timeline> home_of(Block& block);
 
-/// The blocks that were used in a capture. It keeps their memory from being reused.
-class CapturedBlocks {
-public:
-    CapturedBlocks() = default;
-    CapturedBlocks(const CapturedBlocks&) = delete;
-    CapturedBlocks& operator=(const CapturedBlocks&) = delete;
-    ~CapturedBlocks();
+/// Appends a fence for each stream's unfinished use of the block, at the point that `pick` gives.
+void find_uses(Block& block, FunctionRef<Point(const Footprint&)> pick, std::vector<Fence>& fences);
 
-    /// Collects what is used in the capture with this id, on any stream that joins it.
-    void start(std::uint64_t capture);
-    void stop() noexcept;
-    void add(const Region& region);
+/// What must pass before the library's queued operations are done with the block.
+[[nodiscard]] std::vector<Fence> unfinished_uses(Block& block);
 
-    /// One for each block, for `submit` when the graph is launched.
-    [[nodiscard]] std::span<const Region> regions() const noexcept { return regions_; }
+/// Readies the uses of a block that nothing holds for its owner: each has a timeline, and none is
+/// finished or covered by the point `end` on the home stream.
+void prune_uses(Block& block, Point end, bool was_exposed);
 
-private:
-    std::optional<std::uint64_t> capture_;
-    std::set<const Block*> blocks_;
-    std::vector<Region> regions_;
-};
+[[nodiscard]] Result<> wait_for(std::span<const Fence> fences);
+
+/// For a drop that cannot be deferred, because the user frees the memory next. It waits for the
+/// block's uses and runs the release; where waiting is not allowed, it defers that after all.
+void release_waiting(Block& block, Stalls stalls, const std::function<Result<>()>& run) noexcept;
 
 } // namespace ferrocu::detail
 } // extern "C++"

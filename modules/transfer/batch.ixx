@@ -57,7 +57,9 @@ private:
 };
 
 /// Copies every piece, by the rules of `copy`. The batch is in stream order as a whole, but its
-/// pieces are in no order: none may write what another reads or writes.
+/// pieces are in no order.
+///
+/// Errors: also `invalid_argument` if a piece writes what another reads or writes.
 [[nodiscard]] Result<> copy(const Stream& stream, const Batch& batch);
 
 /// The same, ordered like a blocking `copy`, and finished when it returns.

@@ -165,13 +165,14 @@ bool suits_a_table(const Group& group) {
 
 Result<> route(Operation& operation, const Pieces& pieces) {
     const auto groups = pieces.groups();
-    const auto regions = pieces.regions();
+    const auto regions = FERROCU_TRY(pieces.regions());
     const bool any_host_range = std::any_of(groups.begin(), groups.end(), has_host_range);
     // A graph would outlive the ring's copy of the table.
     const bool can_table =
         !FERROCU_TRY(any_host_range ? check_host_rule(operation) : operation.is_captured()) &&
-        std::all_of(regions.begin(), regions.end(),
-                    [&](const Region& region) { return is_in_reach(operation, region); });
+        std::all_of(regions.begin(), regions.end(), [&](const Region& region) {
+            return region.kind == MemoryKind::pageable || is_in_reach(operation, region);
+        });
     for (const Group& group : groups) {
         if (can_table && suits_a_table(group) && is_reached(operation, group)) {
             // A host range may be pinned, and so still be written by the stream's earlier work.

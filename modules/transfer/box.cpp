@@ -79,8 +79,9 @@ bool corners_meet(const Origin& a, const Origin& b, const Dim3& extent) {
 
 Result<Box> plan_box(const Region& from, const Placement& in_from, const Region& to,
                      const Placement& in_to, const Dim3& extent, std::size_t element_size) {
-    Box box{FERROCU_TRY(plan_side("source", from, in_from, extent, element_size)),
-            FERROCU_TRY(plan_side("destination", to, in_to, extent, element_size))};
+    const auto source = FERROCU_TRY(plan_side("source", from, in_from, extent, element_size));
+    const auto target = FERROCU_TRY(plan_side("destination", to, in_to, extent, element_size));
+    Box box{source, target};
     if (box.to.region.bytes == 0) {
         return box;
     }
@@ -103,8 +104,8 @@ Result<> submit_box(const StreamTarget& target, const Box& box, Classifier&& cla
         return route(operation, box);
     };
     return box.width == 0 ? Result<>()
-                          : submit(target, std::array{box.from.region, box.to.region}, enqueue,
-                                   std::move(classifier));
+                          : submit(target, std::array{box.from.region.as_source(), box.to.region},
+                                   enqueue, std::move(classifier));
 }
 
 Result<> copy_box_bytes(const Stream* stream, const Region& from, const Placement& in_from,

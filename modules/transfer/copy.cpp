@@ -38,7 +38,8 @@ Result<> submit_copy(const StreamTarget& target, const Region& from, const Regio
         operation.is_complete = to.kind == MemoryKind::pageable;
         return route(operation, from, to);
     };
-    if (const auto copied = submit(target, std::array{from, to}, enqueue, std::move(classifier));
+    if (const auto copied =
+            submit(target, std::array{from.as_source(), to}, enqueue, std::move(classifier));
         !copied) [[unlikely]] {
         return fail(describe_copy(copied.error(), from, to));
     }

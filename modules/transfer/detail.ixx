@@ -70,16 +70,37 @@ public:
     [[nodiscard]] std::size_t size() const noexcept { return count_; }
     [[nodiscard]] std::span<const Group> groups() const noexcept { return groups_; }
 
-    /// A part of each buffer that the pieces are in, and of the first piece's untracked memory.
-    [[nodiscard]] std::span<const Region> regions() const noexcept { return regions_; }
+    /// Regions that cover the pieces in buffers, and the first untracked piece of each sort. The
+    /// first call after an `add` works them out, and any number of threads may call it.
+    ///
+    /// Errors: `invalid_argument` if a piece writes what another reads or writes.
+    [[nodiscard]] Result<std::span<const Region>> regions() const;
 
 private:
+    struct Touched {
+        Region first;
+        Footprint footprint{};
+    };
+
+    /// Not copied with the pieces.
+    struct Summary {
+        Summary() = default;
+        Summary(const Summary& /*other*/) noexcept {}
+        Summary& operator=(const Summary&) = delete;
+        ~Summary() = default;
+
+        std::mutex mutex;
+        std::optional<Result<std::vector<Region>>> regions;
+    };
+
     void remember(const Region& region);
+    [[nodiscard]] Result<std::vector<Region>> summarise() const;
 
     std::size_t count_ = 0;
     std::vector<Group> groups_;
-    std::vector<Region> regions_;
-    std::set<std::pair<const Block*, std::uint32_t>> known_;
+    std::map<std::pair<const Block*, std::uint32_t>, Touched> buffers_;
+    std::vector<Region> untracked_;
+    mutable Summary summary_;
 };
 
 /// Host ranges are finished with when it returns.

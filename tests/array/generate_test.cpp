@@ -106,9 +106,9 @@ TEST_CASE("gather and scatter move elements by their indices") {
         must(cu::upload(stream, std::array{Triple{1, 1, 1}, Triple{2, 2, 2}, Triple{3, 3, 3}}));
     const auto indices = must(cu::upload(stream, std::array<std::int8_t, 4>{2, -1, 0, 3}));
     auto to = must(cu::make_filled(stream, 4, Triple{9, 9, 9}));
-    must(cu::scatter(stream, from, must(indices.slice(0, 3)), to));
+    must(cu::scatter(stream, from, must(indices.slice(0, 3)), to, cu::OutOfRange::skip));
     CHECK(contents(to) == std::vector<Triple>{{3, 3, 3}, {9, 9, 9}, {1, 1, 1}, {9, 9, 9}});
-    must(cu::gather(stream, from, indices, to));
+    must(cu::gather(stream, from, indices, to, cu::OutOfRange::skip));
     CHECK(contents(to) == std::vector<Triple>{{3, 3, 3}, {}, {1, 1, 1}, {}});
 
     CHECK(fails(cu::scatter(stream, from, indices, to), ErrorKind::invalid_argument, "4 indices"));

@@ -91,7 +91,7 @@ TEST_CASE("a capture takes what runs on the GPU, and survives refusing the rest"
     CHECK(contents(must(large.slice(4 * mib))) == Ints{1, 2, 3, 4});
 }
 
-TEST_CASE("a graph keeps the memory that a vector has let go of") {
+TEST_CASE("a graph's queued launch keeps the memory that a vector lets go of") {
     const auto stream = new_stream();
     auto vector = must(cu::DeviceVector<int>::allocate(stream, 4 * mib));
     auto seen = must(cu::DeviceBuffer<int>::allocate(stream, 2));
@@ -100,10 +100,10 @@ TEST_CASE("a graph keeps the memory that a vector has let go of") {
     const auto graph = must(cu::Graph::capture(stream, [&] {
         return cu::fill(stream, end, 3).and_then([&] { return cu::copy(stream, end, seen); });
     }));
+    must(graph.launch(stream));
     must(vector.resize(4 * mib));
     must(vector.shrink_to_fit());
     CHECK(vector.capacity() == 4 * mib);
-    must(context().synchronize());
-    must(graph.launch(stream));
+    CHECK(fails(graph.launch(stream), cu::ErrorKind::expired));
     CHECK(contents(seen) == Ints{3, 3});
 }

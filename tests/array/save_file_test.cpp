@@ -356,6 +356,11 @@ TEST_CASE("a process that is killed while it saves leaves the old file and no ot
 }
 
 TEST_CASE("SIGTERM waits while there is a temporary name or a half-written file") {
+#ifdef __has_feature
+#if __has_feature(thread_sanitizer)
+    SKIP("the thread sanitizer holds a signal back until its handler is gone");
+#endif
+#endif
     IN_NEW_PROCESS()
     const Scratch probe;
     if (signal_that_ends([&] {

@@ -25,6 +25,7 @@ constexpr const char* exported = R"(
     ferrocu_context_synchronize ferrocu_copy ferrocu_copy_batch ferrocu_copy_box
     ferrocu_device_count ferrocu_device_get_properties ferrocu_device_find ferrocu_export_dma_buf
     ferrocu_fill ferrocu_free ferrocu_last_error ferrocu_last_status ferrocu_note_use
+    ferrocu_set_ordered
     ferrocu_register ferrocu_pool_get_usage ferrocu_pool_trim ferrocu_print_error
     ferrocu_print_error_and_exit ferrocu_set_error_handler ferrocu_status_name
     ferrocu_stream_create ferrocu_stream_destroy ferrocu_stream_synchronize ferrocu_stream_wait_for

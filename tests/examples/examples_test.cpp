@@ -69,6 +69,12 @@ TEST_CASE("the pipeline gets every chunk, in whatever order its streams run") {
     }
 }
 
+TEST_CASE("the pipeline's streams never wait for each other") {
+    SIMULATOR_ONLY()
+    expect(example("pipeline", {"FERROCU_SIM_FAIL=cuStreamWaitEvent:1+"}), 0,
+           {"the sum is 25000005000000\n"});
+}
+
 TEST_CASE("the partitions' workloads keep to their own SMs") {
     const test::Outcome outcome = example("partitions");
     expect(outcome, 0, {"they shared 0 SMs\n"});

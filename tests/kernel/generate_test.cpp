@@ -102,10 +102,10 @@ void check_reorder(std::mt19937_64& random, bool is_scatter) {
     const auto stream = new_stream();
     const auto from = on_gpu(stream, source);
     const auto where = on_gpu(stream, indices);
-    const auto launch = is_scatter ? cu::detail::launch_scatter : cu::detail::launch_gather;
     const auto work = [&](Operation& operation, const Region& to) {
-        return launch(operation, region_of(from).part(skipped, source.size() - skipped),
-                      region_of(where), to, size, cu::detail::number_type<Index>);
+        return cu::detail::launch_reorder(
+            operation, region_of(from).part(skipped, source.size() - skipped), region_of(where), to,
+            size, cu::detail::number_type<Index>, is_scatter, {});
     };
     CAPTURE(size);
     CHECK(must(written(expected.size(), random() % 16 * alignment, work)) == expected);
@@ -214,9 +214,9 @@ TEST_CASE("gather refuses lengths that differ, and a destination that overlaps a
     const auto gather = [&](std::size_t from, std::size_t indices, std::size_t index_count) {
         const Region all = region_of(buffer);
         return queue(stream, all.part(0, 40), [&](Operation& operation, const Region& to) {
-            return cu::detail::launch_gather(operation, all.part(from, 40),
-                                             all.part(indices, 4 * index_count), to, 4,
-                                             cu::detail::number_type<int>);
+            return cu::detail::launch_reorder(operation, all.part(from, 40),
+                                              all.part(indices, 4 * index_count), to, 4,
+                                              cu::detail::number_type<int>, false, {});
         });
     };
     must(gather(40, 80, 10));
@@ -241,8 +241,8 @@ TEST_CASE("built-in kernels reach beyond 2^32 elements") {
     must(cu::fill(must(data.slice(count - 1)), 99));
     const auto indices = on_gpu(stream, std::vector{count - 1, count});
     const auto gather = [&](Operation& operation, const Region& to) {
-        return cu::detail::launch_gather(operation, region_of(data), region_of(indices), to, 1,
-                                         cu::detail::number_type<std::size_t>);
+        return cu::detail::launch_reorder(operation, region_of(data), region_of(indices), to, 1,
+                                          cu::detail::number_type<std::size_t>, false, {});
     };
     CHECK(must(written(2, 0, gather)) == Bytes{99, 0});
 }

@@ -142,15 +142,15 @@ TEST_CASE("buffers that cross streams come back without anyone waiting") {
     CHECK(pool.usage().reserved < 32 * mib);
 }
 
-TEST_CASE("a buffer that crosses streams costs one record, and seldom a query") {
+TEST_CASE("a buffer that crosses streams costs one record on each, and seldom a query") {
     SIMULATOR_ONLY();
     const auto first = new_stream();
     const auto second = new_stream();
     const auto pool = must(cu::Allocator::pool(context()));
     const auto cross = [&] { cross_streams(first, second, pool); };
     cross();
-    CHECK(calls_in("cuEventRecord", cross) < 1050);
-    CHECK(calls_in("cuEventQuery", cross) < 200);
+    CHECK(calls_in("cuEventRecord", cross) < 2050);
+    CHECK(calls_in("cuEventQuery", cross) < 300);
     CHECK(calls_in("cuStreamQuery", cross) < 50);
 }
 

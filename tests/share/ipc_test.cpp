@@ -6,7 +6,7 @@
 #include <numeric>
 #include <thread>
 
-#include "gpu.hpp"
+#include "probes.hpp"
 
 using namespace test;
 using cu::ErrorKind;
@@ -77,11 +77,15 @@ TEST_CASE("another process opens a buffer, and the middle of one, and writes the
         CHECK(fails(cu::export_ipc(middle), ErrorKind::unsupported, "imported"));
 
         // The other opening of this allocation is closed, and this one is dropped under its work.
+        // The exporter may free the memory as soon as the drop returns.
         const auto stream = new_stream();
+        const int* address = middle.as_ptr();
         const Gate gate(stream);
         must(cu::fill(stream, middle, -1));
+        const OpenSoon soon(gate);
         middle = {};
-        gate.open();
+        CHECK(soon.has_opened());
+        CHECK(must(cu::inspect(address)).kind == cu::MemoryKind::pageable);
         must(context().synchronize());
         return;
     }

@@ -23,7 +23,7 @@ extern "C" __global__ void ferrocu_random(const Random job) {
 }
 
 extern "C" __global__ void ferrocu_reorder(const Reorder job) {
-    reorder(job, at(job.from), at(job.indices), at(job.to), this_thread());
+    reorder(job, at(job.from), at(job.indices), at(job.to), at(job.failures), this_thread());
 }
 
 } // namespace ferrocu::gpu

@@ -62,6 +62,31 @@ struct Reorder {
     U32 index_size;
     bool is_signed;
     bool is_scatter;
+    /// Where the `BadIndices` are, or 0 if an index that is out of range is skipped.
+    U64 failures;
+    U64 origin;
+};
+
+/// An index that was out of range.
+struct BadIndex {
+    /// Made from `origin` and `to`, and 0 while the entry is free.
+    U64 key;
+    U64 origin;
+    U64 is_complete;
+    U64 position;
+    U64 magnitude;
+    U64 limit;
+    U64 to;
+    U64 to_bytes;
+    bool is_negative;
+    bool is_scatter;
+};
+
+/// One for each output of a stream or a graph that has met any since the host last looked.
+struct BadIndices {
+    U64 has_any;
+    U64 was_full;
+    BadIndex entries[63];
 };
 
 template <class To, class From>
@@ -229,23 +254,55 @@ FERROCU_PORTABLE void random(const Random& job, U8* data, Thread thread) {
     });
 }
 
-/// A negative index gives one that is beyond any array.
+/// A negative index is extended to 64 bits, which puts it beyond any array.
 FERROCU_PORTABLE U64 index_at(const Reorder& job, const U8* indices, U64 i) {
     const U8* at = indices + i * job.index_size;
     const U64 index = job.index_size == 1   ? load<U8>(at)
                       : job.index_size == 2 ? load<U16>(at)
                       : job.index_size == 4 ? load<U32>(at)
                                             : load<U64>(at);
-    return job.is_signed && index >> (8 * job.index_size - 1) != 0 ? ~U64{0} : index;
+    return job.is_signed && index >> (8 * job.index_size - 1) != 0
+               ? index | ~U64{0} << (8 * job.index_size - 1)
+               : index;
+}
+
+/// Leaves the index in the table, unless there is one for the same origin and output.
+FERROCU_PORTABLE void report(const Reorder& job, U64 position, U64 index, BadIndices& table) {
+    const U64 key = mix(mix(job.origin) + job.to) | 1U;
+    FERROCU_ROLLED
+    for (BadIndex& entry : table.entries) {
+        // Read first, since an atomic on host memory is slow, and every thread may come here.
+        U64 owner = load_shared(entry.key);
+        owner = owner != 0 ? owner : claim_shared(entry.key, key);
+        if (owner == 0) {
+            entry.origin = job.origin;
+            entry.position = position;
+            entry.is_negative = job.is_signed && index >> 63U != 0;
+            entry.magnitude = entry.is_negative ? 0 - index : index;
+            entry.limit = job.limit;
+            entry.to = job.to;
+            entry.to_bytes = (job.is_scatter ? job.limit : job.count) * job.words * job.word_size;
+            entry.is_scatter = job.is_scatter;
+            store_shared(entry.is_complete, 1);
+            store_shared(table.has_any, 1);
+        }
+        if (owner == 0 || owner == key) {
+            return;
+        }
+    }
+    store_shared(table.was_full, 1);
+    store_shared(table.has_any, 1);
 }
 
 FERROCU_PORTABLE void reorder(const Reorder& job, const U8* from, const U8* indices, U8* to,
-                              Thread thread) {
+                              U8* failures, Thread thread) {
+    U64 first_bad = job.count;
     FERROCU_ROLLED
     for (U64 word = thread.first; word < job.count * job.words; word += thread.stride) {
         const U64 i = job.words == 1 ? word : word / job.words;
         const U64 index = index_at(job, indices, i);
         const bool is_there = index < job.limit;
+        first_bad = is_there || first_bad < i ? first_bad : i;
         const U64 in_order = word * job.word_size;
         const U64 indexed = (word + (index - i) * job.words) * job.word_size;
         const auto move = [&](auto value) {
@@ -263,6 +320,10 @@ FERROCU_PORTABLE void reorder(const Reorder& job, const U8* from, const U8* indi
         case 8: move(U64{}); break;
         default: move(Chunk{});
         }
+    }
+    if (first_bad != job.count && job.failures != 0) {
+        report(job, first_bad, index_at(job, indices, first_bad),
+               *reinterpret_cast<BadIndices*>(failures));
     }
 }
 

@@ -61,4 +61,35 @@ FERROCU_PORTABLE void store(const T& value, U8* to) {
 #endif
 }
 
+// For words that the GPU and the host use at the same time. Each is ordered with the reads and
+// writes around it.
+
+FERROCU_PORTABLE U64 load_shared(const U64& word) {
+#ifdef __CUDACC__
+    return *static_cast<const volatile U64*>(&word);
+#else
+    return __atomic_load_n(&word, __ATOMIC_SEQ_CST);
+#endif
+}
+
+FERROCU_PORTABLE void store_shared(U64& word, U64 value) {
+#ifdef __CUDACC__
+    __threadfence_system();
+    *static_cast<volatile U64*>(&word) = value;
+#else
+    __atomic_store_n(&word, value, __ATOMIC_SEQ_CST);
+#endif
+}
+
+/// Sets a word that is 0, and gives what it was.
+FERROCU_PORTABLE U64 claim_shared(U64& word, U64 value) {
+#ifdef __CUDACC__
+    return atomicCAS(reinterpret_cast<unsigned long long*>(&word), 0, value);
+#else
+    U64 old = 0;
+    __atomic_compare_exchange_n(&word, &old, value, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
+    return old;
+#endif
+}
+
 } // namespace ferrocu::gpu

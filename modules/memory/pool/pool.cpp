@@ -51,8 +51,8 @@ thread_local unsigned oldest_recent = 0;
 /// Shards in front of a shared heap, which holds only memory that no stream is using.
 class Pool final : public AllocatorImpl {
 public:
-    Pool(const ContextRef& root, MemoryKind memory)
-        : AllocatorImpl(root, memory, std::make_shared<UsageCounters>()) {
+    Pool(const ContextRef& root, MemoryKind memory, std::shared_ptr<UsageCounters> usage)
+        : AllocatorImpl(root, memory, std::move(usage)) {
         pool_number = next_pool++;
         if (kind == MemoryKind::pinned) {
             uncached_ = make_direct_allocator(context, kind, counters, [root](std::size_t bytes) {
@@ -71,6 +71,10 @@ public:
     Result<Block*> allocate(const Stream* stream, std::size_t bytes) override {
         if (uncached_ && bytes > largest_cached_pinned) {
             return uncached_->allocate(stream, bytes);
+        }
+        if ((is_in_borrowed_context.load(std::memory_order_relaxed) && !context->is_alive()) ||
+            context->is_known_to_have_ended()) [[unlikely]] {
+            return fail(CUDA_ERROR_CONTEXT_IS_DESTROYED, "allocate");
         }
         const std::size_t size =
             bytes > largest_classed ? round_up(bytes, block_alignment) : round_to_class(bytes);
@@ -109,10 +113,23 @@ public:
         }
     }
 
+    void open() override {
+        is_in_borrowed_context = !context->is_opened_by_user && !context->is_owned;
+        const std::scoped_lock lock(mutex_);
+        if (handles_++ == 0) {
+            for (const Member& member : members_) {
+                member.shard->open(shared_from_this());
+            }
+        }
+    }
+
     void close() override {
         bool has_live_blocks = false;
         {
             const std::scoped_lock lock(mutex_);
+            if (--handles_ != 0) {
+                return;
+            }
             for (const Member& member : members_) {
                 member.shard->close();
                 has_live_blocks |= member.shard->stats().in_use != 0;
@@ -293,6 +310,10 @@ private:
         for (;;) {
             Block* block = shard.take(home, size);
             if (block == nullptr && !assign_range(shard, size)) {
+                // Pinning more takes milliseconds, so a few dropped blocks are worth asking about.
+                if (kind == MemoryKind::pinned) {
+                    shard.reuse_finished();
+                }
                 shard.flush();
                 block = shard.take(home, size);
                 if (block == nullptr && !reclaim(shard, size)) {
@@ -309,6 +330,7 @@ private:
 
     std::shared_ptr<AllocatorImpl> uncached_;
     std::mutex mutex_;
+    unsigned handles_ = 0;
     std::vector<Member> members_;
     Heap shared_;
     std::shared_ptr<Backing> backing_;
@@ -324,19 +346,26 @@ Block* take_cached(const Stream* stream, const Context* context, const Allocator
                         ? home->context()->find<Allocator>(Slot::pooled_memory)
                         : record_of(*context).root->find<Allocator>(slot_for(kind, false));
     }
-    if (allocator == nullptr || bytes > largest_classed || is_forked_child()) [[unlikely]] {
+    if (allocator == nullptr || bytes > largest_classed || is_forked_child() ||
+        own_capture_count.load(std::memory_order_relaxed) != 0) [[unlikely]] {
         return nullptr;
     }
     const AllocatorImpl& impl = AllocatorAccess::impl(*allocator);
     if (impl.pool_number == 0 || impl.kind != kind ||
-        impl.counters->keeps_sites.load(std::memory_order_relaxed)) [[unlikely]] {
+        impl.counters->keeps_sites.load(std::memory_order_relaxed) ||
+        impl.is_in_borrowed_context.load(std::memory_order_relaxed)) [[unlikely]] {
         return nullptr;
     }
-    return take_recent(impl.pool_number, home, round_to_class(bytes));
+    Block* block = take_recent(impl.pool_number, home, round_to_class(bytes));
+    if (home != nullptr && !home->is_lazy() && block != nullptr) [[unlikely]] {
+        mark_inherited(*stream, *block);
+    }
+    return block;
 }
 
-std::shared_ptr<AllocatorImpl> make_pool(const ContextRef& context, MemoryKind kind) {
-    return std::make_shared<Pool>(context, kind);
+std::shared_ptr<AllocatorImpl> make_pool(const ContextRef& context, MemoryKind kind,
+                                         std::shared_ptr<UsageCounters> counters) {
+    return std::make_shared<Pool>(context, kind, std::move(counters));
 }
 
 } // namespace ferrocu::detail

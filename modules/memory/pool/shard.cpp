@@ -30,8 +30,9 @@ bool move_range(Heap& from, Heap& to, std::size_t size, std::size_t most) {
 }
 
 bool is_unused(const Block& block) {
-    return std::all_of(block.uses.begin(), block.uses.end(),
-                       [](const Fence& use) { return use.timeline->has_passed(use.point); });
+    return std::all_of(block.uses.begin(), block.uses.end(), [](const Use& use) {
+        return use.timeline->has_passed(use.footprint.latest());
+    });
 }
 
 void forget_uses(Block& block) {
@@ -42,14 +43,16 @@ void forget_uses(Block& block) {
 } // namespace
 
 Shard::Shard(AllocatorImpl& pool)
-    : most_unreported_(least_reported), most_binned_(least_bin_bytes), counters_(*pool.counters),
-      pool_(pool.shared_from_this()) {
+    : is_pinned_(pool.kind == MemoryKind::pinned), most_unreported_(least_reported),
+      most_binned_(least_bin_bytes), counters_(*pool.counters), pool_(pool.shared_from_this()) {
     context = pool.context;
 }
 
 Shard::~Shard() {
-    for (Block* block = pending_; block != nullptr; block = block->next) {
-        forget_uses(*block);
+    for (Block* list : {pending_, presumed_, marked_}) {
+        for (Block* block = list; block != nullptr; block = block->next) {
+            forget_uses(*block);
+        }
     }
 }
 
@@ -91,23 +94,39 @@ void Shard::assign(std::shared_ptr<Timeline> timeline) {
 }
 
 void Shard::release(Block& block) noexcept {
-    block.home_use.store(0, std::memory_order_relaxed);
+    const bool was_exposed = block.reset();
+    if (block.has_uses || (was_exposed && is_pinned_)) [[unlikely]] {
+        return release_slowly(block, was_exposed);
+    }
     lock_.lock();
+    if (closed_) [[unlikely]] {
+        lock_.unlock();
+        return release_slowly(block, was_exposed);
+    }
     count(-static_cast<std::int64_t>(block.size));
-    block.inherited = last_drop_ = home ? home->now() : 0;
-    if (block.has_uses || closed_) [[unlikely]] {
-        return release_and_unlock(block);
+    if (home) {
+        block.inherited = std::max(block.inherited, home->end_of_use(was_exposed));
+        last_drop_ = std::max(last_drop_, block.inherited);
     }
     store(block);
     lock_.unlock();
 }
 
-[[gnu::noinline]] void Shard::release_and_unlock(Block& block) noexcept {
-    if (is_unused(block)) {
-        forget_uses(block);
-        store(block);
-    } else {
+[[gnu::noinline]] void Shard::release_slowly(Block& block, bool was_exposed) noexcept {
+    // The home does not change while the shard has a live block.
+    if (home) {
+        block.inherited = std::max(block.inherited, home->end_of_use(was_exposed));
+    }
+    prune_uses(block, block.inherited, was_exposed);
+    lock_.lock();
+    count(-static_cast<std::int64_t>(block.size));
+    last_drop_ = std::max(last_drop_, block.inherited);
+    if (was_exposed && is_pinned_ && context->has_exposed_streams) {
+        block.next = std::exchange(presumed_, &block);
+    } else if (block.has_uses) {
         block.next = std::exchange(pending_, &block);
+    } else {
+        store(block);
     }
     // Dropping this may destroy the pool and this shard, so it is dropped after unlocking.
     const auto last_reference = closed_ && live_ == 0 ? std::move(pool_) : nullptr;
@@ -123,28 +142,66 @@ void Shard::add(Range range) {
 std::vector<Fence> Shard::pending_fences() {
     const std::scoped_lock lock(lock_);
     std::vector<Fence> latest;
-    for (const Block* block = pending_; block != nullptr; block = block->next) {
-        for (const Fence& use : block->uses) {
-            const auto known = std::find_if(latest.begin(), latest.end(), [&](const Fence& fence) {
-                return fence.timeline == use.timeline;
-            });
-            if (known == latest.end()) {
-                latest.push_back(use);
-            } else {
-                known->point = std::max(known->point, use.point);
-            }
+    const auto add = [&](const Use& use) {
+        const auto known = std::find_if(latest.begin(), latest.end(), [&](const Fence& fence) {
+            return fence.timeline == use.timeline;
+        });
+        Fence& fence = known != latest.end() ? *known : latest.emplace_back(Fence{use.timeline});
+        fence.point = std::max(fence.point, use.footprint.latest());
+    };
+    for (const Block* list : {pending_, presumed_, marked_}) {
+        for (const Block* block = list; block != nullptr; block = block->next) {
+            std::for_each(block->uses.begin(), block->uses.end(), add);
         }
     }
     return latest;
 }
 
+std::vector<Fence> Shard::exposed_streams() const {
+    std::vector<Fence> tails;
+    for (auto& timeline : Timeline::all(context->root)) {
+        if (timeline->is_lazy() && timeline->is_exposed()) {
+            const Point now = timeline->now();
+            tails.push_back({std::move(timeline), now});
+        }
+    }
+    return tails;
+}
+
 std::vector<Fence> Shard::fences() {
     std::vector<Fence> all = pending_fences();
-    const std::scoped_lock lock(lock_);
+    std::unique_lock lock(lock_);
     if (home) {
         all.push_back({home, last_drop_});
     }
+    const bool has_presumed = presumed_ != nullptr;
+    lock.unlock();
+    const std::vector<Fence> presumed = has_presumed ? exposed_streams() : marks_;
+    all.insert(all.end(), presumed.begin(), presumed.end());
     return all;
+}
+
+void Shard::reuse_presumed() {
+    // Twice, since idle streams pass new marks at once.
+    for (int round = 0; round < 2; ++round) {
+        if (marks_.empty()) {
+            std::unique_lock lock(lock_);
+            if (presumed_ == nullptr) {
+                return;
+            }
+            marked_ = std::exchange(presumed_, nullptr);
+            lock.unlock();
+            marks_ = exposed_streams();
+        }
+        std::erase_if(marks_, [](const Fence& mark) { return mark.timeline->poll(mark.point); });
+        if (!marks_.empty()) {
+            return;
+        }
+        for (const std::scoped_lock lock(lock_); marked_ != nullptr;) {
+            Block* block = std::exchange(marked_, marked_->next);
+            block->next = std::exchange(pending_, block);
+        }
+    }
 }
 
 bool Shard::has_batch() {
@@ -162,6 +219,9 @@ bool Shard::has_batch() {
 }
 
 void Shard::reuse_finished(Polling polling) {
+    if (is_pinned_ && polling == Polling::always) {
+        reuse_presumed();
+    }
     // One mark on each stream covers all its blocks. The driver is not called under the lock.
     const std::vector<Fence> awaited =
         polling == Polling::always || has_batch() ? pending_fences() : std::vector<Fence>();
@@ -239,6 +299,12 @@ void Shard::close() {
     if (live_ == 0) {
         last_reference = std::move(pool_);
     }
+}
+
+void Shard::open(std::shared_ptr<AllocatorImpl> pool) {
+    const std::scoped_lock lock(lock_);
+    closed_ = false;
+    pool_.swap(pool);
 }
 
 Shard::Stats Shard::stats() {

@@ -46,6 +46,9 @@ public:
     /// Drops its reference to the pool, now or with the last live block.
     void close();
 
+    /// Undoes `close`.
+    void open(std::shared_ptr<AllocatorImpl> pool);
+
     struct Stats {
         std::size_t in_use;
         std::size_t cached;
@@ -72,7 +75,9 @@ private:
         return size < least_large ? small_ : large_;
     }
     [[nodiscard]] Block* carve(std::size_t size);
-    void release_and_unlock(Block& block) noexcept;
+    void release_slowly(Block& block, bool was_exposed) noexcept;
+    void reuse_presumed();
+    [[nodiscard]] std::vector<Fence> exposed_streams() const;
     void report() noexcept;
     inline void count(std::int64_t bytes) noexcept;
     void store(Block& block) noexcept;
@@ -81,6 +86,7 @@ private:
 
     SpinLock lock_;
     bool closed_ = false;
+    const bool is_pinned_;
     std::size_t live_ = 0;
     std::size_t owned_ = 0;
     std::int64_t unreported_ = 0;
@@ -91,6 +97,12 @@ private:
     std::shared_ptr<AllocatorImpl> pool_;
     /// Dropped blocks that other streams may still be using.
     Block* pending_ = nullptr;
+    /// Dropped pinned blocks whose address was handed out. The user's own copies may still be using
+    /// them, on any stream whose handle was.
+    Block* presumed_ = nullptr;
+    /// Those of them that wait for one shared set of marks, which the pool's lock guards.
+    Block* marked_ = nullptr;
+    std::vector<Fence> marks_;
     std::array<Bin, size_class(largest_binned) + 1> bins_{};
     /// It gets its memory from `large_`, and only `large_` gets memory from the pool.
     Heap small_;

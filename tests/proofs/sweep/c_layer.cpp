@@ -48,7 +48,7 @@ auto result_of(const char* function, const Call& call) -> cu::Result<decltype(ca
     tried_c_functions().insert(function);
     std::optional<cu::CudaError> heard;
     ferrocu_set_error_handler(hear, &heard);
-    const auto value = call();
+    auto value = call();
     ferrocu_set_error_handler(nullptr, nullptr);
     if (heard) {
         CHECK(says_failed(value));
@@ -162,6 +162,7 @@ void pool_memory(Trial& t) {
     C(ferrocu_copy, stream, device, pinned, bytes);
     C(ferrocu_stream_wait_for, t.stream.native(), stream);
     C(ferrocu_copy, t.stream.native(), pinned, t.target.as_ptr(), bytes);
+    C(ferrocu_set_ordered, device, 0);
     C(ferrocu_note_use, t.stream.native(), device);
     C(ferrocu_free, stream, device);
     C(ferrocu_free, stream, pinned);

@@ -47,7 +47,7 @@ public:
     /// Tries its destructor.
     template <class T>
     void drop(T& object) {
-        std::optional<T> last(std::move(object));
+        auto last = std::make_unique<T>(std::move(object));
         (*this)([&] { return last.reset(), cu::Result<>(); });
     }
 

@@ -1,4 +1,4 @@
-// Growth, generators and launches.
+// Growth, generators, launches and hand-overs.
 #include <array>
 
 #include "race.hpp"
@@ -119,13 +119,53 @@ cu::Result<> race_launches(Bench& bench, const cu::Stream& stream) {
          .pauses = false});
 }
 
+/// Two streams take turns to fill one buffer.
+cu::Result<> race_hand_over(Bench& bench, const cu::Stream& first) {
+    static constexpr std::size_t turns = 100;
+    const auto second = FERROCU_TRY(cu::Stream::create(first.context()));
+    const std::array streams{first, second};
+    const auto event = FERROCU_TRY(cu::Event::create(first.context()));
+    auto word = FERROCU_TRY(cu::DeviceBuffer<unsigned>::allocate(first, 1));
+    const auto ours = [&]() -> cu::Result<> {
+        for (unsigned turn = 1; turn <= turns; ++turn) {
+            FERROCU_TRY(cu::fill(streams[turn % 2], word, turn));
+        }
+        return streams[turns % 2].synchronize();
+    };
+    const std::array handles{streams[0].native(), streams[1].native()};
+    const auto by_hand = [&, address = word.native(), done = event.native()]() -> cu::Result<> {
+        for (unsigned turn = 1; turn <= turns; ++turn) {
+            CUstream stream = handles[turn % 2];
+            FERROCU_TRY(api().stream_wait_event(stream, done, 0));
+            FERROCU_TRY(api().memset_d32_async(address, turn, 1, stream));
+            FERROCU_TRY(api().event_record(done, stream));
+        }
+        return api().stream_synchronize(handles[turns % 2]);
+    };
+    const auto verify = [&]() -> cu::Result<> {
+        std::array<unsigned, 1> got{};
+        FERROCU_TRY(cu::fill(word, 0U));
+        FERROCU_TRY(ours());
+        FERROCU_TRY(cu::copy(word, got));
+        const std::array<unsigned, 1> last{turns};
+        return expect_same(std::as_bytes(std::span(last)), std::as_bytes(std::span(got)));
+    };
+    return bench.run({.work = "hand a buffer to another stream",
+                      .ours = {"ferrocu", [&] { return time_of(ours, turns); }},
+                      .baselines = {{"events by hand", [&] { return time_of(by_hand, turns); }}},
+                      .repeats = 201,
+                      .pauses = false,
+                      .verify = verify});
+}
+
 } // namespace
 
 cu::Result<> bench_compute(Bench& bench) {
     const auto stream = FERROCU_TRY(bench.stream());
     FERROCU_TRY(race_growth(bench, stream));
     FERROCU_TRY(race_generators(bench, stream));
-    return race_launches(bench, stream);
+    FERROCU_TRY(race_launches(bench, stream));
+    return race_hand_over(bench, stream);
 }
 
 } // namespace cli

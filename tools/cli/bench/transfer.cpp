@@ -141,6 +141,23 @@ cu::Result<> race_pageable(Bench& bench, Course& course, Way way, std::size_t si
     return bench.run(race);
 }
 
+/// The other rows share their buffer and stream with the driver's calls, so a blocking copy must
+/// first ask that stream about such work. Here it need not.
+cu::Result<> race_unshared(Bench& bench, Course& course) {
+    constexpr std::size_t size = 4;
+    auto own = FERROCU_TRY(cu::DeviceBuffer<std::byte>::allocate(course.stream, size));
+    const auto ours = [&] { return cu::copy(course.pageable_turns.take(size), own); };
+    const auto driver = [&] {
+        return course.plainly_blocking(Way::up, course.pageable_turns.take(size));
+    };
+    Race race{.work = "upload 4 B pageable, blocking, address not taken",
+              .bytes = size,
+              .ours = {"ferrocu", [&] { return time_of(ours); }},
+              .baselines = {{"driver", [&] { return time_of(driver); }}}};
+    set_pace(race);
+    return bench.run(race);
+}
+
 cu::Result<> race_pinned(Bench& bench, Course& course, Way way, std::size_t size) {
     const auto there = FERROCU_TRY(course.device.slice(0, size));
     const auto all =
@@ -258,6 +275,7 @@ cu::Result<> bench_transfer(Bench& bench) {
     for (const std::size_t size : {std::size_t{4}, 64 * mib}) {
         FERROCU_TRY(race_on_device(bench, course, size));
     }
+    FERROCU_TRY(race_unshared(bench, course));
     FERROCU_TRY(race_new_array(bench, course));
     return race_both_ways(bench, course);
 }

@@ -16,6 +16,7 @@
 #undef cuMemPrefetchAsync
 #undef cuMemcpyBatchAsync
 #undef cuStreamGetCaptureInfo
+#undef cuStreamUpdateCaptureDependencies
 
 extern "C" {
 CUresult cuCtxCreate_v2(CUcontext*, unsigned, CUdevice);
@@ -34,5 +35,6 @@ CUresult cuMemcpyBatchAsync_v2(CUdeviceptr*, CUdeviceptr*, size_t*, size_t, CUme
 CUresult cuStreamGetCaptureInfo(CUstream, CUstreamCaptureStatus*, cuuint64_t*);
 CUresult cuStreamGetCaptureInfo_v2(CUstream, CUstreamCaptureStatus*, cuuint64_t*, CUgraph*,
                                    const CUgraphNode**, size_t*);
+CUresult cuStreamUpdateCaptureDependencies(CUstream, CUgraphNode*, size_t, unsigned);
 }
 #pragma GCC visibility pop

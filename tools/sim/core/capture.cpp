@@ -27,7 +27,8 @@ bool implicitly_joins(const Stream& stream, const Capture& capture) {
 void add_node(Stream& stream, Operation operation) {
     Capture& capture = *stream.capture;
     require(!capture.invalidated, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
-    capture.parents.push_back(std::exchange(stream.dependencies, {capture.graph.nodes.size()}));
+    capture.graph.parents.push_back(
+        std::exchange(stream.dependencies, {capture.graph.nodes.size()}));
     capture.graph.nodes.push_back(std::move(operation));
 }
 

@@ -11,7 +11,6 @@ struct Capture {
     std::uint64_t thread = 0;
     std::vector<StreamPtr> streams; // the origin first; empty once the capture has ended
     Graph graph;
-    std::vector<std::set<std::size_t>> parents; // of each node
     bool invalidated = false;
 
     bool active() const { return !streams.empty(); }

@@ -11,13 +11,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-std::uint64_t random_below(std::uint64_t limit) {
-    std::uint64_t bits = state().random += 0x9e3779b97f4a7c15U;
-    bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9U;
-    bits = (bits ^ (bits >> 27)) * 0x94d049bb133111ebU;
-    return (bits ^ (bits >> 31)) % limit;
-}
-
 /// A copy, because running work changes the set.
 std::vector<StreamPtr> busy_streams() {
     std::vector<StreamPtr> streams;
@@ -118,6 +111,13 @@ void run_unrelated_work() {
 }
 
 } // namespace
+
+std::uint64_t random_below(std::uint64_t limit) {
+    std::uint64_t bits = state().random += 0x9e3779b97f4a7c15U;
+    bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9U;
+    bits = (bits ^ (bits >> 27)) * 0x94d049bb133111ebU;
+    return (bits ^ (bits >> 31)) % limit;
+}
 
 void submit(const StreamPtr& stream, Operation operation) {
     if (stream->capture) {

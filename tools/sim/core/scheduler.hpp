@@ -5,6 +5,9 @@
 
 namespace ferrocu::sim {
 
+/// The seed's next choice.
+std::uint64_t random_below(std::uint64_t limit);
+
 /// Queues the operation, or adds it to the stream's capture.
 void submit(const StreamPtr& stream, Operation operation);
 void submit_work(const StreamPtr& stream, std::function<void()> work);

@@ -94,6 +94,7 @@ struct Stream {
 
     std::shared_ptr<Capture> capture;
     std::set<std::size_t> dependencies; // the captured nodes that the next one follows
+    std::vector<CUgraphNode> listed;    // the same, as last given to a caller
 
     bool blocking() const { return (flags & CU_STREAM_NON_BLOCKING) == 0; }
 };
@@ -137,6 +138,7 @@ struct Thread {
 
 struct Graph {
     std::vector<Operation> nodes;
+    std::vector<std::set<std::size_t>> parents; // of each node
     std::vector<RegionPtr> allocations;
     bool launched = false;
 };

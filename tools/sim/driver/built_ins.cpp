@@ -56,7 +56,9 @@ void run_reorder(const gpu::Reorder& job, GridRunner grid) {
         grid.translate(job.from, (job.is_scatter ? job.count : job.limit) * element_size);
     const U8* indices = grid.translate(job.indices, job.count * job.index_size);
     U8* to = grid.translate(job.to, (job.is_scatter ? job.limit : job.count) * element_size);
-    grid.each_thread([&](gpu::Thread thread) { gpu::reorder(job, from, indices, to, thread); });
+    U8* failures = grid.translate(job.failures, job.failures == 0 ? 0 : sizeof(gpu::BadIndices));
+    grid.each_thread(
+        [&](gpu::Thread thread) { gpu::reorder(job, from, indices, to, failures, thread); });
 }
 
 void run_box(const gpu::BoxWindow& job, GridRunner grid) {

@@ -4,6 +4,8 @@
 #include "core/capture.hpp"
 #include "core/stream.hpp"
 
+#include <span>
+
 using namespace ferrocu::sim;
 
 namespace {
@@ -14,7 +16,7 @@ bool is_joined(const Capture& capture) {
         if (!seen.contains(node)) {
             return false;
         }
-        seen.insert(capture.parents[node].begin(), capture.parents[node].end());
+        seen.insert(capture.graph.parents[node].begin(), capture.graph.parents[node].end());
     }
     return true;
 }
@@ -24,18 +26,29 @@ void require_capture_mode(CUstreamCaptureMode mode) {
 }
 
 void describe_capture(CUstream handle, CUstreamCaptureStatus* status, cuuint64_t* id,
-                      bool wants_nodes = false) {
+                      bool wants_graph = false) {
     const auto stream = find_stream(handle);
     for (const auto& capture : state().captures) {
         require(!implicitly_joins(*stream, *capture), CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
     }
     required(status) = CU_STREAM_CAPTURE_STATUS_NONE;
     if (const auto& capture = stream->capture) {
-        require(!wants_nodes, CUDA_ERROR_NOT_SUPPORTED);
+        require(!wants_graph, CUDA_ERROR_NOT_SUPPORTED);
         *status = capture->invalidated ? CU_STREAM_CAPTURE_STATUS_INVALIDATED
                                        : CU_STREAM_CAPTURE_STATUS_ACTIVE;
         store_if_wanted(id, capture->id);
     }
+}
+
+/// A node's handle is its number in the capture, from 1.
+void list_dependencies(CUstream handle, const CUgraphNode** nodes, size_t* count) {
+    const auto stream = find_stream(handle);
+    stream->listed.clear();
+    for (const std::size_t node : stream->dependencies) {
+        stream->listed.push_back(reinterpret_cast<CUgraphNode>(node + 1));
+    }
+    store_if_wanted(nodes, stream->listed.data());
+    store_if_wanted(count, stream->listed.size());
 }
 
 } // namespace
@@ -88,14 +101,36 @@ CUresult cuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus* status, 
 
 CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t* id,
                                    CUgraph* graph, const CUgraphNode** nodes, size_t* count) {
-    return call(__func__, [&] { describe_capture(stream, status, id, graph || nodes || count); });
+    return call(__func__, [&] {
+        describe_capture(stream, status, id, graph != nullptr);
+        list_dependencies(stream, nodes, count);
+    });
 }
 
 CUresult cuStreamGetCaptureInfo_v3(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t* id,
                                    CUgraph* graph, const CUgraphNode** nodes,
                                    const CUgraphEdgeData** edges, size_t* count) {
-    return call(__func__,
-                [&] { describe_capture(stream, status, id, graph || nodes || edges || count); });
+    return call(__func__, [&] {
+        describe_capture(stream, status, id, graph || edges);
+        list_dependencies(stream, nodes, count);
+    });
+}
+
+CUresult cuStreamUpdateCaptureDependencies(CUstream handle, CUgraphNode* nodes, size_t count,
+                                           unsigned flags) {
+    return call(__func__, [&] {
+        const auto stream = find_stream(handle);
+        require(stream->capture != nullptr, CUDA_ERROR_ILLEGAL_STATE);
+        require(flags <= CU_STREAM_SET_CAPTURE_DEPENDENCIES && (nodes != nullptr || count == 0));
+        auto updated = flags == CU_STREAM_ADD_CAPTURE_DEPENDENCIES ? stream->dependencies
+                                                                   : std::set<std::size_t>();
+        for (CUgraphNode node : std::span(nodes, count)) {
+            const std::size_t number = reinterpret_cast<std::size_t>(node) - 1;
+            require(number < stream->capture->graph.nodes.size());
+            updated.insert(number);
+        }
+        stream->dependencies = std::move(updated);
+    });
 }
 
 CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {

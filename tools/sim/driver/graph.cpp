@@ -1,4 +1,5 @@
-// Graphs. A launch replays the nodes in the order in which they were captured.
+// Graphs. A launch replays the nodes one at a time, in an order that the edges allow and the seed
+// decides.
 #include "call.hpp"
 
 #include "core/capture.hpp"
@@ -13,6 +14,33 @@ using namespace ferrocu::sim;
 
 namespace {
 
+std::vector<std::size_t> shuffled_order(const Graph& graph) {
+    std::vector<std::size_t> waiting(graph.nodes.size());
+    std::vector<std::vector<std::size_t>> children(graph.nodes.size());
+    std::vector<std::size_t> order;
+    for (std::size_t node = 0; node < graph.nodes.size(); ++node) {
+        waiting[node] = graph.parents[node].size();
+        for (const std::size_t parent : graph.parents[node]) {
+            children[parent].push_back(node);
+        }
+        if (waiting[node] == 0) {
+            order.push_back(node);
+        }
+    }
+    // Those from `done` on are ready.
+    for (std::size_t done = 0; done < order.size(); ++done) {
+        if (const std::size_t ready = order.size() - done; ready > 1) {
+            std::swap(order[done], order[done + random_below(ready)]);
+        }
+        for (const std::size_t child : children[order[done]]) {
+            if (--waiting[child] == 0) {
+                order.push_back(child);
+            }
+        }
+    }
+    return order;
+}
+
 void launch_graph(Executable& executable, const StreamPtr& stream) {
     refuse_if_capturing(*stream);
     Graph& graph = *executable.graph;
@@ -24,8 +52,8 @@ void launch_graph(Executable& executable, const StreamPtr& stream) {
         wait.bind = [last](const StreamPtr&, Operation& self) { self.after.push_back(last); };
         submit(stream, std::move(wait));
     }
-    for (const Operation& node : graph.nodes) {
-        submit(stream, node);
+    for (const std::size_t node : shuffled_order(graph)) {
+        submit(stream, graph.nodes[node]);
     }
     graph.launched = true;
     executable.last_launch = {stream, stream->queued};
