@@ -210,12 +210,7 @@ Result<bool> Stream::is_capturing() const {
 Result<bool> Stream::is_done() const {
     const auto scope = FERROCU_TRY(state_->target.enter(CaptureMode::relaxed));
     FERROCU_TRY(refuse_capture(handle_of(*this), "query a stream"));
-    const Checkpoint reached = state_->timeline->checkpoint();
-    const bool done = FERROCU_TRY(detail::is_done(api().stream_query.raw(handle_of(*this))));
-    if (done) {
-        reached.pass();
-    }
-    return done;
+    return state_->timeline->query_stream();
 }
 
 Result<> detail::wait_for_stream(const Stream& stream) {

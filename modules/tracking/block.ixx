@@ -35,6 +35,10 @@ struct Use {
     Footprint footprint;
     /// The stream counts as the block's home, although its owner has none.
     bool is_home = false;
+
+    [[nodiscard]] bool is_finished() const noexcept {
+        return timeline && timeline->has_passed(footprint.latest());
+    }
 };
 
 /// Blocks are reused but never freed, so a span can always check whether its buffer is still there.

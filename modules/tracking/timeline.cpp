@@ -136,12 +136,16 @@ Result<> Timeline::advance(Point point) {
         return fail(ErrorKind::capture, "wait for a buffer's earlier use",
                     "the stream that used it is being captured");
     }
+    return FERROCU_TRY(query_stream()) ? Result<>() : record();
+}
+
+Result<bool> Timeline::query_stream() {
     const Checkpoint reached = checkpoint();
-    if (FERROCU_TRY(is_done(api().stream_query.raw(stream_)))) {
+    const bool done = FERROCU_TRY(is_done(api().stream_query.raw(stream_)));
+    if (done) {
         reached.pass();
-        return {};
     }
-    return record();
+    return done;
 }
 
 bool Timeline::poll(Point point) noexcept {

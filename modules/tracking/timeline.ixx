@@ -112,6 +112,10 @@ public:
     /// Ends the current point, for a caller that is about to record an event or to wait.
     [[nodiscard]] Checkpoint checkpoint() noexcept;
 
+    /// Asks whether the whole stream is done, and if so passes its points. Its context must be
+    /// current.
+    [[nodiscard]] Result<bool> query_stream();
+
     /// Waits for the whole stream, whose context must be current.
     [[nodiscard]] Result<> synchronize();
 

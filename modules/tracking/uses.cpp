@@ -43,10 +43,6 @@ private:
     std::size_t next_prune_ = 0;
 };
 
-bool is_finished(const Use& use) noexcept {
-    return use.timeline && use.timeline->has_passed(use.footprint.latest());
-}
-
 void append_fence(const Use& use, Point point, std::vector<Fence>& fences) {
     if (point != 0 && !use.timeline) [[unlikely]] {
         process_wide<Overflow>().list(fences);
@@ -61,7 +57,7 @@ void append_fence(const Use& use, Point point, std::vector<Fence>& fences) {
                                   const Region& region, std::vector<Use>& dropped) {
     std::vector<Use>& uses = block.uses;
     for (std::size_t i = uses.size(); i-- > 0;) {
-        if (is_finished(uses[i]) && !uses[i].is_home) {
+        if (uses[i].is_finished() && !uses[i].is_home) {
             std::swap(uses[i], uses.back());
             dropped.push_back(std::move(uses.back()));
             uses.pop_back();
@@ -103,8 +99,7 @@ Result<> check_alive(std::span<const Region> regions) {
 std::uint32_t record_use(Timeline& timeline, Point point, const Region& region,
                          std::vector<Fence>* conflicts) {
     Block& block = *region.block;
-    const Region unordered = region.as(Access::none);
-    const Region& ordered = block.is_unordered.load(std::memory_order_relaxed) ? unordered : region;
+    const Region ordered = for_ordering(region);
     std::vector<Use> dropped_after_unlocking;
     std::unique_lock lock(block.lock);
     bool is_recorded = false;
@@ -112,7 +107,7 @@ std::uint32_t record_use(Timeline& timeline, Point point, const Region& region,
         if (use.timeline.get() == &timeline) {
             use.footprint.add(ordered, point, timeline.passed());
             is_recorded = true;
-        } else if (conflicts != nullptr && !is_finished(use)) {
+        } else if (conflicts != nullptr && !use.is_finished()) {
             append_fence(use, use.footprint.conflict(ordered), *conflicts);
         }
     }
@@ -175,7 +170,7 @@ void prune_uses(Block& block, Point end, bool was_exposed) {
         if (!use.timeline) {
             append_fence(use, 1, overflowed);
         }
-        return !use.timeline || is_finished(use) ||
+        return !use.timeline || use.is_finished() ||
                (use.timeline == block.owner->home && use.footprint.latest() <= end);
     });
     for (Fence& fence : overflowed) {

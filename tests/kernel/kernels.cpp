@@ -4,31 +4,14 @@
 #include "kernels.fatbin.h"
 #include "kernels.ptx.h"
 
-#include <ferrocu_sim.h>
+#include "stand_in.hpp"
 
 #include <algorithm>
-#include <cstring>
-#include <vector>
 
 namespace test {
 namespace {
 
-using Launch = const ferrocu_sim_launch*;
-
-template <class T>
-T value(void* argument) {
-    T read;
-    std::memcpy(&read, argument, sizeof read);
-    return read;
-}
-
-/// Empty if the kernel would have faulted.
-template <class T>
-std::span<T> elements(void* argument, std::size_t count, std::size_t offset = 0) {
-    void* data =
-        ferrocu_sim()->host_pointer(value<CUdeviceptr>(argument) + offset, count * sizeof(T));
-    return {static_cast<T*>(data), data != nullptr ? count : 0};
-}
+using namespace stand_in;
 
 void scale(Launch launch, void** arguments) {
     const std::size_t threads = std::size_t{launch->grid[0]} * launch->block[0];
@@ -66,12 +49,6 @@ void mark_sms(Launch launch, void** arguments) {
 void poke(Launch /*launch*/, void** arguments) {
     std::ranges::fill(elements<unsigned char>(arguments[0], 1, value<std::size_t>(arguments[1])),
                       1);
-}
-
-void define(const char* name, ferrocu_sim_kernel body, const std::vector<std::size_t>& sizes) {
-    if (ferrocu_sim() != nullptr) {
-        ferrocu_sim()->define_kernel(name, body, sizes.data(), sizes.size());
-    }
 }
 
 Image with_stand_ins(Image image) {

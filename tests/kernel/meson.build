@@ -7,7 +7,7 @@ test_cubin = generator(embed, output: '@BASENAME@.cubin.h',
 test_kernels_dep = declare_dependency(include_directories: '.',
   link_with: static_library('test_kernels', 'kernels.cpp', fatbin.process('kernels.cu'),
     test_ptx.process('kernels.cu'), test_cubin.process('kernels.cu'),
-    dependencies: sim_dep, override_options: cpp20))
+    include_directories: '../harness', dependencies: sim_dep, override_options: cpp20))
 
 # Fatbins whose PTX is packed in the other ways that nvcc has.
 packed_kernels = []

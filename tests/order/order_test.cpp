@@ -3,23 +3,9 @@
 
 #include <utility>
 
-#include "words.hpp"
+#include "streams.hpp"
 
 using namespace test;
-
-namespace {
-
-constexpr std::size_t count = 1024;
-
-struct TwoStreams {
-    const WordKernels& kernel = kernels();
-    cu::Stream a = new_stream();
-    cu::Stream b = new_stream();
-    WordBuffer data = words_of(a, count, 1);
-    WordBuffer other = words_of(a, count, 0);
-};
-
-} // namespace
 
 TEST_CASE_FIXTURE(TwoStreams, "a download on another stream comes after a fill") {
     const Gate gate(a);

@@ -3,21 +3,14 @@
 
 #include <future>
 
-#include "words.hpp"
+#include "streams.hpp"
 
 using namespace test;
 
 namespace {
 
-constexpr std::size_t count = 1024;
-
-struct ThreeStreams {
-    const WordKernels& kernel = kernels();
-    cu::Stream a = new_stream();
-    cu::Stream b = new_stream();
+struct ThreeStreams : TwoStreams {
     cu::Stream c = new_stream();
-    WordBuffer data = words_of(a, count, 1);
-    WordBuffer other = words_of(a, count, 0);
     WordBuffer third = words_of(a, count, 0);
 };
 

@@ -1,3 +1,4 @@
+#include "stand_in.hpp"
 #include "words.fatbin.h"
 
 #include "words.hpp"
@@ -5,43 +6,27 @@
 namespace test {
 namespace {
 
-using Launch = const ferrocu_sim_launch*;
-
-template <class T>
-T value(void* argument) {
-    T read;
-    std::memcpy(&read, argument, sizeof read);
-    return read;
-}
-
-/// Empty if the kernel would have faulted.
-std::span<unsigned> words_at(CUdeviceptr address, std::size_t count) {
-    void* data = ferrocu_sim()->host_pointer(address, count * sizeof(unsigned));
-    return {static_cast<unsigned*>(data), data != nullptr ? count : 0};
-}
+using namespace stand_in;
 
 void mix(Launch /*launch*/, void** arguments) {
     const auto count = value<std::size_t>(arguments[2]);
-    const auto from = words_at(value<CUdeviceptr>(arguments[0]), count);
-    const auto to = words_at(value<CUdeviceptr>(arguments[1]), count);
+    const auto from = elements<unsigned>(arguments[0], count);
+    const auto to = elements<unsigned>(arguments[1], count);
     for (std::size_t i = 0; i < std::min(from.size(), to.size()); ++i) {
         to[i] = 3 * to[i] + from[i];
     }
 }
 
 void set_in(Launch /*launch*/, void** arguments) {
-    const auto to = value<Destination>(arguments[0]);
-    std::ranges::fill(words_at(reinterpret_cast<CUdeviceptr>(to.data), to.count),
-                      value<unsigned>(arguments[1]));
+    auto to = value<Destination>(arguments[0]);
+    std::ranges::fill(elements<unsigned>(&to.data, to.count), value<unsigned>(arguments[1]));
 }
 
 WordKernels load() {
     const auto module = must(cu::Module::load(context(), words_fatbin));
     const auto kernel = [&](const char* name, ferrocu_sim_kernel body,
                             const std::vector<std::size_t>& sizes) {
-        if (ferrocu_sim() != nullptr) {
-            ferrocu_sim()->define_kernel(name, body, sizes.data(), sizes.size());
-        }
+        define(name, body, sizes);
         return must(module.kernel(name));
     };
     const auto nothing = [](Launch, void**) {};

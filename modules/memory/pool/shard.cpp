@@ -30,9 +30,8 @@ bool move_range(Heap& from, Heap& to, std::size_t size, std::size_t most) {
 }
 
 bool is_unused(const Block& block) {
-    return std::all_of(block.uses.begin(), block.uses.end(), [](const Use& use) {
-        return use.timeline->has_passed(use.footprint.latest());
-    });
+    return std::all_of(block.uses.begin(), block.uses.end(),
+                       [](const Use& use) { return use.is_finished(); });
 }
 
 void forget_uses(Block& block) {
