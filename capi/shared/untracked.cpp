@@ -55,6 +55,7 @@ Result<void*> allocate_plain(const Context& context, MemoryKind kind, std::size_
         }
         // The library's quicker way registers pages of its own, which cuMemFreeHost would refuse.
         const auto scope = FERROCU_TRY(allocator.context->enter());
+        FERROCU_TRY(detail::check_room_to_pin(bytes));
         return api().mem_host_alloc(&pointer, bytes,
                                     CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP);
     }));

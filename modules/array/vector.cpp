@@ -103,7 +103,9 @@ Result<> write(const Growth& growth, const Region& added, Block& block, std::siz
     }
     // Queued work may still be reading elements that were cleared.
     FERROCU_TRY(wait_for(unfinished_uses(block)));
-    if (added.kind == MemoryKind::pageable) {
+    const bool is_open_to_host = growth.allocator.kind() != MemoryKind::managed ||
+                                 block.owner->context->root->has_concurrent_managed;
+    if (added.kind == MemoryKind::pageable && is_open_to_host) {
         FERROCU_TRY(wait_to_read(growth.stream, added));
         std::memmove(reinterpret_cast<void*>(block.address + offset),
                      reinterpret_cast<const void*>(added.address), added.bytes);

@@ -26,9 +26,10 @@ Result<int> read_attribute(CUdevice handle, CUdevice_attribute which) {
 }
 
 std::optional<int> read_numa_node(const PciAddress& address) {
-    std::ifstream file("/sys/bus/pci/devices/" + address.to_string() + "/numa_node");
-    int node = -1;
-    return file >> node && node >= 0 ? std::optional(node) : std::nullopt;
+    // -1, for none, is no number here.
+    const auto node =
+        read_system_number("/sys/bus/pci/devices/" + address.to_string() + "/numa_node");
+    return node ? std::optional(static_cast<int>(*node)) : std::nullopt;
 }
 
 Result<DeviceProperties> read_properties(CUdevice handle) {

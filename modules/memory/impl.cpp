@@ -49,6 +49,9 @@ CudaError explain(AllocatorImpl& allocator, std::size_t bytes, const CudaError& 
             note += concat(", ", format_size(*free), " free");
         }
     }
+    if (allocator.kind == MemoryKind::pinned) {
+        note += concat(", ", format_size(available_host_memory()), " available on the host");
+    }
     if (const std::size_t limit = allocator.counters->limit; limit != SIZE_MAX) {
         note += concat(", limit ", format_size(limit));
     }

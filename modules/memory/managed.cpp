@@ -52,6 +52,10 @@ Result<> advise(const Region& region, Advice advice, const Processor& processor,
         return {};
     }
     const auto context = FERROCU_TRY(context_of(region));
+    // Advice that names the host is for the GPU's driver to follow too.
+    if (!FERROCU_TRY(follows_hints(context->device))) {
+        return {};
+    }
     const auto scope = FERROCU_TRY(context->enter());
     return api().mem_advise(region.address, region.bytes, native(advice, is_set),
                             native(processor));

@@ -19,8 +19,9 @@ export namespace ferrocu {
 
 /// Your own memory, pinned until this is dropped. It is used like a `PinnedBuffer`.
 ///
-/// Dropping it waits for the GPU, so that you can free the memory afterwards. In a host callback
-/// it cannot wait: keep the memory until the context has been synchronised.
+/// Dropping it waits, as cuMemHostUnregister does, for the work that is queued on every stream, so
+/// that you can free the memory afterwards. In a host callback it cannot wait: keep the memory
+/// until the context has been synchronised.
 template <Element T>
 class Registration : public detail::Holder<T, MemoryKind::pinned> {
 public:
@@ -28,7 +29,8 @@ public:
 
     /// Pins exactly these bytes, for every context. They must outlive the registration.
     ///
-    /// Errors: `already_registered` if any of them is pinned, which stays as it was.
+    /// Errors: `already_registered` if any of them is pinned, which stays as it was;
+    /// `invalid_argument` for a private read-only mapping of a file; `out_of_memory`.
     [[nodiscard]] static Result<Registration> create(const Context& context, std::span<T> range) {
         return Registration(FERROCU_TRY(detail::register_block(
                                 context, range.data(), range.size_bytes(), std::is_const_v<T>)),

@@ -17,6 +17,22 @@ struct RawMemory {
                                              std::size_t bytes);
 
 [[nodiscard]] Result<HostPages> map_host_pages(std::size_t bytes);
+
+/// Fails unless the host can keep this much more in memory. The system would kill the process.
+[[nodiscard]] Result<> check_room_to_pin(std::size_t bytes);
+
+/// Pages that are in memory, near the context's GPU.
+[[nodiscard]] Result<HostPages> pages_to_pin(const ContextRecord& context, std::size_t bytes,
+                                             unsigned threads);
+
+struct PinnedPages {
+    HostPages pages;
+    std::shared_ptr<const ContextRecord> context;
+};
+
+/// While these live, a forked child gets a copy of only those parts that hold a buffer.
+void keep_idle_out_of_fork(const std::shared_ptr<PinnedPages>& pinned);
+
 [[nodiscard]] CudaError host_out_of_memory(std::size_t bytes);
 
 /// Runs `work`, and turns what it throws into the failure of `operation`.

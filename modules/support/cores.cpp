@@ -1,134 +1,184 @@
-#include <pthread.h>
-#include <sched.h>
+// hwloc would replace little of this. It knows neither a cgroup's quota nor the ranks on a node,
+// and takes OpenMP's binding of the main thread for the process's.
 #include <unistd.h>
-
-#include <csignal>
-#include <cstdint>
 
 import ferrocu.support;
 
 namespace ferrocu::detail {
 namespace {
 
-/// Room for 8,192 cores; one cpu_set_t stops at 1,024.
-using CpuMask = std::array<cpu_set_t, 8>;
-
-/// The main thread's mask. The calling thread's may be one core that a runtime pinned it to.
-std::optional<CpuMask> process_affinity() {
-    CpuMask mask{};
-    return sched_getaffinity(getpid(), sizeof mask, mask.data()) == 0 ? std::optional(mask)
-                                                                      : std::nullopt;
-}
-
-std::string first_line(const std::string& path) {
-    std::ifstream file(path);
-    std::string line;
-    std::getline(file, line);
-    return line;
-}
+/// More than any machine has, and small enough to multiply.
+constexpr std::uint64_t unlimited_cores = std::uint64_t{1} << 31U;
 
 /// The cores in "quota period". "max" and -1 mean that there is no quota.
 std::uint64_t quota_in(const std::string& text) {
-    std::istringstream fields(text);
-    long long quota = 0;
-    long long period = 0;
-    return fields >> quota >> period && quota > 0 && period > 0 ? std::max(1LL, quota / period)
-                                                                : UINT32_MAX;
+    const auto fields = split_at(text, " \n");
+    const std::uint64_t quota = fields.size() == 2 ? parse_number(fields[0]).value_or(0) : 0;
+    const std::uint64_t period = quota != 0 ? parse_number(fields[1]).value_or(0) : 0;
+    return period != 0 ? quota / period : unlimited_cores;
 }
 
 /// The cores in a list such as "0-3,8".
 std::uint64_t cores_in(const std::string& text) {
-    std::istringstream ranges(text);
     std::uint64_t count = 0;
-    for (std::string range; std::getline(ranges, range, ',');) {
+    for (const std::string& range : split_at(text, ",\n")) {
         const std::size_t dash = range.find('-');
         const auto first = parse_number(range.substr(0, dash));
         const auto last = parse_number(range.substr(dash + 1));
         count += first && last && *first <= *last ? *last - *first + 1 : 0;
     }
-    return count != 0 ? count : UINT32_MAX;
+    return count != 0 ? count : unlimited_cores;
 }
 
-/// The tightest limit on any of this process's cgroups or their ancestors, in v1 or v2.
-std::uint64_t cgroup_cores(const std::string& root) {
-    std::uint64_t cores = UINT32_MAX;
-    std::ifstream groups(root + "/proc/self/cgroup");
-    for (std::string line; std::getline(groups, line);) {
-        const std::size_t first = line.find(':');
-        const std::size_t second = line.find(':', first + 1);
-        const std::string controllers = line.substr(first + 1, second - first - 1);
-        if (!controllers.empty() && controllers.find("cpu") == std::string::npos) {
-            continue;
+std::uint64_t cores_of_cgroup(const std::string& folder) {
+    const auto file = [&](const char* name) { return read_system_file(concat(folder, "/", name)); };
+    return std::min({quota_in(file("cpu.max")),
+                     quota_in(concat(file("cpu.cfs_quota_us"), " ", file("cpu.cfs_period_us"))),
+                     cores_in(file("cpuset.cpus.effective")),
+                     cores_in(file("cpuset.effective_cpus"))});
+}
+
+/// A count of ranks; 0 if it is none. Slurm's has one for each node in order, as in "4(x2),3".
+std::uint64_t ranks_in(const std::string& text) {
+    const auto node = parse_number(setting("SLURM_NODEID"));
+    std::uint64_t nodes = 0;
+    std::uint64_t fullest = 0;
+    for (const std::string& entry : split_at(text, ",")) {
+        const auto numbers = split_at(entry, "(x) ");
+        const std::uint64_t ranks = numbers.empty() ? 0 : parse_number(numbers[0]).value_or(0);
+        nodes += numbers.size() > 1 ? parse_number(numbers[1]).value_or(1) : 1;
+        if (node && *node < nodes) {
+            return ranks;
         }
-        // In a container the path may name folders that are not mounted; its top always is.
-        for (std::string path = line.substr(second + 1);; path.erase(path.rfind('/'))) {
-            const std::string at = concat(root, "/sys/fs/cgroup/", controllers, path, "/");
-            cores = std::min({cores, quota_in(first_line(at + "cpu.max")),
-                              quota_in(concat(first_line(at + "cpu.cfs_quota_us"), " ",
-                                              first_line(at + "cpu.cfs_period_us"))),
-                              cores_in(first_line(at + "cpuset.cpus.effective")),
-                              cores_in(first_line(at + "cpuset.effective_cpus"))});
-            if (path.find('/') == std::string::npos) {
-                break;
-            }
-        }
+        fullest = std::max(fullest, ranks);
     }
-    return cores;
+    return fullest;
 }
 
 std::uint64_t ranks_on_node() {
+    std::uint64_t inner = 1;
     for (const RankVariables& names : rank_variables) {
-        // Slurm writes "4(x2),3"; the first node is the fullest.
-        const std::string text = setting(names.count);
-        if (const auto ranks = parse_number(text.substr(0, text.find_first_of("(,")));
-            ranks && *ranks > 0) {
-            return *ranks;
+        const std::uint64_t ranks = std::min(ranks_in(setting(names.count)), unlimited_cores);
+        if (ranks == 0) {
+            continue;
         }
+        // Each rank of an outer launcher runs a torchrun of its own. A script that only copies the
+        // outer count to torchrun's variable does not set this one.
+        if (&names != &rank_variables.front() || setting("TORCHELASTIC_RUN_ID").empty()) {
+            return inner * ranks;
+        }
+        inner = ranks;
     }
-    return 1;
+    return inner;
+}
+
+/// Counts the ranks that share a limit. No variable says whether a launcher gave each rank a cgroup
+/// or an affinity of its own, so it looks at who else has them.
+class Neighbours {
+public:
+    explicit Neighbours(std::string root) : root_(std::move(root)) {}
+
+    /// The launcher's children that have this process's affinity.
+    [[nodiscard]] std::uint64_t with_same_affinity() const {
+        if (ranks == 1) {
+            return 1;
+        }
+        const std::string tasks = concat(root_, "/proc/", status("self", "PPid:"), "/task/");
+        const std::string own = status("self", "Cpus_allowed_list:");
+        std::uint64_t count = 0;
+        for (const std::string& task : subfolders(tasks)) {
+            for (const std::string& child :
+                 split_at(read_system_file(concat(tasks, task, "/children")), " \n")) {
+                count += status(child, "Cpus_allowed_list:") == own ? 1 : 0;
+            }
+        }
+        return std::clamp<std::uint64_t>(count, 1, ranks);
+    }
+
+    /// This process, and those in or below the cgroup that neither started it nor were started by
+    /// it. All the ranks, if the cgroup does not list its processes.
+    [[nodiscard]] std::uint64_t in_cgroup(const std::string& top) const {
+        const std::string self = status("self", "Pid:");
+        const std::set<std::string> ancestors = lineage(self);
+        bool is_listed = false;
+        std::uint64_t count = 1;
+        for (std::vector<std::string> left{top}; !left.empty() && count < ranks;) {
+            const std::string folder = std::move(left.back());
+            left.pop_back();
+            for (const std::string& process :
+                 split_at(read_system_file(folder + "/cgroup.procs"), "\n")) {
+                is_listed |= process == self;
+                if (count < ranks && !ancestors.contains(process) &&
+                    !lineage(process).contains(self)) {
+                    ++count;
+                }
+            }
+            for (const std::string& name : subfolders(folder)) {
+                left.push_back(concat(folder, "/", name));
+            }
+        }
+        return is_listed ? count : ranks;
+    }
+
+    const std::uint64_t ranks = ranks_on_node();
+
+private:
+    [[nodiscard]] std::string status(const std::string& process, std::string_view key) const {
+        return word_after(read_system_file(concat(root_, "/proc/", process, "/status")), key);
+    }
+
+    /// The process and its ancestors. 0 stands for those of another PID namespace.
+    [[nodiscard]] std::set<std::string> lineage(std::string process) const {
+        std::set<std::string> all;
+        while (!process.empty() && process != "0" && all.insert(process).second) {
+            process = status(process, "PPid:");
+        }
+        return all;
+    }
+
+    std::string root_;
+};
+
+// 0 until they are found. A static's guard would be held while `find_affinity` waits for the
+// loader's lock, whose holder may be a constructor that copies.
+std::atomic<unsigned> found_usable = 0;
+std::atomic<unsigned> found_reachable = 0;
+
+[[gnu::noinline]] void find_cores() {
+    const Affinity affinity = find_affinity();
+    const auto online = static_cast<unsigned>(std::max(1L, sysconf(_SC_NPROCESSORS_ONLN)));
+    found_reachable = std::clamp(static_cast<unsigned>(affinity.reachable.size()), 1U, online);
+    found_usable = count_usable_cores(static_cast<unsigned>(affinity.given.size()), online, "");
 }
 
 } // namespace
 
 unsigned count_usable_cores(unsigned affinity, unsigned online, const std::string& root) {
-    // A rank that is bound to its own cores has been given its share already.
-    const std::uint64_t share =
-        std::min<std::uint64_t>(online, cgroup_cores(root)) / ranks_on_node();
-    return static_cast<unsigned>(
-        std::max<std::uint64_t>(1, std::min<std::uint64_t>(affinity, share)));
+    const Neighbours neighbours(root);
+    std::uint64_t share =
+        std::min(online / neighbours.ranks, affinity / neighbours.with_same_affinity());
+    std::set<std::string> folders = cgroup_folders("cpu", root);
+    folders.merge(cgroup_folders("cpuset", root));
+    for (const std::string& folder : folders) {
+        if (const std::uint64_t cores = cores_of_cgroup(folder); cores / neighbours.ranks < share) {
+            share = std::min(share, cores / neighbours.in_cgroup(folder));
+        }
+    }
+    return static_cast<unsigned>(std::max<std::uint64_t>(1, share));
 }
 
 unsigned usable_cores() {
-    static const unsigned cores = [] {
-        const auto online = static_cast<unsigned>(std::max(1L, sysconf(_SC_NPROCESSORS_ONLN)));
-        const auto mask = process_affinity();
-        return count_usable_cores(mask ? CPU_COUNT_S(sizeof *mask, mask->data()) : online, online,
-                                  "");
-    }();
-    return cores;
+    if (found_usable == 0) [[unlikely]] {
+        find_cores();
+    }
+    return found_usable;
 }
 
-bool start_detached_thread(void (*run)()) noexcept {
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    // Fault signals stay unblocked: the user's memory may rely on a handler, or deserve a crash
-    // report.
-    sigdelset(&all, SIGSEGV);
-    sigdelset(&all, SIGBUS);
-    pthread_sigmask(SIG_BLOCK, &all, &before);
-    const auto restore = gsl::finally([&] { pthread_sigmask(SIG_SETMASK, &before, nullptr); });
-    try {
-        std::thread([run] {
-            if (const auto mask = process_affinity()) {
-                sched_setaffinity(0, sizeof *mask, mask->data());
-            }
-            run();
-        }).detach();
-        return true;
-    } catch (const std::exception&) {
-        return false;
+unsigned reachable_cores() {
+    if (found_reachable == 0) [[unlikely]] {
+        find_cores();
     }
+    return found_reachable;
 }
 
 } // namespace ferrocu::detail

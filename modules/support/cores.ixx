@@ -20,17 +20,16 @@ inline constexpr std::array rank_variables{
     RankVariables{"MV2_COMM_WORLD_LOCAL_RANK", "MV2_COMM_WORLD_LOCAL_SIZE"},
     RankVariables{"SLURM_LOCALID", "SLURM_STEP_TASKS_PER_NODE"}};
 
-/// This process's share of the cores: within its CPU affinity, and within the cgroup's cores and
-/// quota divided among the ranks on the node. `root` is put before /proc and /sys.
+/// This process's share of the cores: the least of the machine's, its affinity's and each of its
+/// cgroups', each divided among the ranks that share it. `root` is put before /proc and /sys.
 [[nodiscard]] unsigned count_usable_cores(unsigned affinity, unsigned online,
                                           const std::string& root);
 
 /// The same for this machine, read once.
 [[nodiscard]] unsigned usable_cores();
 
-/// Starts a thread that takes no signals and may run wherever the process may. False if the system
-/// had none to give.
-[[nodiscard]] bool start_detached_thread(void (*run)()) noexcept;
+/// The most that a user can ask for in its place: see `Affinity::reachable`.
+[[nodiscard]] unsigned reachable_cores();
 
 } // namespace ferrocu::detail
 } // extern "C++"

@@ -1,5 +1,6 @@
 module = {
   'internal': true,
-  'partitions': ['text', 'waiting', 'cores', 'workers', 'pages', 'host_copy'],
-  'sources': ['cores', 'host_copy', 'pages', 'text', 'workers'],
+  'partitions': ['text', 'waiting', 'system_files', 'affinity', 'cores', 'workers', 'host_memory', 'pages',
+                 'host_copy'],
+  'sources': ['affinity', 'cores', 'host_copy', 'host_memory', 'pages', 'system_files', 'text', 'workers'],
 }

@@ -12,6 +12,12 @@ namespace {
 constexpr std::size_t most_threads = 32;
 
 void prefer_node(void* data, std::size_t size, int node) {
+    // The range's policy would override one that the user chose, as with numactl.
+    if (int policy = MPOL_DEFAULT;
+        syscall(SYS_get_mempolicy, &policy, nullptr, 0UL, nullptr, 0UL) != 0 ||
+        policy != MPOL_DEFAULT) {
+        return;
+    }
     constexpr std::size_t word_bits = 8 * sizeof(unsigned long);
     std::array<unsigned long, 16> nodes{};
     if (const auto bit = static_cast<std::size_t>(node); bit < nodes.size() * word_bits) {
@@ -21,16 +27,18 @@ void prefer_node(void* data, std::size_t size, int node) {
     }
 }
 
-/// Writes to each page, a huge page's worth at a time.
+/// Writes to each page. Threads that faulted on the same huge page would each clear one, so they
+/// take whole ones.
 struct TouchPages final : Job {
-    TouchPages(std::byte* first, std::size_t bytes) noexcept : data(first), size(bytes) {}
+    TouchPages(std::byte* first, std::size_t bytes, std::size_t at_a_time) noexcept
+        : data(first), size(bytes), stride(at_a_time) {}
 
     Step step() noexcept override {
-        const std::size_t start = claimed.fetch_add(huge_page);
+        const std::size_t start = claimed.fetch_add(stride);
         if (start >= size) {
             return Step::finished;
         }
-        const std::size_t end = std::min(size, start + huge_page);
+        const std::size_t end = std::min(size, start + stride);
         for (std::size_t at = start, page = host_page_size(); at < end; at += page) {
             *static_cast<volatile std::byte*>(data + at) = std::byte{0};
         }
@@ -40,6 +48,7 @@ struct TouchPages final : Job {
 
     std::byte* const data;
     const std::size_t size;
+    const std::size_t stride;
     std::atomic<std::size_t> claimed = 0;
     std::atomic<std::size_t> touched = 0;
 };
@@ -51,9 +60,18 @@ std::size_t host_page_size() noexcept {
     return size;
 }
 
-std::optional<HostPages> HostPages::map(std::size_t bytes) {
-    const std::size_t alignment = bytes >= huge_page ? huge_page : host_page_size();
+std::size_t host_huge_page_size() {
+    static const std::size_t size =
+        read_system_number("/sys/kernel/mm/transparent_hugepage/hpage_pmd_size")
+            .value_or(huge_page);
+    return size;
+}
+
+std::optional<HostPages> HostPages::map(std::size_t bytes, std::size_t huge) {
     HostPages pages;
+    // Below a larger huge page, 2 MiB still suits the GPU, and Arm's contiguous page table entries.
+    pages.step_ = bytes >= huge ? std::max(huge, huge_page) : huge_page;
+    const std::size_t alignment = bytes >= pages.step_ ? pages.step_ : host_page_size();
     pages.size_ = round_up(bytes, host_page_size());
     // The extra gives the alignment, and leaves at least a page unused at the end.
     pages.mapped_ = pages.size_ + alignment;
@@ -76,6 +94,7 @@ HostPages& HostPages::operator=(HostPages&& other) noexcept {
     std::swap(mapped_, other.mapped_);
     std::swap(data_, other.data_);
     std::swap(size_, other.size_);
+    std::swap(step_, other.step_);
     return *this;
 }
 
@@ -85,17 +104,19 @@ HostPages::~HostPages() {
     }
 }
 
-void HostPages::populate(std::optional<int> numa_node, unsigned threads) const {
-    if (numa_node) {
+void HostPages::populate(std::optional<int> numa_node, unsigned threads, std::size_t offset,
+                         std::size_t bytes) const {
+    bytes = std::min(bytes, size_ - offset);
+    if (numa_node && offset == 0) {
         prefer_node(data_, size_, *numa_node);
     }
     // Clearing two huge pages takes several times as long as starting a worker.
     const auto wanted = static_cast<unsigned>(std::max<std::size_t>(
-        1, std::min({std::size_t{threads}, size_ / (2 * huge_page), most_threads})));
-    const auto job = std::make_shared<TouchPages>(data_, size_);
+        1, std::min({std::size_t{threads}, bytes / std::max(step_, 2 * huge_page), most_threads})));
+    const auto job = std::make_shared<TouchPages>(data_ + offset, bytes, step_);
     WorkerShare workers(job, start_workers(wanted - 1), threads);
-    for (Backoff backoff; job->touched < size_;) {
-        if (job->claimed < size_) {
+    for (Backoff backoff; job->touched < bytes;) {
+        if (job->claimed < bytes) {
             workers.request();
         }
         if (job->step() == Job::Step::finished) {

@@ -3,8 +3,11 @@ export module ferrocu.support;
 
 export import :text;
 export import :waiting;
+export import :system_files;
+export import :affinity;
 export import :cores;
 export import :workers;
+export import :host_memory;
 export import :pages;
 export import :host_copy;
 

@@ -10,13 +10,26 @@ std::string digits(Arguments... arguments) {
             std::to_chars(buffer.data(), buffer.data() + buffer.size(), arguments...).ptr};
 }
 
-/// Takes out the separators of "1,048,576" or "1_048_576". "1,5" is left to be refused.
+/// In UTF-8: the no-break, thin and narrow no-break spaces, which also group digits.
+constexpr std::array<std::string_view, 3> wide_spaces{"\xC2\xA0", "\xE2\x80\x89", "\xE2\x80\xAF"};
+
+/// In UTF-8: the byte order mark, the zero-width space and curly quotes.
+constexpr std::array<std::string_view, 6> wide_padding{
+    "\xEF\xBB\xBF", "\xE2\x80\x8B", "\xE2\x80\x98", "\xE2\x80\x99", "\xE2\x80\x9C", "\xE2\x80\x9D"};
+
+/// Takes out the separators of "1,048,576" or "1_048_576", and makes the comma of "1,5" a point.
 std::string without_grouping(std::string number) {
-    const std::size_t whole = std::min(number.find('.'), number.size());
-    for (std::size_t end = whole; end > 4; end -= 4) {
-        if (std::string_view(",_' ").find(number[end - 4]) == std::string_view::npos) {
-            break;
-        }
+    const std::size_t mark = number.find_last_of(".,");
+    const bool has_decimal_comma =
+        mark != std::string::npos && number[mark] == ',' && number.find(',') == mark &&
+        (number.size() - mark != 4 || number.starts_with("0,") || mark == 0 || mark > 3);
+    if (has_decimal_comma) {
+        number[mark] = '.';
+    }
+    const std::size_t whole = std::min(number.rfind('.'), number.size());
+    const std::string_view separators = has_decimal_comma ? "._' " : ",_' ";
+    for (std::size_t end = whole;
+         end > 4 && separators.find(number[end - 4]) != std::string_view::npos; end -= 4) {
         number.erase(end - 4, 1);
     }
     return number;
@@ -70,15 +83,36 @@ std::string format_address(std::uint64_t address) {
 }
 
 std::string quote(std::string_view text) {
-    std::string shown(text.substr(0, longest_input));
-    std::replace_if(shown.begin(), shown.end(), [](char c) { return c >= 0 && c < ' '; }, ' ');
+    std::size_t length = std::min(text.size(), longest_input);
+    // Not in the middle of a UTF-8 character.
+    while (length < text.size() && length > longest_input - 3 &&
+           (static_cast<unsigned char>(text[length]) & 0xC0U) == 0x80U) {
+        --length;
+    }
+    std::string shown(text.substr(0, length));
+    std::replace_if(
+        shown.begin(), shown.end(), [](unsigned char c) { return c < ' ' || c == 0x7F; }, ' ');
     return concat("\"", shown, text.size() > longest_input ? "...\"" : "\"");
 }
 
-std::string normalise(std::string_view text) {
+std::string_view without_padding(std::string_view text) noexcept {
     constexpr std::string_view padding = " \t\r\n\v\f\"'";
-    text.remove_prefix(std::min(text.find_first_not_of(padding), text.size()));
-    std::string result(text.substr(0, text.find_last_not_of(padding) + 1));
+    const auto strip = [&](std::string_view piece) {
+        text.remove_prefix(text.starts_with(piece) ? piece.size() : 0);
+        text.remove_suffix(text.ends_with(piece) ? piece.size() : 0);
+    };
+    for (std::size_t before = 0; text.size() != before;) {
+        before = text.size();
+        text.remove_prefix(std::min(text.find_first_not_of(padding), text.size()));
+        text = text.substr(0, text.find_last_not_of(padding) + 1);
+        std::for_each(wide_spaces.begin(), wide_spaces.end(), strip);
+        std::for_each(wide_padding.begin(), wide_padding.end(), strip);
+    }
+    return text;
+}
+
+std::string normalise(std::string_view text) {
+    std::string result(without_padding(text));
     for (char& c : result) {
         // Not std::tolower: the locale must not change what a name means.
         c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
@@ -101,6 +135,11 @@ tl::expected<std::size_t, std::string> parse_size(std::string_view text) {
         return refuse(concat("it is longer than ", longest_input, " characters"));
     }
     std::string normalised = normalise(text);
+    for (const std::string_view space : wide_spaces) {
+        for (std::size_t at = 0; (at = normalised.find(space)) != std::string::npos;) {
+            normalised.replace(at, space.size(), 1, ' ');
+        }
+    }
     normalised.erase(0, normalised.starts_with('+') ? 1 : 0);
     if (normalised.starts_with("0x")) {
         const auto bytes = parse_number(normalised.substr(2), 16);
@@ -116,6 +155,13 @@ tl::expected<std::size_t, std::string> parse_size(std::string_view text) {
         !std::isfinite(value) || number.front() == '-') {
         return refuse("write a number of bytes, or one with a unit, such as 512K, 64 MiB or 1.5GB");
     }
+    // Bytes are whole, so with no larger unit such a comma can only group.
+    if (const std::size_t comma = normalised.find_first_not_of("0123456789");
+        *unit != 1 && comma + 4 == split && normalised[comma] == ',' &&
+        number.find('.') == std::string::npos) {
+        return refuse(concat("its comma could mark thousands or decimals: write ", number, " or ",
+                             number.substr(0, comma), ".", number.substr(comma)));
+    }
     // Up to here a double holds every whole number.
     if (value * *unit > 0x1p53) {
         return refuse("it is more than 8 PiB");
@@ -127,8 +173,12 @@ tl::expected<std::size_t, std::string> parse_size(std::string_view text) {
 }
 
 std::string setting(const char* name) {
+    return normalise(path_setting(name));
+}
+
+std::string path_setting(const char* name) {
     const char* value = std::getenv(name);
-    return value != nullptr ? normalise(value) : std::string();
+    return std::string(without_padding(value != nullptr ? value : ""));
 }
 
 std::optional<bool> parse_switch(std::string_view text) {

@@ -37,18 +37,26 @@ template <class... Pieces>
 /// Typed text for a message: in quotes, on one line, and cut if it is very long.
 [[nodiscard]] std::string quote(std::string_view text);
 
-/// Lower case, without the white space or quotes around it.
+/// Without the white space, quotes and byte order mark that an editor or an env file leaves around
+/// it.
+[[nodiscard]] std::string_view without_padding(std::string_view text) noexcept;
+
+/// The same, in lower case.
 [[nodiscard]] std::string normalise(std::string_view text);
 
 /// The number that makes up the whole of `text`.
 [[nodiscard]] std::optional<std::uint64_t> parse_number(std::string_view text, int base = 10);
 
 /// Reads "4096", "64k", "1.5 GiB" or "2GB". K, M, G and T, alone or with "i", are powers of 1024;
-/// with "B" alone they are powers of 1000. The error says what is wrong with the text.
+/// with "B" alone they are powers of 1000. A decimal comma is read as a point, unless it could as
+/// well group thousands. The error says what is wrong with the text.
 [[nodiscard]] tl::expected<std::size_t, std::string> parse_size(std::string_view text);
 
 /// The normalised value of an environment variable; empty if it is not set.
 [[nodiscard]] std::string setting(const char* name);
+
+/// The same for a path, which keeps its case.
+[[nodiscard]] std::string path_setting(const char* name);
 
 /// Reads on/off, yes/no, true/false or 1/0 from normalised text.
 [[nodiscard]] std::optional<bool> parse_switch(std::string_view text);

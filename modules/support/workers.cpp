@@ -1,5 +1,7 @@
 #include <linux/futex.h>
 #include <pthread.h>
+#include <sched.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -31,6 +33,10 @@ struct WorkerPool {
     std::atomic<std::uint32_t> wakeups = 0;
     std::mutex starting;
     std::atomic<unsigned> started = 0;
+    /// The highest `niceness` among the threads that started the workers.
+    std::atomic<int> niceness = 0;
+    /// Counts the times that the workers were replaced. Each ends when this changes.
+    std::atomic<unsigned> generation = 0;
     std::atomic<unsigned> busy = 0;
     std::atomic<unsigned> running_jobs = 0;
 };
@@ -43,6 +49,15 @@ WorkerPool& worker_pool() {
 // queue for its mutex, which costs a 1 MiB copy a tenth of its speed.
 void futex(int operation, std::uint32_t value) noexcept {
     syscall(SYS_futex, &worker_pool().wakeups, operation, value, nullptr, nullptr, 0);
+}
+
+/// The calling thread's, with its scheduling policy. A new thread inherits both, and without
+/// privilege cannot raise them.
+int niceness() noexcept {
+    const int policy = sched_getscheduler(0) & ~SCHED_RESET_ON_FORK;
+    return policy == SCHED_IDLE
+               ? 100
+               : 2 * getpriority(PRIO_PROCESS, 0) + (policy == SCHED_BATCH ? 1 : 0);
 }
 
 /// Each job's caller works too, and takes one of the threads.
@@ -63,9 +78,11 @@ std::shared_ptr<Job> take_request(WorkerPool& pool) {
     return job;
 }
 
-void work_on(Job& job) noexcept {
+void work_on(Job& job, unsigned generation) noexcept {
     Backoff backoff;
-    for (Job::Step step{}; step != Job::Step::finished && backoff.waited() < Backoff::patience;) {
+    for (Job::Step step{};
+         step != Job::Step::finished && backoff.waited() < Backoff::patience &&
+         worker_pool().generation.load(std::memory_order_relaxed) == generation;) {
         if (unsigned helpers = job.helpers.load(std::memory_order_relaxed);
             helpers > fair_share(job) && job.helpers.compare_exchange_weak(helpers, helpers - 1)) {
             return;
@@ -80,17 +97,39 @@ void work_on(Job& job) noexcept {
     --job.helpers;
 }
 
-[[noreturn]] void run_worker() {
+void run_worker(unsigned generation) {
     pthread_setname_np(pthread_self(), "ferrocu-copy");
     for (WorkerPool& pool = worker_pool();;) {
         const std::uint32_t seen = pool.wakeups;
+        if (pool.generation != generation) {
+            return;
+        }
         if (const auto job = take_request(pool)) {
             ++pool.busy;
-            work_on(*job);
+            work_on(*job, generation);
             --pool.busy;
         } else {
             futex(FUTEX_WAIT_PRIVATE, seen);
         }
+    }
+}
+
+void add_workers(WorkerPool& pool, unsigned count, int own_niceness) {
+    // Before the lock, since this takes the loader's.
+    const Affinity affinity = find_affinity();
+    const std::scoped_lock lock(pool.starting);
+    if (own_niceness < pool.niceness) {
+        // As many as there were, or the other thread would add its own again.
+        count = std::max(count, pool.started.exchange(0));
+        ++pool.generation;
+        ++pool.wakeups;
+        futex(FUTEX_WAKE_PRIVATE, std::numeric_limits<int>::max());
+    }
+    for (; pool.started < count; ++pool.started) {
+        pool.niceness = own_niceness;
+        const bool fits = pool.started + 1 < affinity.given.size();
+        start_detached_thread([generation = pool.generation.load()] { run_worker(generation); },
+                              fits ? affinity.given : affinity.reachable);
     }
 }
 
@@ -130,10 +169,13 @@ void WorkerShare::release() noexcept {
 
 unsigned start_workers(unsigned count) noexcept {
     WorkerPool& pool = worker_pool();
-    if (pool.started < count) {
-        const std::scoped_lock lock(pool.starting);
-        while (pool.started < count && start_detached_thread(run_worker)) {
-            ++pool.started;
+    if (count == 0) {
+        return 0;
+    }
+    if (const int own = niceness(); pool.started < count || own < pool.niceness) {
+        try {
+            add_workers(pool, count, own);
+        } catch (const std::exception&) { // NOLINT(bugprone-empty-catch): the caller has fewer
         }
     }
     return std::min(count, pool.started.load());

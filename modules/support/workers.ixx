@@ -46,7 +46,8 @@ private:
     bool is_counted_ = false;
 };
 
-/// Starts workers until there are `count`, and says how many of those there are.
+/// Starts workers until there are `count`, and says how many of those there are. If a thread of
+/// lower priority than the caller's started some, all are replaced.
 [[nodiscard]] unsigned start_workers(unsigned count) noexcept;
 
 [[nodiscard]] unsigned worker_count() noexcept;

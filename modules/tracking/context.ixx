@@ -69,6 +69,8 @@ struct ContextRecord : std::enable_shared_from_this<ContextRecord> {
     bool reads_pageable_memory = false;
     /// Kernels can use the host's address of registered memory.
     bool shares_pinned_addresses = false;
+    /// The host may touch managed memory while a kernel runs. On WSL2 and Jetson it may not.
+    bool has_concurrent_managed = false;
 
     /// The library created it, and destroys it with the last `ContextRef`.
     std::atomic<bool> is_owned = false;

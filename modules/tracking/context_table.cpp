@@ -88,6 +88,8 @@ struct ContextTable {
         record->reads_pageable_memory =
             FERROCU_TRY(device.attribute(
                 CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES)) != 0;
+        record->has_concurrent_managed =
+            FERROCU_TRY(device.attribute(CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS)) != 0;
         record->shares_pinned_addresses =
             FERROCU_TRY(
                 device.attribute(CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM)) != 0;

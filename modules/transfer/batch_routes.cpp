@@ -155,6 +155,14 @@ bool is_reached(Operation& operation, const Group& group) {
            });
 }
 
+bool is_open_to_host(Operation& operation, const Group& group) {
+    return operation.root.has_concurrent_managed || !has_host_range(group) ||
+           std::none_of(group.moves.begin(), group.moves.end(), [&](const gpu::Move& move) {
+               return is_closed_to_host(operation,
+                                        group.from == MemoryKind::pageable ? move.from : move.to);
+           });
+}
+
 bool suits_a_table(const Group& group) {
     const bool is_on_host = group.from <= MemoryKind::pinned && group.to <= MemoryKind::pinned;
     return group.moves.size() >= fewest_tabled && group.size_class <= largest_tabled &&
@@ -174,7 +182,8 @@ Result<> route(Operation& operation, const Pieces& pieces) {
             return region.kind == MemoryKind::pageable || is_in_reach(operation, region);
         });
     for (const Group& group : groups) {
-        if (can_table && suits_a_table(group) && is_reached(operation, group)) {
+        if (can_table && suits_a_table(group) && is_reached(operation, group) &&
+            is_open_to_host(operation, group)) {
             // A host range may be pinned, and so still be written by the stream's earlier work.
             if (group.from == MemoryKind::pageable) {
                 FERROCU_TRY(synchronize_after(operation.stream, {}));

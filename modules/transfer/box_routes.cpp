@@ -202,6 +202,11 @@ Result<> route(Operation& operation, const Box& box) {
                                from == MemoryKind::pageable ? Direction::up : Direction::down);
     }
     FERROCU_TRY(check_host_rule(operation));
+    if (is_closed_to_host(operation,
+                          (from == MemoryKind::pinned ? box.to : box.from).region.address)) {
+        operation.uses_host_range = true;
+        return by_driver(operation, box);
+    }
     FERROCU_TRY(synchronize_after(operation.stream, {}));
     Rows source(box.from, box.height, 0);
     Rows target(box.to, box.height, 0);

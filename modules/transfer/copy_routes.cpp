@@ -200,6 +200,10 @@ Result<> route(Operation& operation, const Region& from, const Region& to) {
         FERROCU_TRY(check_host_rule(operation));
     }
     if (from.kind == MemoryKind::pinned || to.kind == MemoryKind::pinned) {
+        if (is_closed_to_host(operation, (from.kind == MemoryKind::pinned ? to : from).address)) {
+            operation.uses_host_range = true;
+            return api().memcpy_async(to.address, from.address, to.bytes, operation.stream);
+        }
         FERROCU_TRY(synchronize_after(operation.stream, {}));
         std::memcpy(pointer(to), pointer(from), to.bytes);
         return {};

@@ -17,6 +17,12 @@ export namespace ferrocu::detail {
 /// Fails if a host range is device memory, which the driver would read as the host's.
 [[nodiscard]] Result<> refuse_device_memory(Operation& operation, const Region& host);
 
+/// Whether a host range is managed memory that only the driver can copy while any kernel runs.
+[[nodiscard]] inline bool is_closed_to_host(Operation& operation, std::uint64_t address) {
+    return !operation.root.has_concurrent_managed &&
+           operation.classifier.locate(address).value_or(Location()).kind == MemoryKind::managed;
+}
+
 /// Follows the driver's own call for a short upload. False if the driver refused the range, as it
 /// does one that is only partly pinned.
 [[nodiscard]] Result<bool> after_short_upload(Operation& operation, const Region& host,

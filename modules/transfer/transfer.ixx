@@ -9,7 +9,7 @@ export import :batch;
 extern "C++" {
 export namespace ferrocu {
 
-/// Caps the threads that work on pageable copies, the calling thread included, in place of the
+/// Sets the most threads that work on pageable copies, the caller included, in place of the
 /// `FERROCU_STAGING` setting. 0 leaves every copy to the driver; no value goes back to the setting.
 void set_staging_limit(std::optional<unsigned> threads) noexcept;
 

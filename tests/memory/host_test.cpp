@@ -156,6 +156,44 @@ TEST_CASE("a registration is used in stream order, and ending it waits for that"
     CHECK(fails(cu::fill(stream, span, 1), Kind::expired));
 }
 
+TEST_CASE("ending a registration adds no wait to the driver's") {
+    SIMULATOR_ONLY()
+    std::vector<std::uint8_t> memory(kib);
+    auto registered = must(Registered::create(context(), memory));
+    const auto used = new_stream();
+    must(cu::fill(used, registered, 9));
+    must(used.synchronize());
+    CUstream foreign = foreign_stream();
+    {
+        const Gate gate(context(), foreign);
+        // The driver's call fails before it waits, so any wait at the gate would be the library's.
+        const Faults faults("cuMemHostUnregister:1+:CONTEXT_IS_DESTROYED");
+        CHECK(calls_in("cuMemHostUnregister", [&] { registered = {}; }) > 0);
+    }
+    const auto guard = must(context().enter());
+    must(api().mem_host_unregister(memory.data()));
+    must(api().stream_destroy(foreign));
+}
+
+// NOLINTBEGIN(bugprone-use-after-move)
+TEST_CASE("host memory that was moved from is empty, and a moved context or stream still works") {
+    std::vector<std::uint8_t> memory(kib);
+    cu::Context owner = context();
+    auto stream = new_stream();
+    const std::pair kept(std::move(owner), std::move(stream));
+    auto registered = must(Registered::create(owner, memory));
+    auto managed = must(cu::ManagedBuffer<int>::allocate(owner, 4));
+    const std::pair taken(std::move(registered), std::move(managed));
+    CHECK((registered.empty() && registered.data() == nullptr && managed.empty()));
+    must(cu::fill(stream, registered, 1));
+    must(cu::prefetch(stream, managed, gpu()));
+    must(cu::advise(managed, cu::Advice::read_mostly));
+    must(cu::withdraw_advice(managed, cu::Advice::read_mostly));
+    cu::PinnedResource resource(owner);
+    CHECK(std::pmr::vector<int>(4, 7, &resource).back() == 7);
+}
+// NOLINTEND(bugprone-use-after-move)
+
 TEST_CASE("managed memory is shared with the host, and takes prefetches and advice") {
     const auto stream = new_stream();
     auto buffer = must(cu::ManagedBuffer<int>::allocate(context(), 16 * kib));

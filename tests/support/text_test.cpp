@@ -1,6 +1,7 @@
 #include "harness.hpp"
 
 #include <cstdint>
+#include <cstdlib>
 #include <optional>
 
 #include <ferrocu/support.hpp>
@@ -36,6 +37,16 @@ TEST_CASE("sizes are read in their ordinary spellings") {
         {"1 048 576 B", mib},
         {"1,024.5 KiB", mib + 512},
         {" \"16 MIB\"\r\n", 16 * mib},
+        {"\uFEFF16M\r", 16 * mib},
+        {"\u201C16\u00A0MiB\u201D", 16 * mib},
+        {"1\u202F048\u202F576", mib},
+        {"1,5G", 1536 * mib},
+        {"0,125 GiB", 128 * mib},
+        {"1024,500 KiB", mib + 512},
+        {"1.024,5 KiB", mib + 512},
+        {"1 024,500 KiB", mib + 512},
+        {"1,024", 1024},
+        {"1,048,576 KiB", gib},
     };
     for (const auto& spelling : cases) {
         INFO(std::string(spelling.first));
@@ -51,7 +62,10 @@ TEST_CASE("what is not a size is refused, with the cause") {
                                     "-0",
                                     "+-1",
                                     "1.5",
-                                    "1,5G",
+                                    "1,5",
+                                    "1,5,5G",
+                                    "1.5,5G",
+                                    ",",
                                     "12 parsecs",
                                     "1KK",
                                     "1 2",
@@ -70,6 +84,24 @@ TEST_CASE("what is not a size is refused, with the cause") {
         CHECK_FALSE(size.error().empty());
     }
     CHECK(text::parse_size(std::string(mib, '1')).error() == "it is longer than 256 characters");
+}
+
+TEST_CASE("a comma that could group thousands or mark decimals is refused, with both readings") {
+    CHECK(text::parse_size("1,500 MB").error() ==
+          "its comma could mark thousands or decimals: write 1500 or 1.500");
+}
+
+TEST_CASE("a setting is read as people save it") {
+    for (const char* saved : {"Two Words", "\uFEFFTwo Words\r\n", " \"Two Words\" ",
+                              "'Two Words'\r", "\u00A0\u2018Two Words\u2019\u200B"}) {
+        setenv("FERROCU_TEST_SETTING", saved, 1);
+        CHECK(text::setting("FERROCU_TEST_SETTING") == "two words");
+        CHECK(text::path_setting("FERROCU_TEST_SETTING") == "Two Words");
+    }
+    setenv("FERROCU_TEST_SETTING", "\uFEFF\"\"\r", 1);
+    CHECK(text::setting("FERROCU_TEST_SETTING").empty());
+    unsetenv("FERROCU_TEST_SETTING");
+    CHECK(text::path_setting("FERROCU_TEST_SETTING").empty());
 }
 
 TEST_CASE("sizes are written in the largest unit that fits") {
@@ -99,5 +131,6 @@ TEST_CASE("switches and numbers must be the whole text") {
 
 TEST_CASE("quoted text stays on one line") {
     CHECK(text::quote("a\nb\033") == "\"a b \"");
+    CHECK(text::quote(std::string(255, 'a') + "\u00E9") == "\"" + std::string(255, 'a') + "...\"");
     CHECK(text::concat("at ", -1, " of ", SIZE_MAX) == "at -1 of 18446744073709551615");
 }

@@ -1,6 +1,7 @@
-#include "harness.hpp"
+#include "threads.hpp"
 
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -50,4 +51,50 @@ TEST_CASE("a forked child starts workers of its own") {
     int status = -1;
     waitpid(child, &status, 0);
     CHECK(status == 0);
+}
+
+TEST_CASE("workers that a low-priority thread started are replaced when a better one needs them") {
+    IN_NEW_PROCESS()
+    const int own = getpriority(PRIO_PROCESS, 0);
+    if (own == 19 || sched_getscheduler(0) != SCHED_OTHER) {
+        SKIP("needs a normal priority");
+    }
+    const auto start_at_19 = [] {
+        std::thread([] {
+            CHECK(setpriority(PRIO_PROCESS, 0, 19) == 0);
+            CHECK(ferrocu::detail::start_workers(3) == 3);
+        }).join();
+    };
+    const auto three_at = [](int nice) {
+        return await_workers(3, [=](pid_t worker) {
+            return getpriority(PRIO_PROCESS, static_cast<id_t>(worker)) == nice;
+        });
+    };
+    start_at_19();
+    CHECK(three_at(19).size() == 3);
+    CHECK(populates(2));
+    const auto replaced = three_at(own);
+    CHECK(replaced.size() == 3);
+
+    start_at_19();
+    CHECK(populates(4));
+    CHECK(three_at(own) == replaced);
+    CHECK(worker_count() == 3);
+}
+
+TEST_CASE("so are those that a thread of the idle policy started") {
+    IN_NEW_PROCESS()
+    bool is_idle = false;
+    std::thread([&] {
+        const sched_param none{};
+        is_idle = sched_setscheduler(0, SCHED_IDLE, &none) == 0;
+        CHECK(ferrocu::detail::start_workers(1) == 1);
+    }).join();
+    if (!is_idle) {
+        SKIP("needs the idle policy");
+    }
+    CHECK(ferrocu::detail::start_workers(1) == 1);
+    CHECK(await_workers(1, [](pid_t worker) {
+              return sched_getscheduler(worker) == sched_getscheduler(0);
+          }).size() == 1);
 }

@@ -38,8 +38,10 @@ TEST_CASE("the setting is a switch or a number of threads") {
         CHECK_MESSAGE(must(parse(none)) == 0, none);
     }
     CHECK(must(parse("1")) == 1);
-    CHECK(must(parse("4")) == 4);
-    for (const char* wrong : {"-1", "2.5", "4 threads", "fast"}) {
+    for (const char* four : {"4", "+4", "04", "\"4\"\r\n", "\uFEFF4"}) {
+        CHECK_MESSAGE(must(parse(four)) == 4, four);
+    }
+    for (const char* wrong : {"-1", "2.5", "2,5", "4 threads", "fast"}) {
         CHECK(fails(parse(wrong), ErrorKind::invalid_setting, wrong));
     }
 }
@@ -87,7 +89,7 @@ TEST_CASE("the program turns staging off, and goes back to the setting") {
     check_driver_copies_alone();
     cu::set_staging_limit(std::nullopt);
     check_copies();
-    CHECK(cu::staging_usage().workers == std::min(cu::detail::usable_cores() - 1, 1U));
+    CHECK(cu::staging_usage().workers == std::min(cu::detail::reachable_cores() - 1, 1U));
 }
 
 TEST_CASE("a bad setting is reported by the copy that needs it") {
@@ -101,6 +103,16 @@ TEST_CASE("ranks that share the node share its cores") {
     ON_MACHINE("OMPI_COMM_WORLD_LOCAL_SIZE=4096")
     check_copies();
     CHECK(cu::staging_usage().workers == 0);
+}
+
+TEST_CASE("a number of threads overrides the share that was worked out") {
+    ON_MACHINE("OMPI_COMM_WORLD_LOCAL_SIZE=4096", "FERROCU_STAGING=2")
+    if (cu::detail::reachable_cores() < 2) {
+        SKIP("needs two cores");
+    }
+    check_copies();
+    CHECK(cu::detail::usable_cores() == 1);
+    CHECK(cu::staging_usage().workers == 1);
 }
 
 TEST_CASE("a GPU that reads pageable memory coherently is left to do so") {

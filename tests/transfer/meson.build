@@ -1,5 +1,5 @@
 suites += executable('transfer_tests', 'copy_test.cpp', 'fill_test.cpp', 'staging_test.cpp',
-  'stall_test.cpp', 'contexts_test.cpp', 'fallback_test.cpp',
+  'stall_test.cpp', 'contexts_test.cpp', 'fallback_test.cpp', 'managed_test.cpp',
   dependencies: test_dep, override_options: cpp20)
 
 if fs.is_file('shapes/meson.build')

@@ -13,7 +13,7 @@ namespace {
 
 constexpr std::size_t large_count = 14;
 
-/// One huge page, so that a program which only makes small copies pins little and starts fast.
+/// Small, so that a program which only makes small copies pins little and starts fast.
 constexpr std::size_t small_capacity = huge_page;
 constexpr std::size_t small_count = 32;
 
@@ -133,11 +133,10 @@ void Ring::Return::operator()(Ring* ring) const noexcept {
 Result<> Ring::prepare(ContextRecord& root, std::size_t capacity) {
     context_.reset();
     if (pages_.data() == nullptr) {
-        pages_ = FERROCU_TRY(map_host_pages(capacity));
+        pages_ = FERROCU_TRY(pages_to_pin(root, capacity, FERROCU_TRY(staging_threads())));
         total_bytes += capacity;
-        // Copy-on-write in a child could separate our pages from the ones that the GPU sees.
+        // A fork would copy every pinned page, and a child has no use for these.
         madvise(pages_.data(), capacity, MADV_DONTFORK);
-        pages_.populate(root.device.properties().numa_node, FERROCU_TRY(staging_threads()));
     }
     // A partition may be current, and may end before the ring does.
     const auto scope = FERROCU_TRY(ContextScope::enter(root));

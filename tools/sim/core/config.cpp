@@ -20,6 +20,7 @@ constexpr Model models[] = {
     {"l4",      "NVIDIA L4",                8, 9,  58,  24, 2040,  6251,  192,  48, 1536, 24, 100, 0x27b8, true,  false},
     {"b200",    "NVIDIA B200",             10, 0, 148, 180, 1965,  3996, 7680, 126, 2048, 32, 228, 0x2901, true,  false},
     {"rtx5090", "NVIDIA GeForce RTX 5090", 12, 0, 170,  32, 2407, 14001,  512,  96, 1536, 24, 100, 0x2b85, false, false},
+    {"wsl2",    "NVIDIA GeForce RTX 5090", 12, 0, 170,  32, 2407, 14001,  512,  96, 1536, 24, 100, 0x2b85, false, false, false},
     {"gh200",   "NVIDIA GH200 480GB",       9, 0, 132,  96, 1980,  2619, 6144,  60, 2048, 32, 228, 0x2342, true,  true},
 };
 // clang-format on

@@ -21,8 +21,9 @@ struct Model {
     int clock_mhz, memory_clock_mhz, bus_bits, l2_mib;
     int threads_per_sm, blocks_per_sm, shared_kib_per_sm;
     int pci_id;
-    bool data_centre; // has ECC, GPUDirect RDMA and peer links
-    bool coherent;    // reads pageable memory through the host's page tables
+    bool data_centre;               // has ECC, GPUDirect RDMA and peer links
+    bool coherent;                  // reads pageable memory through the host's page tables
+    bool concurrent_managed = true; // the host may touch managed memory while a kernel runs
 };
 
 struct PciAddress {
