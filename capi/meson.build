@@ -5,12 +5,17 @@
 library_object = custom_target('ferrocu.o', input: module_objects, output: 'ferrocu.o',
   command: [cxx.cmd_array(), '-r', '-nostdlib', '-fno-sanitize=all', '@INPUT@', '-o', '@OUTPUT@'])
 
+# Apart from that object, so that a static link leaves it out of a program that has these names itself.
+cpp_linkage = static_library('cpp_linkage', 'legacy/cuda_utils_cpp_linkage.cpp',
+  dependencies: c_headers_dep, pic: true, override_options: cpp20 + ['b_lto=false'],
+  build_by_default: false).extract_all_objects(recursive: false)
+
 exports = meson.current_source_dir() / 'exports.map'
 system_deps = [dependency('threads'), dependency('dl')]
 # Units that are compiled as modules call their interfaces' initialisers.
 initialisers = builds_units ? interface_objects : []
 shared_lib = shared_library('ferrocu', library_object,
-  objects: initialisers,
+  objects: [initialisers, cpp_linkage],
   dependencies: system_deps,
   link_language: 'cpp',
   # nodelete: the workers and the exit handlers must outlive a dlclose.
@@ -19,7 +24,7 @@ shared_lib = shared_library('ferrocu', library_object,
   version: meson.project_version(),
   install: true,
 )
-static_lib = static_library('ferrocu', library_object, objects: initialisers,
+static_lib = static_library('ferrocu', library_object, objects: [initialisers, cpp_linkage],
   dependencies: system_deps, link_language: 'cpp', pic: true, install: true)
 
 # Shared unless a parent asks, since each copy of the library has pools and workers of its own.

@@ -144,14 +144,15 @@ ferrocu_status ferrocu_stream_create(CUcontext context, int priority, CUstream* 
 
 ferrocu_status ferrocu_stream_synchronize(CUstream stream) {
     return guarded(__func__, [&]() -> Result<> {
-        return FERROCU_TRY(capi::stream_for(stream)).synchronize();
+        const auto busy = FERROCU_TRY(capi::existing_stream_for(stream));
+        return busy ? busy->synchronize() : Result<>();
     });
 }
 
 ferrocu_status ferrocu_stream_wait_for(CUstream stream, CUstream other) {
     return guarded(__func__, [&]() -> Result<> {
-        const auto waiter = FERROCU_TRY(capi::stream_for(stream));
-        return waiter.wait_for(FERROCU_TRY(capi::stream_for(other)));
+        const auto busy = FERROCU_TRY(capi::existing_stream_for(other));
+        return busy ? FERROCU_TRY(capi::stream_for(stream)).wait_for(*busy) : Result<>();
     });
 }
 
@@ -165,7 +166,7 @@ ferrocu_status ferrocu_stream_destroy(CUstream stream) {
         if (capi::drop_stream(stream)) {
             return {};
         }
-        const auto scope = FERROCU_TRY(FERROCU_TRY(capi::untracked_target(&stream)).enter());
+        const auto scope = FERROCU_TRY(FERROCU_TRY(detail::identify(stream))->enter());
         return api().stream_destroy(stream);
     });
 }

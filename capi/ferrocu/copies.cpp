@@ -82,6 +82,9 @@ ferrocu_status ferrocu_copy_batch(CUstream stream, const ferrocu_piece* pieces, 
             return {};
         }
         FERROCU_TRY(capi::require(pieces, "pieces"));
+        if (std::all_of(pieces, pieces + count, [](const auto& each) { return each.bytes == 0; })) {
+            return {};
+        }
         const auto home = FERROCU_TRY(capi::stream_for(stream));
         const bool is_captured = FERROCU_TRY(home.is_capturing());
         capi::RegionFinder finder;

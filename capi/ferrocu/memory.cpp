@@ -31,11 +31,25 @@ ferrocu_status with_output_buffer(const char* function, std::size_t bytes, void*
     });
 }
 
+/// All of the buffer that `pointer` is in. The region is usable for as long as `found` lives.
+Result<detail::Region> required_buffer(const void* pointer, const char* operation,
+                                       detail::FoundRegions& found) {
+    FERROCU_TRY(require(pointer, "pointer"));
+    FERROCU_TRY(driver::load());
+    const std::uint64_t address = capi::address_of(pointer);
+    const detail::Region whole = capi::any_buffer_at(address, found);
+    if (whole.block == nullptr) {
+        return fail(ErrorKind::invalid_argument, operation + detail::format_address(address),
+                    "ferrocu did not allocate it, or it has been freed");
+    }
+    return whole;
+}
+
 } // namespace
 
 ferrocu_status ferrocu_allocate(CUstream stream, size_t bytes, void** pointer) {
     return with_output_buffer(__func__, bytes, pointer, [&] {
-        return capi::stream_for(stream).and_then(
+        return capi::home_stream_for(stream).and_then(
             [&](const Stream& home) { return DeviceBuffer<std::byte>::allocate(home, bytes); });
     });
 }
@@ -54,31 +68,35 @@ ferrocu_status ferrocu_allocate_rdma(CUcontext context, size_t bytes, void** poi
     });
 }
 
+ferrocu_status ferrocu_allocate_rdma_pinned(CUcontext context, size_t bytes, void** pointer) {
+    return with_output_buffer(__func__, bytes, pointer, [&] {
+        return context_for(context).and_then(
+            [&](const Context& home) { return detail::allocate_pinned_for_rdma(home, bytes); });
+    });
+}
+
 ferrocu_status ferrocu_note_use(CUstream stream, const void* pointer) {
     return guarded(__func__, [&]() -> Result<> {
-        FERROCU_TRY(require(pointer, "pointer"));
-        return capi::record_kept_use(stream, pointer, capi::Afterwards::keep);
+        detail::FoundRegions found;
+        const auto buffer = FERROCU_TRY(required_buffer(pointer, "note a use of ", found));
+        const auto user = FERROCU_TRY(capi::existing_stream_for(stream));
+        return user ? detail::submit_use(*user, {&buffer, 1}) : Result<>();
     });
 }
 
 ferrocu_status ferrocu_set_ordered(const void* pointer, int is_ordered) {
     return guarded(__func__, [&]() -> Result<> {
-        detail::Block* block = FERROCU_TRY(capi::RegionFinder().find(pointer, 0, "pointer")).block;
-        if (block == nullptr) {
-            return fail(ErrorKind::invalid_argument,
-                        "set the order of " + detail::format_address(capi::address_of(pointer)),
-                        "ferrocu.h did not allocate it, or it has been freed");
-        }
-        detail::set_unordered(*block, is_ordered == 0);
+        detail::FoundRegions found;
+        const auto buffer = FERROCU_TRY(required_buffer(pointer, "set the order of ", found));
+        detail::set_unordered(*buffer.block, is_ordered == 0);
         return {};
     });
 }
 
 ferrocu_status ferrocu_free(CUstream stream, void* pointer) {
     return guarded(__func__, [&] {
-        return pointer == nullptr || detail::should_leak()
-                   ? Result<>()
-                   : capi::record_kept_use(stream, pointer, capi::Afterwards::free);
+        return pointer == nullptr || detail::should_leak() ? Result<>()
+                                                           : capi::free_kept(stream, pointer);
     });
 }
 
@@ -111,13 +129,14 @@ ferrocu_status ferrocu_register(CUcontext context, void* host_pointer, size_t by
 
 ferrocu_status ferrocu_unregister(void* host_pointer) {
     return guarded(__func__, [&]() -> Result<> {
-        capi::RegionFinder finder;
-        if (FERROCU_TRY(finder.find(host_pointer, 0, "host_pointer")).block != nullptr) {
-            return fail(ErrorKind::invalid_argument, "unpin memory",
-                        "ferrocu.h allocated it; use ferrocu_free");
-        }
+        FERROCU_TRY(require(host_pointer, "host_pointer"));
+        FERROCU_TRY(driver::load());
         const auto address = capi::address_of(host_pointer);
-        const auto found = FERROCU_TRY(finder.classifier.locate(address));
+        if (detail::FoundRegions held; capi::any_buffer_at(address, held).block != nullptr) {
+            return fail(ErrorKind::invalid_argument, "unpin memory",
+                        "it is ferrocu's; use ferrocu_free, or drop its C++ owner");
+        }
+        const auto found = FERROCU_TRY(detail::locate(address));
         if (found.kind != MemoryKind::pinned) {
             return fail(CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED,
                         "unpin " + detail::format_address(address));
@@ -134,11 +153,15 @@ ferrocu_status ferrocu_export_dma_buf(void* pointer, size_t bytes, int* descript
         FERROCU_TRY(require(offset, "offset"));
         capi::RegionFinder finder;
         const auto region = FERROCU_TRY(finder.find(pointer, bytes, "pointer"));
-        if (region.kind != MemoryKind::device) {
-            return fail(ErrorKind::invalid_argument, "export a dma-buf", "it is not device memory");
+        if (region.kind != MemoryKind::device && region.kind != MemoryKind::pinned) {
+            return fail(ErrorKind::invalid_argument, "export a dma-buf",
+                        "it is not device memory or pinned memory");
         }
-        auto exported = FERROCU_TRY(
-            DmaBuf::of(detail::SpanAccess::make<std::byte, MemoryKind::device>(region)));
+        using detail::SpanAccess;
+        auto exported =
+            FERROCU_TRY(region.kind == MemoryKind::device
+                            ? DmaBuf::of(SpanAccess::make<std::byte, MemoryKind::device>(region))
+                            : DmaBuf::of(SpanAccess::make<std::byte, MemoryKind::pinned>(region)));
         *offset = exported.offset();
         *descriptor = std::move(exported).into_raw();
         return {};

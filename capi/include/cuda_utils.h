@@ -8,7 +8,10 @@
  *     ferrocu_set_error_handler(ferrocu_print_error_and_exit, NULL);
  *
  * As the runtime API does, these work in the thread's current context, or else the primary context
- * of GPU 0. Counts are elements, and the source comes first. A CUstream is a cudaStream_t. */
+ * of GPU 0, which allocating, copying and filling then leave current. Counts are elements, and the
+ * source comes first. A CUstream is a cudaStream_t.
+ *
+ * Objects that were compiled against the original header, with C++ linkage, need only relink. */
 #ifndef FERROCU_CUDA_UTILS_H
 #define FERROCU_CUDA_UTILS_H
 
@@ -20,7 +23,31 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <vector_types.h>
+
+/* Runs a call of the runtime API. If that fails, it names the call and exits with status 1. */
+#ifndef cudaCheck
+#define cudaCheck(...)                                                                             \
+    do {                                                                                           \
+        const cudaError_t ferrocu_checked_error = (__VA_ARGS__);                                   \
+        if (ferrocu_checked_error != cudaSuccess) {                                                \
+            fprintf(stderr, "%s:%d: %s failed: %s\n", __FILE__, __LINE__, #__VA_ARGS__,            \
+                    cudaGetErrorString(ferrocu_checked_error));                                    \
+            exit(1);                                                                               \
+        }                                                                                          \
+    } while (0)
+#endif
+
+/* Marks a member function for both host and device code. */
+#ifndef CUDA_CALLABLE_MEMBER
+#ifdef __CUDACC__
+#define CUDA_CALLABLE_MEMBER __host__ __device__
+#else
+#define CUDA_CALLABLE_MEMBER
+#endif
+#endif
 
 #if defined(__cplusplus) && !defined(FERROCU_INT_STATUS)
 #define FERROCU_DETAIL_CHECKED
@@ -91,7 +118,8 @@ int save_float3(int n, const float3* buf, const char* filename);
 /* ---- The GPU ---- */
 
 /* Makes a GPU current for rank mynode of numnode. If the list has numnode ordinals, it is the
- * rank's entry; otherwise ranks are dealt over the GPUs in turn, strongest first. */
+ * rank's entry; otherwise ranks are dealt over the GPUs in turn, strongest first. A rank past the
+ * end wraps round. */
 int start_gpu(int numnode, int mynode, const int* devices, int ndevices);
 
 /* Waits for that GPU's work. Its memory and its context stay as they are. */
@@ -115,7 +143,8 @@ extern "C" {
 /* The ordinal that start_gpu chose; -1 before it, and after stop_gpu. */
 int get_gpu_ind(void);
 
-/* Of the current GPU. On failure the int3 holds -1, and the bool is false. */
+/* Of that GPU on any thread, or while there is none of the current GPU. On failure the int3 holds
+ * -1, and the bool is false. */
 int3 get_max_nblock(void);
 int get_max_nthread(void);
 int get_max_shmem_size(void);
@@ -126,13 +155,15 @@ bool has_stream_priorities(void);
 int low_stream_priority(void);
 int high_stream_priority(void);
 
-/* Both give the current GPU's architecture: 900 for 9.0. */
+/* Both give the GPU's architecture: 900 for 9.0. */
 int get_cuda_arch(void);
 int read_CUDA_ARCH(void);
 
 #ifdef __cplusplus
 }
+#endif
 
+#if defined(__cplusplus) && !defined(FERROCU_DETAIL_C_ONLY)
 /* So that the header can also be included inside extern "C". */
 extern "C++" {
 
@@ -273,6 +304,12 @@ inline ferrocu_legacy_status start_gpu(int numnode, int mynode, const std::vecto
     return ::start_gpu(numnode, mynode, devices.data(), static_cast<int>(devices.size()));
 }
 
+/* Some versions of the original take a print level first. Nothing is printed at any level. */
+inline ferrocu_legacy_status start_gpu(int /*prnlev*/, int numnode, int mynode,
+                                       const std::vector<int>& devices) {
+    return start_gpu(numnode, mynode, devices);
+}
+
 } /* inline namespace */
 
 /* allocate, deallocate, reallocate and resize, each also with _host and _unified. */
@@ -300,10 +337,18 @@ FERROCU_TYPED_ARRAYS(_host)
 FERROCU_TYPED_ARRAYS(_unified)
 #undef FERROCU_TYPED_ARRAYS
 
+/* A copy or fill that is given no stream is queued on the default one under nvcc. Under a host
+ * compiler it blocks, as its _sync form does. */
+#ifdef __CUDACC__
+#define FERROCU_STREAM_PARAMETER CUstream stream = nullptr
+#else
+#define FERROCU_STREAM_PARAMETER CUstream stream
+#endif
+
 /* copy_HtoD, copy_DtoH and copy_DtoD on a stream, and each with _sync. */
 #define FERROCU_TYPED_COPIES(way)                                                                  \
     template <class T>                                                                             \
-    ferrocu_legacy_status copy_##way(const T* src, T* dst, int len, CUstream stream = nullptr) {   \
+    ferrocu_legacy_status copy_##way(const T* src, T* dst, int len, FERROCU_STREAM_PARAMETER) {    \
         return copy_##way##_async_T(src, dst, len, stream, sizeof(T));                             \
     }                                                                                              \
     template <class T>                                                                             \
@@ -314,6 +359,11 @@ FERROCU_TYPED_COPIES(HtoD)
 FERROCU_TYPED_COPIES(DtoH)
 FERROCU_TYPED_COPIES(DtoD)
 #undef FERROCU_TYPED_COPIES
+
+template <class T>
+ferrocu_legacy_status copy_DtoD_async(const T* src, T* dst, int len, CUstream stream) {
+    return copy_DtoD_async_T(src, dst, len, stream, sizeof(T));
+}
 
 /* copy3D_HtoD and copy3D_DtoH. */
 #define FERROCU_TYPED_BOX(way)                                                                     \
@@ -331,7 +381,7 @@ FERROCU_TYPED_BOX(DtoH)
 #undef FERROCU_TYPED_BOX
 
 template <class T>
-ferrocu_legacy_status clear_gpu_array(T* data, int n, CUstream stream = nullptr) {
+ferrocu_legacy_status clear_gpu_array(T* data, int n, FERROCU_STREAM_PARAMETER) {
     return clear_gpu_array_async_T(data, n, stream, sizeof(T));
 }
 
@@ -341,7 +391,7 @@ ferrocu_legacy_status clear_gpu_array_sync(T* data, int n) {
 }
 
 template <class T>
-ferrocu_legacy_status set_gpu_array(T* data, int n, int value, CUstream stream = nullptr) {
+ferrocu_legacy_status set_gpu_array(T* data, int n, int value, FERROCU_STREAM_PARAMETER) {
     return set_gpu_array_async_T(data, n, value, stream, sizeof(T));
 }
 
@@ -349,6 +399,56 @@ template <class T>
 ferrocu_legacy_status set_gpu_array_sync(T* data, int n, int value) {
     return set_gpu_array_T(data, n, value, sizeof(T));
 }
+#undef FERROCU_STREAM_PARAMETER
+
+#ifdef __CUDACC__
+template <class T>
+__global__ void ferrocu_legacy_gather(unsigned count, const int* indices, const T* from, T* to) {
+    const unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < count) {
+        to[i] = from[indices[i]];
+    }
+}
+
+/* Queues local[i] = global[loc2glo[i]] for each i below n. A failure ends as in cudaCheck. */
+template <class T>
+void map_to_local_array(int n, const int* loc2glo, const T* global, T* local,
+                        cudaStream_t stream = nullptr) {
+    cudaCheck(n >= 0 ? cudaSuccess : cudaErrorInvalidValue);
+    if (n != 0) {
+        const unsigned count = static_cast<unsigned>(n);
+        const unsigned threads = 256;
+        ferrocu_legacy_gather<T><<<(count + threads - 1) / threads, threads, 0, stream>>>(
+            count, loc2glo, global, local);
+        cudaCheck(cudaGetLastError());
+    }
+}
+#else
+template <class T>
+ferrocu_legacy_status copy_HtoD(const T* src, T* dst, int len) {
+    return copy_HtoD_T(src, dst, len, sizeof(T));
+}
+
+template <class T>
+ferrocu_legacy_status copy_DtoH(const T* src, T* dst, int len) {
+    return copy_DtoH_T(src, dst, len, sizeof(T));
+}
+
+template <class T>
+ferrocu_legacy_status copy_DtoD(const T* src, T* dst, int len) {
+    return copy_DtoD_T(src, dst, len, sizeof(T));
+}
+
+template <class T>
+ferrocu_legacy_status clear_gpu_array(T* data, int n) {
+    return clear_gpu_array_T(data, n, sizeof(T));
+}
+
+template <class T>
+ferrocu_legacy_status set_gpu_array(T* data, int n, int value) {
+    return set_gpu_array_T(data, n, value, sizeof(T));
+}
+#endif
 }
 #endif
 

@@ -142,7 +142,7 @@ typedef struct ferrocu_pool_usage {
 } ferrocu_pool_usage;
 
 /* Device memory from the context's pool. Your own work on another stream must first wait for this
- * one. In all three, 0 bytes gives NULL. */
+ * one. In all four, 0 bytes gives NULL. */
 ferrocu_status ferrocu_allocate(CUstream stream, size_t bytes, void** pointer);
 
 /* Pinned host memory from the context's cache, which every context can use. */
@@ -151,8 +151,12 @@ ferrocu_status ferrocu_allocate_pinned(CUcontext context, size_t bytes, void** p
 /* Plain device memory for ibv_reg_mr or a dma-buf: whole pages of 64 KiB, with SYNC_MEMOPS. */
 ferrocu_status ferrocu_allocate_rdma(CUcontext context, size_t bytes, void** pointer);
 
+/* Whole pages of pinned memory, of the kind that can be exported as a dma-buf. It is not cached. */
+ferrocu_status ferrocu_allocate_rdma_pinned(CUcontext context, size_t bytes, void** pointer);
+
 /* Notes that work which you have just queued on the stream uses the allocation that `pointer` is
- * in, so that later copies and fills come after that work, as does a reuse. */
+ * in, so that later copies and fills come after that work, as does a reuse. This and the next
+ * also take a pointer into a buffer of the C++ API. */
 ferrocu_status ferrocu_note_use(CUstream stream, const void* pointer);
 
 /* With 0, copies and fills of the allocation that `pointer` is in are no longer ordered between
@@ -160,7 +164,8 @@ ferrocu_status ferrocu_note_use(CUstream stream, const void* pointer);
 ferrocu_status ferrocu_set_ordered(const void* pointer, int is_ordered);
 
 /* Frees without waiting. The memory is reused after the work now queued on the stream, and after
- * every use that was noted on another. It accepts NULL; memory that is not ours is an error. */
+ * every use that was noted on another. It accepts NULL; memory that this header did not
+ * allocate is an error. */
 ferrocu_status ferrocu_free(CUstream stream, void* pointer);
 
 /* The accounts of the context's pool of device memory. */
@@ -175,8 +180,8 @@ ferrocu_status ferrocu_register(CUcontext context, void* host_pointer, size_t by
 /* Ends the pinning that began at `host_pointer`. It waits for the GPU. */
 ferrocu_status ferrocu_unregister(void* host_pointer);
 
-/* A dma-buf of the whole pages under some device memory, and the offset of its first byte there,
- * for ibv_reg_dmabuf_mr. Close the descriptor before you free the memory. */
+/* A dma-buf of the whole pages under some device or pinned memory, and the offset of its first
+ * byte there, for ibv_reg_dmabuf_mr. Close the descriptor before you free the memory. */
 ferrocu_status ferrocu_export_dma_buf(void* pointer, size_t bytes, int* descriptor,
                                       uint64_t* offset);
 

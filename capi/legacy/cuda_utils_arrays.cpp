@@ -19,9 +19,9 @@ Result<void*> new_array(MemoryKind kind, int length, std::size_t element_size) {
     if (bytes == 0) {
         return nullptr;
     }
-    const auto context =
-        FERROCU_TRY(Context::borrow(FERROCU_TRY(detail::implied_context())->handle));
-    return capi::allocate_plain(context, kind, bytes);
+    const detail::ContextRecord* context = FERROCU_TRY(detail::implied_context());
+    FERROCU_TRY(capi::leave_current(*context));
+    return capi::allocate_plain(FERROCU_TRY(Context::borrow(context->handle)), kind, bytes);
 }
 
 int allocate_array(const char* function, MemoryKind kind, void** array, int length,
@@ -60,12 +60,12 @@ int grow_array(const char* function, MemoryKind kind, void** array, int* capacit
         FERROCU_TRY(bytes_in(length, element_size));
         const std::size_t kept_bytes = FERROCU_TRY(bytes_in(kept, element_size));
         void* old = *array;
-        if (old != nullptr && (*capacity < 0 || kept > *capacity)) {
-            return fail(ErrorKind::invalid_argument, concat("keep ", kept, " elements"),
-                        concat("curlen says that the array has ", *capacity));
-        }
         if (old != nullptr && length <= *capacity) {
             return {};
+        }
+        if (old != nullptr && kept > std::max(*capacity, 0)) {
+            return fail(ErrorKind::invalid_argument, concat("keep ", kept, " elements"),
+                        concat("curlen says that the array has ", *capacity));
         }
         const int grown = FERROCU_TRY(capacity_for(length, factor));
         void* fresh = FERROCU_TRY(new_array(kind, grown, element_size));

@@ -21,16 +21,25 @@ T answer(const char* function, T otherwise, const Ask& ask) {
     return otherwise;
 }
 
+/// The GPU that the questions are about.
+Result<Device> gpu_in_question() {
+    const int ordinal = started_gpu;
+    return ordinal >= 0 ? Device::at(ordinal) : current_device();
+}
+
 Result<int> attribute(CUdevice_attribute which) {
-    return FERROCU_TRY(current_device()).attribute(which);
+    return FERROCU_TRY(gpu_in_question()).attribute(which);
 }
 
 Result<int> architecture() {
-    const ComputeCapability is = FERROCU_TRY(current_device()).properties().compute_capability;
+    const ComputeCapability is = FERROCU_TRY(gpu_in_question()).properties().compute_capability;
     return is.major * 100 + is.minor * 10;
 }
 
 Result<PriorityRange> priorities() {
+    if (const int ordinal = started_gpu; ordinal >= 0) {
+        return FERROCU_TRY(detail::kept_primary(FERROCU_TRY(Device::at(ordinal)))).priority_range();
+    }
     return FERROCU_TRY(Context::borrow(FERROCU_TRY(detail::implied_context())->handle))
         .priority_range();
 }
@@ -39,7 +48,7 @@ Result<PriorityRange> priorities() {
 
 int start_gpu(int numnode, int mynode, const int* devices, int ndevices) {
     return legacy(__func__, [&]() -> Result<> {
-        if (mynode < 0 || mynode >= numnode || ndevices < 0) {
+        if (mynode < 0 || numnode < 1 || ndevices < 0) {
             return fail(ErrorKind::invalid_argument,
                         concat("choose a GPU for rank ", mynode, " of ", numnode),
                         ndevices < 0 ? "ndevices is negative" : "there is no such rank");
@@ -47,7 +56,7 @@ int start_gpu(int numnode, int mynode, const int* devices, int ndevices) {
         if (ndevices != 0) {
             FERROCU_TRY(capi::require(devices, "devices"));
         }
-        const auto device = FERROCU_TRY(ndevices == numnode ? Device::at(devices[mynode])
+        const auto device = FERROCU_TRY(ndevices == numnode ? Device::at(devices[mynode % numnode])
                                                             : Device::for_rank(mynode));
         FERROCU_TRY(set_current_device(device));
         started_gpu = device.ordinal();
@@ -61,8 +70,13 @@ int stop_gpu() {
         if (ordinal < 0) {
             return {};
         }
-        const auto context = FERROCU_TRY(detail::kept_primary(FERROCU_TRY(Device::at(ordinal))));
-        return context.synchronize().map([] { started_gpu = -1; });
+        // After a reset there is nothing to wait for.
+        if (const auto device = FERROCU_TRY(Device::at(ordinal));
+            FERROCU_TRY(detail::is_primary_open(device))) {
+            FERROCU_TRY(FERROCU_TRY(detail::kept_primary(device)).synchronize());
+        }
+        started_gpu = -1;
+        return {};
     });
 }
 
@@ -72,9 +86,10 @@ int get_gpu_ind() {
 
 int3 get_max_nblock() {
     return answer(__func__, int3{-1, -1, -1}, []() -> Result<int3> {
-        const int x = FERROCU_TRY(attribute(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X));
-        const int y = FERROCU_TRY(attribute(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y));
-        const int z = FERROCU_TRY(attribute(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z));
+        const auto gpu = FERROCU_TRY(gpu_in_question());
+        const int x = FERROCU_TRY(gpu.attribute(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X));
+        const int y = FERROCU_TRY(gpu.attribute(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y));
+        const int z = FERROCU_TRY(gpu.attribute(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z));
         return int3{x, y, z};
     });
 }

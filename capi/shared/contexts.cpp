@@ -89,6 +89,15 @@ std::shared_ptr<detail::ContextRecord> latest_context() {
     return latest != records.end() ? *latest : nullptr;
 }
 
+Result<> leave_current(const detail::ContextRecord& context) {
+    if (!context.is_primary || context.device.ordinal() != 0) {
+        return {};
+    }
+    CUcontext current = nullptr;
+    FERROCU_TRY(api().ctx_get_current(&current));
+    return current != nullptr ? Result<>() : set_current_device(context.device);
+}
+
 Result<> destroy_context(CUcontext handle) {
     const auto record = FERROCU_TRY(detail::identify(handle))->shared_from_this();
     if (record->handover_order == 0) {

@@ -20,6 +20,10 @@ CUcontext hand_over(const Context& context);
 /// The live context that was handed over last, or null.
 [[nodiscard]] std::shared_ptr<detail::ContextRecord> latest_context();
 
+/// Makes GPU 0's primary context current, if it is this one and the thread has none. A call of the
+/// runtime API does so, and its callers go on to use the driver.
+[[nodiscard]] Result<> leave_current(const detail::ContextRecord& context);
+
 /// Destroys a context that was handed over.
 [[nodiscard]] Result<> destroy_context(CUcontext handle);
 

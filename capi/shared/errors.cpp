@@ -16,6 +16,7 @@ std::optional<Handler> chosen_handler;
 // A fixed array: reporting must work with no memory left, and while the thread is ending.
 thread_local std::array<char, 2048> message_of_last{};
 thread_local ferrocu_status status_of_last = FERROCU_OK;
+thread_local std::uint64_t failures_reported = 0;
 
 } // namespace
 
@@ -23,6 +24,7 @@ ferrocu_status report(const char* function, Names names, ferrocu_status status,
                       const char* message) noexcept {
     std::snprintf(message_of_last.data(), message_of_last.size(), "%s", message);
     status_of_last = status;
+    ++failures_reported;
     std::unique_lock lock(handler_mutex);
     const Handler handler = chosen_handler.value_or(
         Handler{names == Names::legacy ? ferrocu_print_error : nullptr, nullptr});
@@ -71,6 +73,10 @@ const char* last_message() noexcept {
 
 ferrocu_status last_status() noexcept {
     return status_of_last;
+}
+
+std::uint64_t failure_count() noexcept {
+    return failures_reported;
 }
 
 Result<> require(const void* pointer, const char* name) {

@@ -25,6 +25,8 @@ void set_handler(ferrocu_error_handler handler, void* user_data) noexcept;
 [[nodiscard]] bool has_handler() noexcept;
 [[nodiscard]] const char* last_message() noexcept;
 [[nodiscard]] ferrocu_status last_status() noexcept;
+/// How many failures this thread has reported.
+[[nodiscard]] std::uint64_t failure_count() noexcept;
 
 /// Runs `body`, which returns a `Result<>`, so that nothing it throws crosses into C.
 template <class Body>

@@ -2,7 +2,7 @@
 
 #include <cuda.h>
 
-import ferrocu.driver;
+import ferrocu.driver.detail;
 import ferrocu.context.detail;
 import ferrocu.stream.detail;
 import ferrocu.share.detail;
@@ -11,60 +11,149 @@ import ferrocu.capi;
 namespace ferrocu::capi {
 namespace {
 
+using detail::api;
 using detail::ContextRecord;
 using detail::Region;
 
 struct KeptBuffer {
     Region region;
     std::shared_ptr<void> owner;
-
-    [[nodiscard]] const ContextRecord& context() const { return *region.block->owner->context; }
 };
 
-const ContextRecord& context_of_stream(const Stream& stream) {
+const ContextRecord& context_behind(const KeptBuffer& buffer) {
+    return *buffer.region.block->owner->context;
+}
+
+const ContextRecord& context_behind(const Stream& stream) {
     return detail::record_of(stream.context());
 }
 
-struct HandleTable {
-    /// Recursive because a lookup that meets an ended context drops its entries.
-    std::recursive_mutex mutex;
-    std::map<CUstream, Stream> streams;
-    std::map<std::uint64_t, KeptBuffer> buffers;
+using ContextTest = detail::FunctionRef<bool(const ContextRecord&)>;
 
-    void drop_if(const std::function<bool(const ContextRecord&)>& is_over) {
-        const std::scoped_lock lock(mutex);
-        std::erase_if(buffers, [&](const auto& entry) { return is_over(entry.second.context()); });
-        std::erase_if(streams,
-                      [&](const auto& entry) { return is_over(context_of_stream(entry.second)); });
+/// A map in parts that each have a lock, so that threads with different keys seldom meet. Keys that
+/// differ only in their low `NearBits` share a part. Values are dropped outside the locks.
+template <class Value, unsigned PartBits, unsigned NearBits>
+class StripedMap {
+public:
+    void put(std::uint64_t key, Value value) {
+        Part& part = part_of(key);
+        const std::scoped_lock lock(part.lock);
+        if (const auto [entry, is_new] = part.entries.try_emplace(key, std::move(value)); !is_new) {
+            std::swap(entry->second, value); // NOLINT(bugprone-use-after-move): it was not moved
+        }
+    }
+
+    [[nodiscard]] std::optional<Value> find(std::uint64_t key) {
+        Part& part = part_of(key);
+        const std::scoped_lock lock(part.lock);
+        const auto found = part.entries.find(key);
+        return found != part.entries.end() ? std::optional(found->second) : std::nullopt;
+    }
+
+    bool erase(std::uint64_t key) {
+        Part& part = part_of(key);
+        std::unique_lock lock(part.lock);
+        const auto entry = part.entries.extract(key);
+        lock.unlock();
+        return !entry.empty();
+    }
+
+    void drop_if(ContextTest is_over) {
+        for (Part& part : parts_) {
+            Entries dropped;
+            const std::scoped_lock lock(part.lock);
+            for (auto next = part.entries.begin(); next != part.entries.end();) {
+                if (const auto entry = next++; is_over(context_behind(entry->second))) {
+                    dropped.insert(part.entries.extract(entry));
+                }
+            }
+        }
+    }
+
+private:
+    using Entries = std::map<std::uint64_t, Value>;
+
+    struct alignas(64) Part {
+        detail::SpinLock lock;
+        Entries entries;
+    };
+
+    Part& part_of(std::uint64_t key) noexcept {
+        // Fibonacci hashing, which spreads keys that are a power of two apart.
+        return parts_[((key >> NearBits) * 0x9e3779b97f4a7c15U) >> (64U - PartBits)];
+    }
+
+    std::array<Part, std::size_t{1} << PartBits> parts_;
+};
+
+/// Threads beyond this many share their recent stream.
+constexpr unsigned recent_stream_slots = 64;
+
+struct HandleTable {
+    /// By their handles.
+    StripedMap<Stream, 10, 0> streams;
+    /// By their first addresses. The pool gives each thread 256 KiB or more at a time.
+    StripedMap<KeptBuffer, 10, 18> buffers;
+    /// By thread, the last borrowed stream that it allocated on: borrowing takes a context's locks.
+    StripedMap<Stream, 8, 0> recent;
+
+    void drop_if(ContextTest is_over) {
+        buffers.drop_if(is_over);
+        streams.drop_if(is_over);
+        recent.drop_if(is_over);
     }
 
     /// Callers destroy contexts without telling us, and the driver then reuses their handles and
     /// addresses.
     void drop_ended() {
-        drop_if([](const ContextRecord& context) { return !context.is_alive(); });
+        // This asks the driver about each context once, and not under the parts' locks.
+        [[maybe_unused]] const auto ended =
+            detail::find_contexts([](ContextRecord& each) { return !each.is_alive(); });
+        drop_if([](const ContextRecord& context) { return context.is_known_to_have_ended(); });
         detail::drop_kept_of_ended_contexts();
-    }
-
-    /// The buffer that holds the address, or null. The mutex is held.
-    [[nodiscard]] const KeptBuffer* buffer_at(std::uint64_t address) {
-        const auto after = buffers.upper_bound(address);
-        if (after == buffers.begin()) {
-            return nullptr;
-        }
-        const KeptBuffer& buffer = std::prev(after)->second;
-        if (address - buffer.region.address >= buffer.region.bytes) {
-            return nullptr;
-        }
-        if (!buffer.context().is_alive()) {
-            drop_ended();
-            return nullptr;
-        }
-        return &buffer;
     }
 };
 
 HandleTable& handles() {
     return detail::process_wide<HandleTable>();
+}
+
+/// What was found, unless its context has ended.
+template <class Value>
+std::optional<Value> if_alive(std::optional<Value> found) {
+    if (found && !context_behind(*found).is_alive()) [[unlikely]] {
+        found.reset();
+        handles().drop_ended();
+    }
+    return found;
+}
+
+std::optional<KeptBuffer> kept_buffer_from(std::uint64_t start) {
+    return if_alive(handles().buffers.find(start));
+}
+
+/// As `any_buffer_at`, from the index that all threads share.
+Region exposed_buffer_at(std::uint64_t address, detail::FoundRegions& found) {
+    found.add_overlaps({address, 1, nullptr, 0, MemoryKind::device});
+    const auto parts = found.with({});
+    if (parts.empty()) {
+        return {};
+    }
+    Region whole = parts.front();
+    whole.address = whole.block->address;
+    whole.bytes = whole.block->size;
+    return whole;
+}
+
+/// The kept buffer that holds the address.
+std::optional<KeptBuffer> kept_buffer_at(std::uint64_t address) {
+    if (auto buffer = kept_buffer_from(address)) {
+        return buffer;
+    }
+    detail::FoundRegions found;
+    const Region whole = exposed_buffer_at(address, found);
+    auto buffer = whole.block != nullptr ? kept_buffer_from(whole.address) : std::nullopt;
+    return buffer && address - whole.address < buffer->region.bytes ? buffer : std::nullopt;
 }
 
 Result<Context> kept_context(ContextRecord& record) {
@@ -75,30 +164,57 @@ Result<Context> kept_context(ContextRecord& record) {
     return detail::ContextAccess::keep_open(record);
 }
 
-std::optional<Stream> kept_stream(CUstream handle) {
-    const std::scoped_lock lock(handles().mutex);
-    const auto found = handles().streams.find(handle);
-    if (found == handles().streams.end()) {
-        return std::nullopt;
-    }
-    if (!context_of_stream(found->second).is_alive()) {
-        handles().drop_ended();
-        return std::nullopt;
-    }
-    return found->second;
+std::uint64_t recent_stream_slot() noexcept {
+    static std::atomic<unsigned> threads = 0;
+    thread_local const unsigned slot = threads++ % recent_stream_slots;
+    return slot;
 }
 
-} // namespace
-
-Result<Context> context_for(CUcontext handle) {
-    return kept_context(*FERROCU_TRY(detail::identify(handle)));
+void remember_stream(const Stream& stream) {
+    // As with the contexts that are kept, so that a leak checker finds nothing.
+    [[maybe_unused]] static const int registered = std::atexit([] {
+        if (!detail::is_forked_child()) {
+            handles().recent.drop_if([](const ContextRecord&) { return true; });
+        }
+    });
+    handles().recent.put(recent_stream_slot(), stream);
 }
 
-Result<Stream> stream_for(CUstream handle) {
+/// Whether the handle, on this thread, means a stream that was borrowed earlier.
+Result<bool> still_means(CUstream handle, const Stream& stream) {
+    const detail::StreamTarget& target = detail::target_of(stream);
+    const ContextRecord& context = context_behind(stream);
+    if (target.stream != (handle != nullptr ? handle : CU_STREAM_LEGACY) || !context.is_alive()) {
+        return false;
+    }
+    if (detail::is_special(handle)) {
+        CUcontext current = nullptr;
+        FERROCU_TRY(api().ctx_get_current(&current));
+        if (current != nullptr ? current != context.handle
+                               : !context.is_primary || context.device.ordinal() != 0) {
+            return false;
+        }
+    }
+    if (target.stream == CU_STREAM_LEGACY) {
+        return true;
+    }
+    const auto scope =
+        FERROCU_TRY(detail::ContextScope::enter(*target.context, detail::CaptureMode::unchanged));
+    return target.stream_id && FERROCU_TRY(detail::read_stream_id(handle)) == target.stream_id;
+}
+
+/// One of ours, or this thread's recent one.
+Result<std::optional<Stream>> known_stream(CUstream handle) {
     FERROCU_TRY(driver::load());
-    if (auto stream = kept_stream(handle)) {
-        return *stream;
+    if (auto kept = if_alive(handles().streams.find(address_of(handle)))) {
+        return kept;
     }
+    FERROCU_TRY(detail::check_thread());
+    auto recent = handles().recent.find(recent_stream_slot());
+    return recent && FERROCU_TRY(still_means(handle, *recent)) ? recent : std::nullopt;
+}
+
+Result<Stream> borrow_stream(CUstream handle) {
     ContextRecord& context = *FERROCU_TRY(detail::is_special(handle) ? detail::implied_context()
                                                                      : detail::identify(handle));
     // A green context may be current on another thread, and only its default stream needs it.
@@ -108,24 +224,64 @@ Result<Stream> stream_for(CUstream handle) {
     return Stream::borrow(handle);
 }
 
+} // namespace
+
+Result<Context> context_for(CUcontext handle) {
+    return kept_context(*FERROCU_TRY(detail::identify(handle)));
+}
+
+Result<Stream> stream_for(CUstream handle) {
+    const auto known = FERROCU_TRY(known_stream(handle));
+    return known ? *known : borrow_stream(handle);
+}
+
+Result<Stream> home_stream_for(CUstream handle) {
+    if (const auto known = FERROCU_TRY(known_stream(handle))) {
+        return *known;
+    }
+    auto stream = FERROCU_TRY(borrow_stream(handle));
+    // One that is being captured has no id to be known by.
+    if (const auto& target = detail::target_of(stream);
+        target.stream_id || target.stream == CU_STREAM_LEGACY) {
+        remember_stream(stream);
+    }
+    return stream;
+}
+
+Result<std::optional<Stream>> existing_stream_for(CUstream handle) {
+    if (auto known = FERROCU_TRY(known_stream(handle))) {
+        return known;
+    }
+    if (detail::is_special(handle)) {
+        CUcontext current = nullptr;
+        FERROCU_TRY(api().ctx_get_current(&current));
+        if (current == nullptr &&
+            !FERROCU_TRY(detail::is_primary_open(FERROCU_TRY(Device::at(0))))) {
+            return std::nullopt;
+        }
+    }
+    return FERROCU_TRY(borrow_stream(handle));
+}
+
 CUstream keep(const Stream& stream) {
-    const std::scoped_lock lock(handles().mutex);
-    return handles().streams.insert_or_assign(stream.native(), stream).first->first;
+    handles().streams.put(address_of(stream.native()), stream);
+    return stream.native();
 }
 
 bool drop_stream(CUstream handle) {
-    const auto dropped_after_unlocking = kept_stream(handle);
-    const std::scoped_lock lock(handles().mutex);
-    return handles().streams.erase(handle) != 0;
+    return if_alive(handles().streams.find(address_of(handle))) &&
+           handles().streams.erase(address_of(handle));
 }
 
 void* keep(const Region& memory, std::shared_ptr<void> buffer) {
-    if (memory.bytes != 0) {
-        detail::expose(memory);
-        const std::scoped_lock lock(handles().mutex);
-        handles().buffers.insert_or_assign(memory.address, KeptBuffer{memory, std::move(buffer)});
-    }
+    detail::expose(memory);
+    handles().buffers.put(memory.address, {memory, std::move(buffer)});
     return reinterpret_cast<void*>(memory.address);
+}
+
+Region any_buffer_at(std::uint64_t address, detail::FoundRegions& found) {
+    const auto kept = kept_buffer_from(address);
+    return kept ? kept->region : exposed_buffer_at(address, found);
 }
 
 /// All of a kept buffer, or the rest of another allocation. Pageable memory has no size.
@@ -136,8 +292,7 @@ Result<Region> RegionFinder::allocation_at(std::uint64_t address) {
         }
     }
     FERROCU_TRY(driver::load());
-    if (const std::scoped_lock lock(handles().mutex);
-        const KeptBuffer* buffer = handles().buffer_at(address)) {
+    if (const auto buffer = kept_buffer_at(address)) {
         latest_ = {buffer->region, latest_[0]};
         return buffer->region;
     }
@@ -166,33 +321,32 @@ Result<Region> RegionFinder::find(const void* pointer, std::size_t bytes, const 
     return region;
 }
 
-Result<> record_kept_use(CUstream handle, const void* pointer, Afterwards afterwards) {
+Result<> free_kept(CUstream handle, const void* pointer) {
     FERROCU_TRY(driver::load());
     const std::uint64_t address = address_of(pointer);
-    std::unique_lock lock(handles().mutex);
-    const KeptBuffer* found = handles().buffer_at(address);
-    if (found == nullptr || (afterwards == Afterwards::free && found->region.address != address)) {
-        return fail(ErrorKind::invalid_argument,
-                    (afterwards == Afterwards::free ? "free " : "note a use of ") +
-                        detail::format_address(address),
-                    found != nullptr ? "it is not the start of its buffer"
-                                     : "ferrocu.h did not allocate it, or it has been freed");
+    const auto buffer = kept_buffer_from(address);
+    if (!buffer) {
+        detail::FoundRegions found;
+        const Region whole = exposed_buffer_at(address, found);
+        return fail(ErrorKind::invalid_argument, "free " + detail::format_address(address),
+                    whole.block == nullptr ? "ferrocu.h did not allocate it, or it has been freed"
+                    : kept_buffer_from(whole.address)
+                        ? "it is not the start of its buffer"
+                        : "ferrocu.h did not allocate it; drop its C++ buffer");
     }
-    const KeptBuffer buffer = *found;
-    lock.unlock();
-    const Stream stream = FERROCU_TRY(stream_for(handle));
-    const bool frees = afterwards == Afterwards::free;
-    FERROCU_TRY(detail::submit_use(
-        stream,
-        std::array{buffer.region.as(frees ? detail::Access::none : detail::Access::write)}));
-    if (frees) {
-        // That use comes after all the caller's work on the buffer's own stream.
-        if (buffer.region.block->owner->home.get() == &detail::timeline_of(stream)) {
-            detail::conceal(*buffer.region.block);
+    if (const auto stream = FERROCU_TRY(existing_stream_for(handle))) {
+        const detail::Timeline& timeline = detail::timeline_of(*stream);
+        const bool is_home = buffer->region.block->owner->home.get() == &timeline;
+        // Dropping a buffer covers all the work on its own stream, unless that is borrowed.
+        if (!is_home || !timeline.is_lazy()) {
+            FERROCU_TRY(
+                detail::submit_use(*stream, std::array{buffer->region.as(detail::Access::none)}));
         }
-        const std::scoped_lock again(handles().mutex);
-        handles().buffers.erase(address);
+        if (is_home) {
+            detail::conceal(*buffer->region.block);
+        }
     }
+    handles().buffers.erase(address);
     return {};
 }
 

@@ -17,6 +17,14 @@ export namespace ferrocu::capi {
 /// One of ours, or else borrowed. The special handles mean the current context's.
 [[nodiscard]] Result<Stream> stream_for(CUstream handle);
 
+/// The same, to allocate on. The thread then finds it again with no lock that others take, and the
+/// pool keeps its timeline anyway.
+[[nodiscard]] Result<Stream> home_stream_for(CUstream handle);
+
+/// As `stream_for`, for a call that is only about the work already queued. A default stream whose
+/// context is not open has none, and gives no value.
+[[nodiscard]] Result<std::optional<Stream>> existing_stream_for(CUstream handle);
+
 CUstream keep(const Stream& stream);
 
 /// Drops a stream that was kept, and says whether it was.
@@ -43,9 +51,12 @@ private:
     std::array<detail::Region, 2> latest_;
 };
 
-/// Notes a use of the kept buffer that holds `pointer`. To free it too, that must be its start.
-enum class Afterwards { keep, free };
-[[nodiscard]] Result<> record_kept_use(CUstream stream, const void* pointer, Afterwards afterwards);
+/// All of the buffer that holds the address, whether C or C++ allocated it. The block is null
+/// if there is none. The region is usable for as long as `found` lives.
+[[nodiscard]] detail::Region any_buffer_at(std::uint64_t address, detail::FoundRegions& found);
+
+/// Drops the kept buffer that starts at `pointer`, after the stream's queued work.
+[[nodiscard]] Result<> free_kept(CUstream stream, const void* pointer);
 
 /// Drops all that is kept in a context that is about to be destroyed.
 void drop_kept(detail::ContextRecord& context);

@@ -28,6 +28,9 @@ Result<detail::StreamTarget> untracked_target(const CUstream* stream,
     } else if (!context) {
         target.context = FERROCU_TRY(detail::implied_context());
     }
+    if (!context) {
+        FERROCU_TRY(leave_current(*target.context));
+    }
     return target;
 }
 
@@ -45,19 +48,15 @@ Result<> transfer(const CUstream* stream, Pointer from, Pointer to, std::uint64_
 }
 
 Result<void*> allocate_plain(const Context& context, MemoryKind kind, std::size_t bytes) {
+    if (kind == MemoryKind::pinned) {
+        return detail::allocate_driver_pinned(context, bytes);
+    }
     auto& allocator = detail::impl_in(context, detail::slot_for(kind, false));
     void* pointer = nullptr;
     FERROCU_TRY(detail::retry_when_full(allocator, bytes, [&]() -> Result<> {
-        if (kind != MemoryKind::pinned) {
-            pointer = reinterpret_cast<void*>(
-                FERROCU_TRY(detail::allocate_raw(allocator.context, kind, bytes)).address);
-            return {};
-        }
-        // The library's quicker way registers pages of its own, which cuMemFreeHost would refuse.
-        const auto scope = FERROCU_TRY(allocator.context->enter());
-        FERROCU_TRY(detail::check_room_to_pin(bytes));
-        return api().mem_host_alloc(&pointer, bytes,
-                                    CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP);
+        pointer = reinterpret_cast<void*>(
+            FERROCU_TRY(detail::allocate_raw(allocator.context, kind, bytes)).address);
+        return {};
     }));
     return pointer;
 }

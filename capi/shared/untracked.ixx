@@ -12,7 +12,8 @@ extern "C++" {
 export namespace ferrocu::capi {
 
 /// The target of a legacy call. With no stream, the work comes after the default stream's and is
-/// waited for. `context` says whose default stream is meant; with none, the current context's.
+/// waited for. `context` says whose default stream is meant; with none, the call works as
+/// one of the runtime API does.
 [[nodiscard]] Result<detail::StreamTarget> untracked_target(const CUstream* stream,
                                                             std::optional<CUcontext> context = {});
 

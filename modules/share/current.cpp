@@ -42,6 +42,13 @@ Result<Context> detail::kept_primary(const Device& device) {
     return ContextAccess::keep_open(record_of(opened));
 }
 
+Result<bool> detail::is_primary_open(const Device& device) {
+    unsigned flags = 0;
+    int is_active = 0;
+    FERROCU_TRY(api().device_primary_ctx_get_state(device.native(), &flags, &is_active));
+    return is_active != 0;
+}
+
 Result<ContextRecord*> detail::implied_context() {
     CUcontext handle = FERROCU_TRY(current_handle());
     Result<ContextRecord*> current = handle != nullptr ? identify(handle) : nullptr;

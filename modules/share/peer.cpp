@@ -74,7 +74,12 @@ Result<> leave(const Link& link) {
         return {};
     }
     if (std::exchange(guards.granted, false)) {
-        FERROCU_TRY(revoke_peer(*link.to, link.from->device.ordinal()));
+        const int ordinal = link.from->device.ordinal();
+        if (auto revoked = revoke_peer(*link.to, ordinal); !revoked) {
+            // Some memory may still be reachable, so the grant is taken again for the next try.
+            guards.granted = grant_peer(*link.to, ordinal).has_value();
+            return revoked;
+        }
     }
     if (guards.enabled && link.from->is_alive() && link.to->is_alive()) {
         const CUresult code = api().ctx_disable_peer_access.raw(link.to->handle);
@@ -106,14 +111,32 @@ Result<> join(const Link& link) {
     return {};
 }
 
+/// One guard's share of a link.
+struct LinkShare {
+    Link link;
+    bool is_held = true;
+};
+
 /// Gives up a share that was taken, when it is dropped and queued kernels can no longer need it.
 std::shared_ptr<void> hold(const Context& from, const Context& to) {
-    return {nullptr, [link = Link(from, to)](void*) {
-                release({.context = link.from,
-                         .stalls = Stalls::on_context,
-                         .outlives_context = true,
-                         .run = [link] { return leave(link); }});
-            }};
+    return std::shared_ptr<LinkShare>(new LinkShare{Link(from, to)}, [](LinkShare* dropped) {
+        const std::unique_ptr<LinkShare> share(dropped);
+        if (share->is_held) {
+            release({.context = share->link.from,
+                     .stalls = Stalls::on_context,
+                     .outlives_context = true,
+                     .run = [link = share->link] { return leave(link); }});
+        }
+    });
+}
+
+Result<> give_up(LinkShare& share) {
+    const Link& link = share.link;
+    FERROCU_TRY(link.from->is_alive()
+                    ? link.from->enter().and_then([&](const ContextScope&) { return leave(link); })
+                    : leave(link));
+    share.is_held = false;
+    return {};
 }
 
 } // namespace
@@ -167,6 +190,27 @@ Result<PeerAccess> PeerAccess::enable_both(const Context& one, const Context& ot
         access.holds_ = {hold(one, other), hold(other, one)};
     }
     return access;
+}
+
+Result<> PeerAccess::disable() {
+    // Both waits come first, so that neither direction is lost if one of them fails.
+    for (const auto& held : holds_) {
+        if (const auto* share = static_cast<LinkShare*>(held.get())) {
+            FERROCU_TRY(check_thread());
+            if (share->link.from->is_alive()) {
+                FERROCU_TRY(Timeline::synchronize_all(*share->link.from));
+            }
+        }
+    }
+    // Guards that were dropped earlier may still have their shares.
+    drain(Drain::now);
+    for (auto& held : holds_) {
+        if (held) {
+            FERROCU_TRY(give_up(*static_cast<LinkShare*>(held.get())));
+            held = nullptr;
+        }
+    }
+    return {};
 }
 
 } // namespace ferrocu

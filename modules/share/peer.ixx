@@ -36,6 +36,12 @@ public:
     PeerAccess& operator=(PeerAccess&&) noexcept = default;
     ~PeerAccess() = default;
 
+    /// Does now what dropping does, and reports a failure. It first waits for the work in the
+    /// accessing contexts. After a failure the guard keeps the rest; after a success it is empty.
+    ///
+    /// Errors: `capture` if a stream there is being captured.
+    [[nodiscard]] Result<> disable();
+
 private:
     PeerAccess() = default;
 

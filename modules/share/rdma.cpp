@@ -20,17 +20,16 @@ namespace {
 /// What nvidia-peermem pins GPU memory in.
 constexpr std::size_t rdma_page = 64 * kib;
 
-Result<bool> exports_pinned_memory([[maybe_unused]] const Device& device) {
-#if CUDA_VERSION >= 13000
-    if (FERROCU_TRY(driver::version()) >= 13000) {
-        // Not knowing the attribute is a way of saying no.
-        const auto has = device.attribute(CU_DEVICE_ATTRIBUTE_HOST_ALLOC_DMA_BUF_SUPPORTED);
-        return has || has.error().code() == CUDA_ERROR_INVALID_VALUE
-                   ? Result<bool>(has.value_or(0) != 0)
-                   : fail(has.error());
+Result<bool> exports_pinned_memory(const Device& device) {
+    if (FERROCU_TRY(driver::version()) < 13000) {
+        return false;
     }
-#endif
-    return false;
+    // CU_DEVICE_ATTRIBUTE_HOST_ALLOC_DMA_BUF_SUPPORTED, which the headers of 12.8 lack.
+    const auto has = device.attribute(static_cast<CUdevice_attribute>(146));
+    // Not knowing the attribute is a way of saying no.
+    return has || has.error().code() == CUDA_ERROR_INVALID_VALUE
+               ? Result<bool>(has.value_or(0) != 0)
+               : fail(has.error());
 }
 
 } // namespace
@@ -114,6 +113,44 @@ Result<DeviceBuffer<std::byte>> detail::allocate_for_rdma(const Context& context
     return buffer;
 }
 
+Result<void*> detail::allocate_driver_pinned(const Context& context, std::size_t bytes) {
+    auto& allocator = impl_in(context, slot_for(MemoryKind::pinned, false));
+    void* pointer = nullptr;
+    FERROCU_TRY(retry_when_full(allocator, bytes, [&]() -> Result<> {
+        const auto scope = FERROCU_TRY(allocator.context->enter());
+        FERROCU_TRY(check_room_to_pin(bytes));
+        return api().mem_host_alloc(&pointer, bytes,
+                                    CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP);
+    }));
+    return pointer;
+}
+
+Result<PinnedBuffer<std::byte>> detail::allocate_pinned_for_rdma(const Context& context,
+                                                                 std::size_t bytes) {
+    const std::size_t page = host_page_size();
+    const std::size_t size = round_up(FERROCU_TRY(size_in_bytes(bytes, 1)), page);
+    if (size == 0) {
+        return {};
+    }
+    FERROCU_TRY(driver::load());
+    drain(Drain::if_due);
+    // The driver packs small allocations, and an export must not give away their neighbours.
+    void* data = FERROCU_TRY(allocate_driver_pinned(context, size + page));
+    Release frees{.context = record_of(context).root->ref(),
+                  .stalls = Stalls::on_process,
+                  .pinned_bytes = size + page,
+                  .run = [data] { return api().mem_free_host(data); }};
+    auto& owner = *new SingleOwner(std::move(frees),
+                                   round_up(reinterpret_cast<std::uintptr_t>(data), page), size);
+    return BufferAccess::adopt<std::byte, MemoryKind::pinned>(&owner.block, size);
+}
+
+Result<RdmaBuffer> RdmaBuffer::pinned(const Context& context, std::size_t bytes) {
+    RdmaBuffer buffer;
+    buffer.pinned_ = FERROCU_TRY(allocate_pinned_for_rdma(context, bytes));
+    return buffer;
+}
+
 Result<RdmaBuffer> RdmaBuffer::on_host(std::size_t bytes) {
     RdmaBuffer buffer;
     if (bytes != 0) {
@@ -131,15 +168,15 @@ Result<RdmaBuffer> RdmaBuffer::on_device(const Context& context, std::size_t byt
 }
 
 void* RdmaBuffer::as_ptr() noexcept {
-    return is_on_device() ? device_.as_ptr() : host_.get();
+    return is_on_device() ? device_.as_ptr() : host_span().data();
 }
 
 std::size_t RdmaBuffer::size() const noexcept {
-    return host_ ? host_size_ : device_.size();
+    return host_ ? host_size_ : is_on_device() ? device_.size() : pinned_.size();
 }
 
 std::span<std::byte> RdmaBuffer::host_span() noexcept {
-    return {host_.get(), host_ ? size() : 0};
+    return host_ ? std::span(host_.get(), host_size_) : std::span(pinned_.data(), pinned_.size());
 }
 
 Result<DmaBuf> DmaBuf::of_region(const Region& region) {
@@ -153,7 +190,13 @@ Result<DmaBuf> DmaBuf::of_region(const Region& region) {
     const auto context = FERROCU_TRY(context_of(region));
     const auto scope = FERROCU_TRY(context->enter());
     const Device& device = context->device;
-    if (FERROCU_TRY(device.attribute(CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED)) == 0) {
+    const bool is_pinned = region.kind == MemoryKind::pinned;
+    if (is_pinned && !FERROCU_TRY(exports_pinned_memory(device))) {
+        return fail(ErrorKind::unsupported, operation(),
+                    concat("GPU ", device.ordinal(),
+                           " or its driver cannot export pinned memory; use ibv_reg_mr"));
+    }
+    if (!is_pinned && FERROCU_TRY(device.attribute(CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED)) == 0) {
         return fail(ErrorKind::unsupported, operation(),
                     concat("GPU ", device.ordinal(),
                            " or its kernel module lacks dma-buf; use ibv_reg_mr, or host memory"));
@@ -167,8 +210,9 @@ Result<DmaBuf> DmaBuf::of_region(const Region& region) {
         CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0);
     if (code == CUDA_ERROR_INVALID_VALUE || code == CUDA_ERROR_NOT_SUPPORTED) {
         return fail(ErrorKind::unsupported, operation(),
-                    "the driver cannot export these pages; use RdmaBuffer::on_device, or "
-                    "ferrocu_allocate_rdma in C",
+                    concat("the driver cannot export these pages; use ",
+                           is_pinned ? "RdmaBuffer::pinned, or ferrocu_allocate_rdma_pinned in C"
+                                     : "RdmaBuffer::on_device, or ferrocu_allocate_rdma in C"),
                     code);
     }
     if (code != CUDA_SUCCESS) {
@@ -188,8 +232,8 @@ DmaBuf& DmaBuf::operator=(DmaBuf&& other) noexcept {
         DmaBuf old;
         old.descriptor_ = std::exchange(descriptor_, std::exchange(other.descriptor_, -1));
         old.held_ = std::exchange(held_, std::exchange(other.held_, nullptr));
-        offset_ = other.offset_;
-        size_ = other.size_;
+        offset_ = std::exchange(other.offset_, 0);
+        size_ = std::exchange(other.size_, 0);
     }
     return *this;
 }

@@ -21,7 +21,7 @@ struct RdmaCapabilities {
     bool mapped_memory = false;
     /// Device memory can be exported as a dma-buf.
     bool dma_buf = false;
-    /// So can memory from `cuMemHostAlloc`.
+    /// So can pinned memory from `RdmaBuffer::pinned` or `cuMemHostAlloc`.
     bool pinned_dma_buf = false;
     /// The host can flush the card's writes.
     bool flush = false;
@@ -48,6 +48,9 @@ public:
     /// Whole pages of ordinary memory. It needs no driver.
     [[nodiscard]] static Result<RdmaBuffer> on_host(std::size_t bytes);
 
+    /// Whole pages of pinned memory, of the kind that can be exported as a dma-buf.
+    [[nodiscard]] static Result<RdmaBuffer> pinned(const Context& context, std::size_t bytes);
+
     /// Plain device memory in whole pages of 64 KiB, on which the driver's blocking copies and
     /// fills have really finished when they return.
     ///
@@ -65,14 +68,18 @@ public:
     [[nodiscard]] DeviceSpan<std::byte> device_span() noexcept { return device_.span(); }
     [[nodiscard]] std::span<std::byte> host_span() noexcept;
 
+    /// The bytes if `pinned` made them, and otherwise empty.
+    [[nodiscard]] PinnedSpan<std::byte> pinned_span() noexcept { return pinned_.span(); }
+
 private:
+    PinnedBuffer<std::byte> pinned_;
     DeviceBuffer<std::byte> device_;
     std::shared_ptr<std::byte> host_;
     std::size_t host_size_ = 0;
 };
 
-/// An owned dma-buf descriptor for the whole pages under some device memory, which is not reused
-/// while this lives.
+/// An owned dma-buf descriptor for the whole pages under some device or pinned memory, which is not
+/// reused while this lives.
 ///
 ///     ibv_reg_dmabuf_mr(domain, exported.offset(), span.size_bytes(), span.native(),
 ///                       exported.native(), access);
@@ -81,7 +88,7 @@ public:
     /// Errors: `unsupported` if the GPU or that memory cannot be exported, naming what can;
     /// `invalid_argument` if it is empty; `expired`.
     template <GpuMemory M>
-        requires(decltype(std::declval<M&>().span())::kind == MemoryKind::device)
+        requires(decltype(std::declval<M&>().span())::kind != MemoryKind::managed)
     [[nodiscard]] static Result<DmaBuf> of(M&& memory) {
         return of_region(detail::region_of(memory));
     }

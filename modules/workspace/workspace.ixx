@@ -44,6 +44,14 @@ public:
     [[nodiscard]] static Result<Workspace> create(std::string_view device,
                                                   const WorkspaceOptions& options = {});
 
+    /// The same for a C string. Null, which `argv[1]` is when there is no argument, means GPU 0.
+    template <std::convertible_to<const char*> Name>
+    [[nodiscard]] static Result<Workspace> create(Name device,
+                                                  const WorkspaceOptions& options = {}) {
+        const char* name = device;
+        return name != nullptr ? create(std::string_view(name), options) : create(0, options);
+    }
+
     /// On the GPU with this ordinal.
     [[nodiscard]] static Result<Workspace> create(int ordinal,
                                                   const WorkspaceOptions& options = {});

@@ -58,6 +58,47 @@ TEST_ON_MACHINE("a rank gets its GPU, and a stream runs on the GPU of its contex
     EXPECT_EQ(ferrocu_sim()->usage().primary_retains, 1);
 }
 
+TEST_ON_MACHINE("GPU 0 is not opened to find that its default stream has no work",
+                "FERROCU_SIM_GPUS=h100,h100") {
+    CUcontext context = NULL;
+    CUstream stream = NULL;
+    void* pinned = NULL;
+    void* device = NULL;
+    const ferrocu_piece nothing = {NULL, NULL, 0};
+    OK(ferrocu_context_primary(1, &context));
+    OK(ferrocu_stream_create(context, 0, &stream));
+    OK(ferrocu_allocate_pinned(context, KIB, &pinned));
+    OK(ferrocu_allocate(stream, KIB, &device));
+    OK(ferrocu_copy(stream, pinned, device, KIB));
+    OK(ferrocu_note_use(NULL, pinned));
+    OK(ferrocu_stream_wait_for(stream, NULL));
+    OK(ferrocu_stream_synchronize(NULL));
+    OK(ferrocu_stream_synchronize(CU_STREAM_PER_THREAD));
+    OK(ferrocu_copy_batch(NULL, &nothing, 1));
+    OK(ferrocu_free(NULL, pinned));
+    OK(ferrocu_free(NULL, device));
+    OK(ferrocu_stream_destroy(stream));
+    EXPECT(!is_open(0) && is_open(1));
+    REFUSED(ferrocu_free(NULL, pinned), invalid, "has been freed");
+
+    /* Once other code has opened it, the free comes after its work. */
+    byte* target = foreign_memory(KIB);
+    void* next = NULL;
+    OK(ferrocu_allocate_pinned(context, KIB, &pinned));
+    memset(pinned, 1, KIB);
+    unsigned* gate = close_gate(primary(), NULL);
+    OK(cuCtxPushCurrent(primary()));
+    OK(cuMemcpyHtoDAsync(ADDRESS(target), pinned, KIB, NULL));
+    OK(cuCtxPopCurrent(NULL));
+    OK(ferrocu_free(NULL, pinned));
+    OK(ferrocu_allocate_pinned(context, KIB, &next));
+    memset(next, 2, KIB);
+    open_gate(gate);
+    EXPECT(holds_all(target, KIB, 1));
+    OK(ferrocu_free(NULL, next));
+    free_foreign_memory(target);
+}
+
 TEST("a NULL argument is an error") {
     CUcontext context = primary();
     CUstream stream = NULL;
@@ -82,6 +123,8 @@ TEST("a NULL argument is an error") {
     REFUSED(ferrocu_allocate_pinned(context, 1, NULL), invalid, "pointer");
     REFUSED(ferrocu_allocate_rdma(NULL, 1, &pointer), invalid, "context");
     REFUSED(ferrocu_allocate_rdma(context, 1, NULL), invalid, "pointer");
+    REFUSED(ferrocu_allocate_rdma_pinned(NULL, 1, &pointer), invalid, "context");
+    REFUSED(ferrocu_allocate_rdma_pinned(context, 1, NULL), invalid, "pointer");
     REFUSED(ferrocu_note_use(NULL, NULL), invalid, "pointer");
     REFUSED(ferrocu_pool_get_usage(NULL, &usage), invalid, "context");
     REFUSED(ferrocu_pool_get_usage(context, NULL), invalid, "usage");

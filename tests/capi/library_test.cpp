@@ -25,7 +25,7 @@ constexpr const char* exported = R"(
     ferrocu_context_synchronize ferrocu_copy ferrocu_copy_batch ferrocu_copy_box
     ferrocu_device_count ferrocu_device_get_properties ferrocu_device_find ferrocu_export_dma_buf
     ferrocu_fill ferrocu_free ferrocu_last_error ferrocu_last_status ferrocu_note_use
-    ferrocu_set_ordered
+    ferrocu_set_ordered ferrocu_allocate_rdma_pinned
     ferrocu_register ferrocu_pool_get_usage ferrocu_pool_trim ferrocu_print_error
     ferrocu_print_error_and_exit ferrocu_set_error_handler ferrocu_status_name
     ferrocu_stream_create ferrocu_stream_destroy ferrocu_stream_synchronize ferrocu_stream_wait_for
@@ -58,10 +58,18 @@ TEST_CASE("the shared library exports the C API, the namespace ferrocu and nothi
     REQUIRE_MESSAGE(listed.status == 0, listed.output);
     auto missing = words_of(exported);
     const std::regex in_namespace("^_Z(T[ISV])?NK?7ferrocu");
+    const std::regex original(R"(^_Z(\d+))");
+    const auto documented = missing;
     int cpp_names = 0;
     std::istringstream lines(listed.output);
     for (std::string line; std::getline(lines, line);) {
         const std::string name = line.substr(0, line.find(' '));
+        // cuda_utils.h's are there with C++ linkage too, which relinked.cpp checks.
+        if (std::smatch length; std::regex_search(name, length, original)) {
+            const std::string rest = length.suffix();
+            CHECK_MESSAGE(documented.contains(rest.substr(0, std::stoul(length[1]))), line);
+            continue;
+        }
         const bool is_cpp = std::regex_search(name, in_namespace);
         cpp_names += is_cpp ? 1 : 0;
         CHECK_MESSAGE((is_cpp || missing.erase(name) == 1), "also exported: ", line);

@@ -8,6 +8,7 @@
 
 #include <cuda_runtime.h>
 
+#include <cstring>
 #include <vector>
 
 #define NEEDS_GPU()                                                                                \
@@ -111,6 +112,60 @@ TEST("arrays pass between cuda_utils.h, kernels and the runtime API") {
     OK(cudaMallocHost(&pinned, bytes));
     OK(deallocate_host(&pinned));
     OK(cudaStreamDestroy(stream));
+}
+
+TEST("map_to_local_array gathers on a stream") {
+    NEEDS_GPU()
+    constexpr int length = 1000;
+    int* indices = nullptr;
+    int3* global = nullptr;
+    int3* local = nullptr;
+    cudaStream_t stream = nullptr;
+    cudaCheck(cudaStreamCreate(&stream));
+    OK(allocate_unified(&indices, length));
+    OK(allocate_unified(&global, 7));
+    OK(allocate_unified(&local, length + 1));
+    for (int i = 0; i < length; ++i) {
+        indices[i] = i * 3 % 7;
+        global[i % 7] = {i % 7, -1, 10 * (i % 7)};
+    }
+    local[length].x = 99;
+    map_to_local_array(0, indices, global, local);
+    map_to_local_array<int3>(length, indices, global, local, stream);
+    cudaCheck(cudaStreamSynchronize(stream));
+    int right = 0;
+    for (int i = 0; i < length; ++i) {
+        right += local[i].x == i * 3 % 7 && local[i].z == 10 * local[i].x;
+    }
+    EXPECT(right == length && local[length].x == 99);
+    OK(deallocate_unified(&indices) + deallocate_unified(&global) + deallocate_unified(&local));
+    cudaCheck(cudaStreamDestroy(stream));
+}
+
+TEST("cudaCheck runs its statement once, and names a failure and exits with 1") {
+    const char* output = "";
+    int runs = 0;
+    cudaCheck((++runs, cudaSuccess));
+    EXPECT_EQ(runs, 1);
+    if (is_child()) {
+        cudaCheck(static_cast<cudaError_t>(runs));
+        return;
+    }
+    EXPECT_EQ(run_case_again(&output), 1);
+    EXPECT(strstr(output, "static_cast<cudaError_t>(runs) failed: ") != nullptr);
+}
+
+TEST("under nvcc, a template with no stream is queued on the default one") {
+    NEEDS_GPU()
+    int* device = nullptr;
+    int* pinned = nullptr;
+    OK(allocate(&device, 2) + allocate_host(&pinned, 2));
+    pinned[0] = 7;
+    OK(copy_HtoD(pinned, device, 1) + copy_DtoD(device, device + 1, 1));
+    OK(set_gpu_array(device, 1, 1) + clear_gpu_array(device, 1) + copy_DtoH(device, pinned, 2));
+    cudaCheck(cudaStreamSynchronize(nullptr));
+    EXPECT(pinned[0] == 0 && pinned[1] == 7);
+    OK(deallocate(&device) + deallocate_host(&pinned));
 }
 
 TEST("pool memory works on the runtime's streams, and kernels on ours") {

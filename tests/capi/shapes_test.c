@@ -68,7 +68,7 @@ TEST("copy3D moves a box of doubles with a non-zero origin out of a taller volum
         put_noise(device, bytes_of(small), 2);
         OK(copy_legacy_box(true, source, tall, device, small, boxes[i]));
         OK(copy_DtoH_T(device, result, 1, bytes_of(small)));
-        EXPECT(has_box(result, tall, small, boxes[i]) && current() == NULL);
+        EXPECT(has_box(result, tall, small, boxes[i]) && current() == primary());
         free(source);
         free(result);
     }

@@ -32,6 +32,13 @@ int attribute(CUdevice_attribute which) {
     return value;
 }
 
+bool is_open(CUdevice device) {
+    unsigned flags = 0;
+    int is_active = 0;
+    OK(cuDevicePrimaryCtxGetState(device, &flags, &is_active));
+    return is_active != 0;
+}
+
 CUcontext foreign_context(void) {
     CUcontext context = NULL;
     OK(cuInit(0));

@@ -22,12 +22,19 @@
         return;                                                                                    \
     }
 
+#ifdef __cplusplus
+extern "C" {
+#endif
+
 typedef unsigned char byte;
 
 /* The primary context of GPU 0, which stays open because a real one is slow to open. */
 CUcontext primary(void);
 CUcontext current(void);
 int attribute(CUdevice_attribute which);
+
+/* Whether that GPU's primary context is open. */
+bool is_open(CUdevice device);
 
 /* These make nothing current. */
 CUcontext foreign_context(void);
@@ -65,5 +72,9 @@ const char* output_of(void (*action)(void));
 
 /* A small file's text, which lasts until the next call. */
 const char* text_in(const char* path);
+
+#ifdef __cplusplus
+}
+#endif
 
 #endif

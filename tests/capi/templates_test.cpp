@@ -4,6 +4,11 @@ extern "C" {
 }
 
 #include "harness.hpp"
+#include "support.h"
+
+#include <atomic>
+#include <functional>
+#include <thread>
 
 TEST_CASE("the typed templates count in elements of their type") {
     const std::vector<double> values{1, 2, 3, 4};
@@ -43,6 +48,37 @@ TEST_CASE("the typed templates count in elements of their type") {
 
     CHECK(deallocate(&device) + deallocate_host(&pinned) + deallocate_unified(&managed) == 0);
     CHECK((device == nullptr && pinned == nullptr && managed == nullptr));
+    CHECK(cuCtxSetCurrent(nullptr) == CUDA_SUCCESS);
+}
+
+TEST_CASE("under a host compiler, a template blocks with no stream and queues with one") {
+    int* device = nullptr;
+    int* pinned = nullptr;
+    REQUIRE(allocate(&device, 2) + allocate_host(&pinned, 2) == 0);
+    pinned[0] = pinned[1] = 5;
+    const std::vector<std::function<int()>> calls{
+        [&] { return copy_HtoD(pinned, device, 2); },
+        [&] { return set_gpu_array(device, 1, 0xff); },
+        [&] { return copy_DtoD(device, device + 1, 1); },
+        [&] { return clear_gpu_array(device, 1); },
+        [&] { return copy_DtoH(device, pinned, 2); },
+    };
+    for (const auto& call : calls) {
+        unsigned* gate = close_gate(primary(), nullptr);
+        CHECK(copy_DtoD_async(device, device + 1, 1, nullptr) == 0);
+        CHECK(copy_DtoD(device, device + 1, 1, nullptr) == 0);
+        std::atomic<bool> has_opened = false;
+        const std::jthread opener([&] {
+            std::this_thread::sleep_for(std::chrono::milliseconds(20));
+            has_opened = true;
+            open_gate(gate);
+        });
+        CHECK(call() == 0);
+        CHECK(has_opened);
+    }
+    CHECK((pinned[0] == 0 && pinned[1] == 0));
+    CHECK(deallocate(&device) + deallocate_host(&pinned) == 0);
+    CHECK(cuCtxSetCurrent(nullptr) == CUDA_SUCCESS);
 }
 
 TEST_CASE("start_gpu takes its list as a vector") {

@@ -39,11 +39,11 @@ static void copy_anywhere(void* to, const void* from, size_t bytes) {
     OK(cuCtxPopCurrent(NULL));
 }
 
-TEST("with no context, arrays are in GPU 0's primary one, and the driver can free them") {
+TEST("with no context, arrays are in GPU 0's primary one, which is left current") {
     EACH_KIND(kind) {
         void* array = NULL;
         OK(kind->allocate(&array, 100000, 12));
-        EXPECT(is_array(kind, array, 1200000) && current() == NULL);
+        EXPECT(is_array(kind, array, 1200000) && current() == primary());
         EXPECT_EQ(pointer_attribute(array, CU_POINTER_ATTRIBUTE_CONTEXT), (uintptr_t)primary());
         void* freed = array;
         OK(kind->deallocate(&array));
@@ -51,12 +51,20 @@ TEST("with no context, arrays are in GPU 0's primary one, and the driver can fre
         OK(kind->deallocate(&array));
 
         OK(kind->allocate(&array, 1, 1));
-        OK(cuCtxPushCurrent(primary()));
         OK(kind->type == CU_MEMORYTYPE_HOST ? cuMemFreeHost(array) : cuMemFree(ADDRESS(array)));
         OK(cuCtxPopCurrent(NULL));
         OK(kind->allocate(&array, 0, 4));
         EXPECT(array == NULL);
     }
+}
+
+TEST_IN_NEW_PROCESS("the driver can be called straight after the first allocation", "") {
+    void* array = NULL;
+    CUdeviceptr theirs = 0;
+    OK(allocate_T(&array, 1, 1));
+    OK(cuMemAlloc(&theirs, 1));
+    OK(cuMemFree(theirs));
+    OK(deallocate_T(&array));
 }
 
 TEST("arrays are made in the current context, and freed from any") {
@@ -82,6 +90,7 @@ TEST("capacity only grows, to the length times the factor") {
         void* first = array;
         OK(kind->reallocate(&array, &capacity, capacity, 2, 8));
         OK(kind->resize(&array, &capacity, 5, 0, 2, 8));
+        OK(kind->resize(&array, &capacity, capacity + 1, capacity, 2, 8));
         EXPECT(array == first && capacity == (int)(10 * 1.3F));
 
         const float no_growth[] = {1, 0.5F, -3, NAN};
@@ -171,7 +180,7 @@ TEST_ON_MACHINE("growth copies once, and whichever driver call fails, it loses n
         OK(sim->fail(NULL));
         failures -= result;
         EXPECT(capacity == before + 1 + result && holds_noise(array, 100, 1));
-        EXPECT(sim->usage().device_allocations == 1 && current() == NULL);
+        EXPECT(sim->usage().device_allocations == 1 && current() == primary());
     }
     EXPECT(failures > 5);
     OK(deallocate_T(&array));

@@ -1,6 +1,7 @@
 /* cuda_utils.h: copies, fills and saving. */
 #include "support.h"
 
+#include <cuda_drv.h>
 #include <cuda_utils.h>
 
 #include <float.h>
@@ -26,7 +27,8 @@ TEST("arrays are copied source first, in elements, with and without a stream") {
             OK(copy_DtoD_async_T(first, second, length, streams[way], element));
             OK(copy_DtoH_async_T(second, result, length, streams[way], element));
         }
-        EXPECT(is_noise(result, bytes, way) && result[bytes] == 0 && current() == NULL);
+        EXPECT(is_noise(result, bytes, way) && result[bytes] == 0 && current() == primary());
+        OK(cuCtxPopCurrent(NULL));
         free(source);
     }
     OK(cuStreamDestroy(streams[1]));
@@ -73,6 +75,21 @@ TEST("a blocking fill is there for a non-blocking stream") {
     OK(clear_gpu_array_T(device + 64 * MIB - 8, 1, 4));
     OK(copy_DtoH_async_T(device + 64 * MIB - 12, last, 3, stream, 4));
     EXPECT(is_all(last, 4, 0xff) && is_all(last + 4, 4, 0) && is_all(last + 8, 4, 0xff));
+    OK(cuStreamDestroy(stream));
+    free_foreign_memory(device);
+}
+
+TEST_IN_NEW_PROCESS("with FERROCU_SYNC on, each legacy copy and fill on a stream waits for it",
+                    "FERROCU_SYNC=on") {
+    NEEDS_SIMULATOR()
+    CUstream stream = foreign_stream(primary());
+    byte* device = foreign_memory(2 * KIB);
+    const uint64_t before = ferrocu_sim()->calls("cuStreamSynchronize");
+    OK(set_gpu_array_async_T(device, KIB, 3, stream, 1));
+    OK(copy_DtoD_async_T(device, device + KIB, KIB / 2, stream, 1));
+    OK(transfer_device_to_device(primary(), device + KIB, device, KIB, &stream));
+    EXPECT_EQ(ferrocu_sim()->calls("cuStreamSynchronize") - before, 3);
+    EXPECT(holds_all(device, 2 * KIB, 3));
     OK(cuStreamDestroy(stream));
     free_foreign_memory(device);
 }

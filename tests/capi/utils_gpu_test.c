@@ -3,6 +3,8 @@
 
 #include <cuda_utils.h>
 
+#include <pthread.h>
+
 static int started(int numnode, int mynode, const int* devices, int ndevices) {
     CUdevice active = -1;
     OK(start_gpu(numnode, mynode, devices, ndevices));
@@ -47,15 +49,36 @@ TEST_ON_MACHINE("start_gpu takes the rank's entry, or deals ranks over the stron
         EXPECT_EQ(started(7, rank, list, 7), list[rank]);
         EXPECT_EQ(get_major(), architectures[list[rank]] / 100);
     }
+    EXPECT_EQ(started(1, 3, NULL, 0), dealt[3]);
+    EXPECT_EQ(started(3, 5, list, 3), list[2]);
     void* array = NULL;
     OK(allocate_T(&array, 1, 1));
     EXPECT_EQ(pointer_attribute(array, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL), 2);
     OK(deallocate_T(&array));
 }
 
+static void* ask_of_an_a100(void* unused) {
+    EXPECT(get_major() == 8 && get_cuda_arch() == 800 && read_CUDA_ARCH() == 800);
+    EXPECT(high_stream_priority() < low_stream_priority() && current() == NULL);
+    return unused;
+}
+
+TEST_ON_MACHINE("the getters answer for start_gpu's GPU on every thread, and open no other",
+                "FERROCU_SIM_GPUS=t4,a100") {
+    pthread_t other;
+    EXPECT_EQ(started(1, 0, NULL, 0), 1);
+    OK(pthread_create(&other, NULL, ask_of_an_a100, NULL));
+    OK(pthread_join(other, NULL));
+    EXPECT(!is_open(0));
+    OK(cuDevicePrimaryCtxReset(1));
+    OK(stop_gpu());
+    EXPECT(!is_open(1) && get_gpu_ind() == -1);
+    OK(cuCtxSetCurrent(NULL));
+    EXPECT_EQ(get_cuda_arch(), 750);
+}
+
 TEST("start_gpu refuses a rank or a GPU that is not there") {
     const int list[] = {0, 99};
-    LEGACY_FAILS(start_gpu(2, 2, NULL, 0), FERROCU_INVALID_ARGUMENT, "rank 2 of 2");
     LEGACY_FAILS(start_gpu(2, -1, NULL, 0), FERROCU_INVALID_ARGUMENT, "rank -1");
     LEGACY_FAILS(start_gpu(0, 0, NULL, 0), FERROCU_INVALID_ARGUMENT, "of 0");
     LEGACY_FAILS(start_gpu(2, 0, NULL, 2), FERROCU_INVALID_ARGUMENT, "devices");

@@ -3,6 +3,7 @@
 
 #include <gpu_mem_util.h>
 
+#include <pthread.h>
 #include <unistd.h>
 
 /* Some callers define these, and others do not. The library must neither need nor clash with them.
@@ -30,6 +31,9 @@ TEST_IN_NEW_PROCESS("a CPU work buffer is page-aligned, ignores bdf and needs no
     memset(first, 1, 5000);
     free(first);
     work_buffer_free(second, 0);
+    byte* empty = work_buffer_alloc(0, 0, NULL);
+    EXPECT(empty != NULL);
+    work_buffer_free(empty, 0);
     work_buffer_free(NULL, 0);
     work_buffer_free(NULL, 1);
     EXPECT(work_buffer_alloc(0, 1, "3e:00.0") == NULL);
@@ -82,6 +86,52 @@ TEST_ON_MACHINE("a work buffer initialises the driver, and is on the GPU at its 
     OK(ferrocu_sim()->fail("cuPointerSetAttribute"));
     FAILS(work_buffer_alloc(1, 1, addresses[0]), NULL, FERROCU_OTHER, "cuPointerSetAttribute");
     EXPECT_EQ(ferrocu_sim()->usage().device_bytes, 0);
+}
+
+static void* free_on_another_thread(void* buffer) {
+    work_buffer_free(buffer, 1);
+    return current();
+}
+
+TEST("freeing the last GPU work buffer puts the caller's context back") {
+    CUcontext own = foreign_context();
+    OK(cuCtxPushCurrent(own));
+    void* first = work_buffer_alloc(1, 1, address_of_gpu());
+    void* second = work_buffer_alloc(1, 1, address_of_gpu());
+    void* third = work_buffer_alloc(1, 1, address_of_gpu());
+    work_buffer_free(first, 1);
+    pthread_t other;
+    void* left_there = own;
+    OK(pthread_create(&other, NULL, free_on_another_thread, third));
+    OK(pthread_join(other, &left_there));
+    EXPECT(current() == primary() && left_there == NULL);
+    work_buffer_free(second, 1);
+    EXPECT(current() == own);
+
+    /* The original pushed its context, so callers pop it, or choose another. */
+    first = work_buffer_alloc(1, 1, address_of_gpu());
+    OK(cuCtxPopCurrent(NULL));
+    EXPECT(current() == own);
+    work_buffer_free(first, 1);
+    EXPECT(current() == own);
+    OK(cuCtxPopCurrent(NULL));
+    EXPECT(current() == NULL);
+    OK(cuCtxDestroy(own));
+}
+
+TEST_ON_MACHINE("a primary context comes back too, whichever GPUs the work buffers were on",
+                "FERROCU_SIM_GPUS=h100@0000:3e:00.0,h100@0000:af:00.0") {
+    const char* orders[][2] = {{"3e:00.0", "af:00.0"}, {"af:00.0", "3e:00.0"}};
+    for (int i = 0; i < 2; ++i) {
+        OK(cuCtxPushCurrent(primary()));
+        void* first = work_buffer_alloc(1, 1, orders[i][0]);
+        void* second = work_buffer_alloc(1, 1, orders[i][1]);
+        work_buffer_free(first, 1);
+        work_buffer_free(second, 1);
+        EXPECT(current() == primary());
+        OK(cuCtxPopCurrent(NULL));
+        EXPECT(current() == NULL);
+    }
 }
 
 TEST("a bad work buffer is an error, and leaves no context current") {

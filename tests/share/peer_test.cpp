@@ -3,7 +3,7 @@
 #include <thread>
 #include <type_traits>
 
-#include "gpu.hpp"
+#include "probes.hpp"
 
 using namespace test;
 using cu::Context;
@@ -227,6 +227,61 @@ TEST_CASE("dropping the guard leaves access on for the work that is queued") {
     CHECK_FALSE(is_on(a, b));
 }
 
+TEST_CASE("disable waits for queued kernels, gives up this guard's share, and can be repeated") {
+    ON_MACHINE(two_gpus, no_leaks);
+    const auto a = open_gpu(0);
+    const auto b = open_gpu(1);
+    const auto buffers = each_kind(b, mib);
+    auto both = must(PeerAccess::enable_both(a, b));
+    auto one = must(PeerAccess::enable(a, b));
+    must(both.disable());
+    must(both.disable());
+    CHECK_FALSE(is_on(b, a));
+    CHECK(readable(a, buffers) == all);
+
+    const auto stream = must(cu::Stream::create(a));
+    const Gate gate(stream);
+    read_on(stream, buffers[1].span());
+    const OpenSoon soon(gate);
+    must(one.disable());
+    CHECK(soon.has_opened());
+    must(stream.synchronize());
+    CHECK(readable(a, buffers) == none);
+}
+
+TEST_CASE("disable reports a failure, and the guard keeps what is left") {
+    ON_MACHINE(two_gpus, no_leaks);
+    const auto a = open_gpu(0);
+    const auto b = open_gpu(1);
+    const auto on_a = each_kind(a, mib);
+    const auto on_b = each_kind(b, mib);
+    {
+        auto access = must(PeerAccess::enable_both(a, b));
+        const OutsideCapture capture(must(cu::Stream::create(b)));
+        CHECK(fails(access.disable(), ErrorKind::capture));
+        capture.end_and_run();
+        CHECK(readable(a, on_b) == all);
+        const Faults faults("cuCtxDisablePeerAccess");
+        CHECK(fails(access.disable(), ErrorKind::other, "disable peer access"));
+        ferrocu_sim()->fail(nullptr);
+    }
+    CHECK_FALSE((is_on(a, b) || is_on(b, a)));
+    int failures = 0;
+    for (bool fired = true; fired; ++failures) {
+        auto access = must(PeerAccess::enable_both(a, b));
+        const auto before = ferrocu_sim()->faults_fired();
+        ferrocu_sim()->fail(("*:" + std::to_string(failures + 1)).c_str());
+        const auto first = access.disable();
+        fired = ferrocu_sim()->faults_fired() != before;
+        ferrocu_sim()->fail(nullptr);
+        CAPTURE(failures);
+        CHECK((first || access.disable()));
+        CHECK(readable(a, on_b) == none);
+        CHECK(readable(b, on_a) == none);
+    }
+    CHECK(failures > 10);
+}
+
 TEST_CASE("a guard may outlive a context that other code destroys") {
     ON_MACHINE(two_gpus, no_leaks);
     const auto b = open_gpu(1);
@@ -235,7 +290,9 @@ TEST_CASE("a guard may outlive a context that other code destroys") {
     must(api().ctx_create(&foreign, nullptr, 0, 0, 0));
     {
         const auto access = must(PeerAccess::enable_both(must(Context::current()), b));
+        auto disabled = must(PeerAccess::enable_both(must(Context::current()), b));
         must(api().ctx_destroy(foreign));
+        CHECK(disabled.disable());
     }
     must(b.synchronize());
     CHECK(readable(open_gpu(0), buffers) == none);

@@ -84,6 +84,42 @@ TEST_CASE("an interior, unaligned range is exported as whole pages and an offset
     CHECK(fails(DmaBuf::of(part), ErrorKind::expired));
 }
 
+TEST_CASE("a pinned RDMA buffer is whole pages that copies can use") {
+    auto buffer = must(RdmaBuffer::pinned(context(), page + 1));
+    CHECK((buffer.size() == 2 * page && buffer.host_span().size() == 2 * page));
+    CHECK(reinterpret_cast<std::uintptr_t>(buffer.as_ptr()) % page == 0);
+    CHECK(buffer.as_ptr() == buffer.pinned_span().as_ptr());
+    CHECK((!buffer.is_on_device() && buffer.device_span().empty()));
+    CHECK(must(cu::inspect(buffer.as_ptr())).kind == cu::MemoryKind::pinned);
+    must(cu::fill(buffer.pinned_span(), std::byte{3}));
+    CHECK(std::ranges::count(buffer.host_span(), std::byte{3}) == 2 * page);
+    CHECK(must(RdmaBuffer::pinned(context(), 0)).as_ptr() == nullptr);
+    CHECK(fails(RdmaBuffer::pinned(context(), SIZE_MAX - 3), ErrorKind::invalid_argument));
+    if (!must(cu::rdma_capabilities(context().device())).pinned_dma_buf) {
+        CHECK(fails(DmaBuf::of(buffer.pinned_span()), ErrorKind::unsupported, "ibv_reg_mr"));
+    }
+}
+
+TEST_CASE("pinned memory is exported where the GPU reports that it can be") {
+    IN_NEW_PROCESS("FERROCU_SIM_GPUS=gh200", "FERROCU_SIM_LEAKS=fail");
+    NEEDS(pinned_dma_buf);
+    auto buffer = must(RdmaBuffer::pinned(context(), 3 * page));
+    const void* address = buffer.as_ptr();
+    std::optional exported = must(DmaBuf::of(must(buffer.pinned_span().slice(page + 100, page))));
+    CHECK((exported->offset() == 100 && exported->size() == 2 * page));
+    CHECK(lseek(exported->native(), 0, SEEK_END) == 2 * page);
+    buffer = {};
+    must(context().synchronize());
+    CHECK(must(cu::inspect(address)).kind == cu::MemoryKind::pinned);
+    exported.reset();
+    must(context().synchronize());
+    CHECK(must(cu::inspect(address)).kind == cu::MemoryKind::pageable);
+
+    const auto other = DmaBuf::of(must(cu::PinnedBuffer<int>::allocate(context(), mib)));
+    CHECK((other ? is_open(other->native())
+                 : fails(other, ErrorKind::unsupported, "RdmaBuffer::pinned")));
+}
+
 TEST_CASE("a dma-buf keeps its memory from being reused") {
     NEEDS(dma_buf);
     const auto plain = must(cu::Allocator::plain(context()));

@@ -73,12 +73,55 @@ TEST_CASE("a workspace's GPU is chosen by name") {
         CHECK(must(cu::Workspace::create(name)).device() == gpu(1));
     }
     CHECK(must(cu::Workspace::create(0)).device() == gpu(0));
+    CHECK(must(cu::Workspace::create(0U)).device() == gpu(0));
+    std::string argument = "1";
+    const std::array<char*, 2> arguments{argument.data(), nullptr};
+    CHECK(must(cu::Workspace::create(argument)).device() == gpu(1));
+    CHECK(must(cu::Workspace::create(arguments[0])).device() == gpu(1));
+    CHECK(must(cu::Workspace::create(arguments[1])).device() == gpu(0));
+    CHECK(must(cu::Workspace::create(nullptr)).device() == gpu(0));
     CHECK(fails(cu::Workspace::create("2"), Kind::no_device));
     // Each was dropped with its timer's start still queued.
     cu::detail::drain(cu::detail::Drain::waiting);
     CHECK(driver_holds());
     CHECK(fails(cu::Workspace::create("1", {.allocator = must(cu::Allocator::pool(context()))}),
                 Kind::invalid_argument, "another context's"));
+}
+
+TEST_CASE("a workspace still works once it, its timer or its options have been moved from") {
+    // NOLINTBEGIN(bugprone-use-after-move, performance-move-const-arg): that is what is tested
+    cu::WorkspaceOptions options{.allocator = must(cu::Allocator::pool(context()))};
+    const auto taken_options = std::move(options);
+    auto work = must(cu::Workspace::create(context(), options));
+    const auto taken = std::move(work);
+    const auto taken_timer = std::move(work.timer());
+    CHECK((work == taken && work.device() == gpu() && work.allocator() == taken_options.allocator));
+    // NOLINTEND(bugprone-use-after-move, performance-move-const-arg)
+    auto data = must(work.allocate<int>(3));
+    must(cu::fill(work.auxiliary_stream(), data, 4));
+    must(work.stream().record(work.event()));
+    CHECK(must(work.timer().split()).count() >= 0);
+    must(work.synchronize());
+    CHECK(contents(data) == std::vector(3, 4));
+    CHECK(work.scratch().size() == cu::Workspace::scratch_size);
+}
+
+TEST_CASE("workspaces that were dropped leave nothing that adds up") {
+    ON_MACHINE("FERROCU_SIM_LEAKS=fail");
+    const auto open_and_drop = [](int count) {
+        for (int i = 0; i < count; ++i) {
+            const auto work = must(cu::Workspace::create(context()));
+            must(work.allocate<int>(1));
+            must(work.synchronize());
+        }
+        must(context().synchronize());
+    };
+    open_and_drop(100);
+    const auto before = ferrocu_sim()->usage();
+    open_and_drop(300);
+    const auto after = ferrocu_sim()->usage();
+    CHECK((after.streams == before.streams && after.events <= before.events));
+    CHECK((after.device_bytes <= before.device_bytes && after.pinned_bytes <= before.pinned_bytes));
 }
 
 TEST_CASE("the standard workspace is one for every thread, on the default stream") {

@@ -213,6 +213,9 @@ void rdma(Trial& t) {
     CHECK(descriptor != -1);
     C(ferrocu_free, t.stream.native(), memory);
 
+    C_INTO(memory, ferrocu_allocate_rdma_pinned, t.context.native(), bytes, &memory);
+    C(ferrocu_free, t.stream.native(), memory);
+
     const std::string address = gpu().properties().pci_address.to_string();
     t.may_switch = true;
     memory = C(work_buffer_alloc, bytes, 1, address.c_str());

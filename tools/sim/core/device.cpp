@@ -117,6 +117,10 @@ int attribute_of(const Device& device, CUdevice_attribute attribute) {
             return limit;
         }
     }
+    // CU_DEVICE_ATTRIBUTE_HOST_ALLOC_DMA_BUF_SUPPORTED, which the headers of 12.8 lack.
+    if (static_cast<int>(attribute) == 146) {
+        return model.coherent;
+    }
     return 0; // features that these GPUs or the simulator lack
 }
 

@@ -41,7 +41,8 @@ CUresult cuMemGetHandleForAddressRange(void* handle, CUdeviceptr address, size_t
         // The last page need only begin inside the allocation.
         const auto regions = regions_over(address, size - page_size() + 1);
         require(!regions.empty() && std::ranges::all_of(regions, [&](const Region* region) {
-            return (region->kind == Kind::device || region->kind == Kind::mapped) &&
+            return (region->kind == Kind::device || region->kind == Kind::mapped ||
+                    (region->kind == Kind::pinned && device_at(region->device).model->coherent)) &&
                    region->device == regions.front()->device;
         }));
         *static_cast<int*>(handle) = create_memory_file(size);
