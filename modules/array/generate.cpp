@@ -69,7 +69,7 @@ void* radix_sort(void* numbers, void* spare, std::size_t count, NumberType type)
 Result<> sort_random(const Stream& stream, const Region& to, Number low, Number high,
                      std::uint64_t seed) {
     FERROCU_TRY(check_host_access(stream, to, "fill"));
-    const TraceRange range("ferrocu: sort random numbers");
+    const LibraryRange range("sort random numbers");
     const NumberType type = low.type;
     const auto numbers = FERROCU_TRY(allocate_on_host(to.bytes, type.size));
     const auto spare = FERROCU_TRY(allocate_on_host(to.bytes, type.size));

@@ -73,7 +73,7 @@ Result<> GrowableOwner::extend(std::size_t bytes) {
 
 Result<> GrowableOwner::grow(std::size_t needed, std::size_t wanted,
                              const std::source_location& site) {
-    const TraceRange range("ferrocu: grow vector");
+    const LibraryRange range("grow vector");
     drain(Drain::if_due);
     // Headroom is not worth emptying caches or waiting for.
     if (wanted == needed || !extend(std::min(wanted, max_size()))) {

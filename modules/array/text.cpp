@@ -135,7 +135,7 @@ Result<std::string> format_array(const Stream* stream, const Printable& array,
 Result<> save_array(const Stream* stream, const Printable& array, const std::string& path,
                     std::size_t columns) {
     return run_as(concat("save \"", path, "\""), columns, [&]() -> Result<> {
-        const TraceRange range("ferrocu: save text");
+        const LibraryRange range("save text");
         Output file = FERROCU_TRY(Output::open(path));
         std::string text;
         FERROCU_TRY(for_each_text(stream, array, [&](std::size_t index, const std::string& cell) {

@@ -66,6 +66,17 @@ Result<DeviceProperties> read_properties(CUdevice handle) {
     return result;
 }
 
+Result<int> count_ordinals() {
+    FERROCU_TRY(driver::load());
+    static std::atomic<int> known = 0;
+    int count = known;
+    if (count == 0) {
+        FERROCU_TRY(api().device_get_count(&count));
+        known = count;
+    }
+    return count;
+}
+
 Result<std::size_t> free_memory_here() {
     std::size_t free = 0;
     std::size_t total = 0;
@@ -75,41 +86,48 @@ Result<std::size_t> free_memory_here() {
 
 } // namespace
 
-Result<std::span<const Device::Record>> Device::records() {
-    FERROCU_TRY(driver::load());
+// Each GPU is asked only when it is wanted, so that one that has failed hides no other.
+Result<Device> Device::open(int ordinal) {
     struct Known {
         std::mutex mutex;
-        std::optional<std::vector<Record>> records;
+        std::map<int, Record> records;
     };
-    auto& [mutex, known] = process_wide<Known>();
-    const std::scoped_lock lock(mutex);
-    if (!known) {
-        int count = 0;
-        FERROCU_TRY(api().device_get_count(&count));
-        std::vector<Record> found;
-        for (int ordinal = 0; ordinal < count; ++ordinal) {
-            CUdevice handle = 0;
-            FERROCU_TRY(api().device_get(&handle, ordinal));
-            auto properties = FERROCU_TRY(read_properties(handle));
-            found.push_back({ordinal, handle, std::move(properties)});
-        }
-        known = std::move(found);
+    auto& [mutex, records] = process_wide<Known>();
+    std::unique_lock lock(mutex);
+    if (const auto known = records.find(ordinal); known != records.end()) {
+        return Device(known->second);
     }
-    return std::span<const Record>(*known);
+    // A GPU that has failed can be slow to say so.
+    lock.unlock();
+    const auto describe = [&](const CudaError& error) {
+        return error.during(concat("query GPU ", ordinal));
+    };
+    CUdevice handle = 0;
+    FERROCU_TRY(api().device_get(&handle, ordinal).map_error(describe));
+    auto properties = FERROCU_TRY(read_properties(handle).map_error(describe));
+    lock.lock();
+    return Device(
+        records.emplace(ordinal, Record{ordinal, handle, std::move(properties)}).first->second);
 }
 
 Result<int> Device::count() {
-    const auto known = records();
-    if (!known) {
-        return known.error().kind() == ErrorKind::no_device ? Result<int>(0) : fail(known.error());
-    }
-    return gsl::narrow_cast<int>(known->size());
+    const auto count = count_ordinals();
+    return !count && count.error().code() == CUDA_ERROR_NO_DEVICE ? Result<int>(0) : count;
 }
 
 Result<std::vector<Device>> Device::all() {
     std::vector<Device> devices;
-    for (const Record& record : FERROCU_TRY(records())) {
-        devices.push_back(Device(record));
+    std::optional<CudaError> failure;
+    const int count = FERROCU_TRY(count_ordinals());
+    for (int ordinal = 0; ordinal < count; ++ordinal) {
+        if (const auto device = open(ordinal)) {
+            devices.push_back(*device);
+        } else if (!failure) {
+            failure = device.error();
+        }
+    }
+    if (devices.empty() && failure) {
+        return fail(*failure);
     }
     return devices;
 }

@@ -45,10 +45,11 @@ struct DeviceProperties {
 /// One GPU that this process can see. It is a cheap value, and holds nothing in the driver.
 class Device {
 public:
-    /// How many GPUs there are. A driver with no GPU gives 0; no driver is an error.
+    /// How many ordinals there are. A driver with no GPU gives 0; no driver is an error.
     [[nodiscard]] static Result<int> count();
 
-    /// Every GPU, in the order of their ordinals.
+    /// Every GPU that answers the driver's queries, in the order of their ordinals. It is an error
+    /// if none does.
     [[nodiscard]] static Result<std::vector<Device>> all();
 
     /// Every GPU, strongest first: by compute capability, then SMs, then ordinal.
@@ -58,6 +59,7 @@ public:
     [[nodiscard]] static Result<Device> best();
 
     /// The GPU with this ordinal, counted among those that CUDA_VISIBLE_DEVICES leaves.
+    /// Errors: `no_device` if there is none; the driver's own if the GPU does not answer.
     [[nodiscard]] static Result<Device> at(int ordinal);
 
     /// The GPU at this address. Errors: `no_device` if none fits, or if several do.
@@ -72,7 +74,8 @@ public:
     /// A literal 0 would be taken for a null name. For an ordinal, use `at`.
     static Result<Device> find(int) = delete;
 
-    /// The GPUs in a list of such names, with commas between them.
+    /// The GPUs in a list of such names, with commas or line ends between them. As in
+    /// CUDA_VISIBLE_DEVICES, a negative number ends the list.
     [[nodiscard]] static Result<std::vector<Device>> find_all(std::string_view names);
 
     /// Deals the ranks of one node over the GPUs in turn, strongest first.
@@ -106,7 +109,8 @@ private:
     struct Record;
 
     explicit Device(const Record& record) noexcept : record_(&record) {}
-    [[nodiscard]] static Result<std::span<const Record>> records();
+    /// The ordinal is below `count`.
+    [[nodiscard]] static Result<Device> open(int ordinal);
 
     const Record* record_;
 };

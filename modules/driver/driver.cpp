@@ -26,11 +26,62 @@ int driver_version = 0;
 CUresult resolve_failure = CUDA_SUCCESS;
 std::atomic<bool> leaking = false;
 
+/// The usual causes of a code when it is the driver's start that gives it.
+std::string_view advice_for(CUresult code) noexcept {
+    switch (code) {
+    case CUDA_ERROR_OUT_OF_MEMORY:
+        return "the driver reserves many addresses, so lift `ulimit -v`, and under "
+               "AddressSanitizer set ASAN_OPTIONS=protect_shadow_gap=0";
+    case CUDA_ERROR_NOT_INITIALIZED:
+        return "check that this is no child forked after its parent used CUDA, and that "
+               "nvidia-smi works";
+    case CUDA_ERROR_OPERATING_SYSTEM:
+    case CUDA_ERROR_NOT_PERMITTED:
+        return "check that this user may open /dev/nvidia*, and that no sandbox forbids the "
+               "driver's system calls";
+    case CUDA_ERROR_DEVICE_NOT_LICENSED: return "`nvidia-smi -q` shows the licence's state";
+    case CUDA_ERROR_MPS_CONNECTION_FAILED:
+    case CUDA_ERROR_MPS_RPC_FAILURE:
+    case CUDA_ERROR_MPS_SERVER_NOT_READY:
+    case CUDA_ERROR_MPS_MAX_CLIENTS_REACHED:
+    case CUDA_ERROR_MPS_MAX_CONNECTIONS_REACHED:
+        return "check CUDA_MPS_PIPE_DIRECTORY, and the log of nvidia-cuda-mps-control";
+    case CUDA_ERROR_UNKNOWN:
+        return "check that the module nvidia_uvm is loaded and that /dev/nvidia-uvm can be opened; "
+               "after a suspend, load that module again";
+    // Their own text says what to do.
+    case CUDA_ERROR_SYSTEM_NOT_READY:
+    case CUDA_ERROR_SYSTEM_DRIVER_MISMATCH:
+    case CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE: return {};
+    default:
+        return "check that nvidia-smi lists a GPU, and that a container was given access to it";
+    }
+}
+
+CudaError start_error(CUresult code) {
+    const CudaError error(code, loading);
+    const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+    if (visible != nullptr && code == CUDA_ERROR_NO_DEVICE) {
+        return {error.kind(), loading,
+                concat("the driver found no GPU with CUDA_VISIBLE_DEVICES set to ", quote(visible),
+                       "; correct or unset it"),
+                code};
+    }
+    if (visible != nullptr && code == CUDA_ERROR_INVALID_DEVICE) {
+        return {error.kind(), loading,
+                concat("the driver refused CUDA_VISIBLE_DEVICES set to ", quote(visible),
+                       "; name each GPU once, by its ordinal or by its UUID from `nvidia-smi -L`"),
+                code};
+    }
+    const std::string_view advice = advice_for(code);
+    return {error.kind(), loading, concat(error.cause(), advice.empty() ? "" : "; ", advice), code};
+}
+
 Result<> open_library() {
-    const char* chosen = std::getenv("FERROCU_DRIVER");
-    const bool is_chosen = chosen != nullptr && *chosen != '\0';
+    const std::string chosen = path_setting("FERROCU_DRIVER");
+    const bool is_chosen = !chosen.empty();
     // Never closed: the driver starts threads of its own.
-    library = dlopen(is_chosen ? chosen : "libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+    library = dlopen(is_chosen ? chosen.c_str() : "libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
     if (library == nullptr) {
         return fail(ErrorKind::no_driver, loading,
                     concat(dlerror(), is_chosen ? "; correct or unset FERROCU_DRIVER"
@@ -55,7 +106,7 @@ Result<> check_library() {
                     code);
     }
     if (code != CUDA_SUCCESS) {
-        return fail(code, loading);
+        return fail(start_error(code));
     }
     get_proc_address =
         reinterpret_cast<PFN_cuGetProcAddress_v12000>(dlsym(library, "cuGetProcAddress_v2"));
@@ -69,20 +120,7 @@ Result<> check_library() {
 
 Result<> initialise(const driver::Api& api) {
     const CUresult code = resolve_failure != CUDA_SUCCESS ? resolve_failure : api.init.raw(0);
-    if (code == CUDA_ERROR_NO_DEVICE) {
-        const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
-        return fail(ErrorKind::no_device, loading,
-                    visible != nullptr
-                        ? concat("the driver found no GPU with CUDA_VISIBLE_DEVICES set to ",
-                                 quote(visible), "; correct or unset it")
-                        : "the driver found no GPU; check that nvidia-smi lists one, and that a "
-                          "container was given access to it",
-                    code);
-    }
-    if (code != CUDA_SUCCESS) {
-        return fail(code, loading);
-    }
-    return {};
+    return code == CUDA_SUCCESS ? Result<>() : fail(start_error(code));
 }
 
 Result<> load_once() {

@@ -7,6 +7,7 @@ import ferrocu.driver.detail;
 import ferrocu.trace;
 import ferrocu.kernel.detail;
 import ferrocu.kernel.image;
+import ferrocu.kernel.source;
 
 namespace ferrocu {
 
@@ -51,11 +52,32 @@ CUresult load_now(CUlibrary library) {
 }
 
 KernelDeclarations declarations_in(const Image& image, ImageFormat format) {
-    if (format == ImageFormat::fatbin) {
-        const auto ptx = ptx_in_fatbin(image.bytes());
-        return ptx ? parse_entries(ptx->text()) : KernelDeclarations();
+    switch (format) {
+    case ImageFormat::ptx: return parse_entries(image.text());
+    case ImageFormat::cubin: return count_parameters(image.bytes());
+    case ImageFormat::tile_ir: return {};
+    case ImageFormat::fatbin: break;
     }
-    return format == ImageFormat::ptx ? parse_entries(image.text()) : KernelDeclarations();
+    if (const auto ptx = newest_in_fatbin(image.bytes(), ImageFormat::ptx)) {
+        return parse_entries(ptx->text());
+    }
+    const auto cubin = newest_in_fatbin(image.bytes(), ImageFormat::cubin);
+    return cubin ? count_parameters(cubin->bytes()) : KernelDeclarations();
+}
+
+Result<Image> copy_for_driver(std::span<const std::byte> bytes, ImageFormat format) {
+    if (const int version = FERROCU_TRY(driver::version());
+        format == ImageFormat::tile_ir && version < 13010) {
+        return fail(ErrorKind::unsupported, "load device code",
+                    concat("Tile IR needs a driver for CUDA 13.1 or later, and this one is for ",
+                           format_version(version)));
+    }
+    auto image = FERROCU_TRY(Image::allocate(bytes.size()));
+    std::memcpy(image.data(), bytes.data(), bytes.size());
+    if (format == ImageFormat::ptx) {
+        FERROCU_TRY(clean_ptx({image.data(), bytes.size()}));
+    }
+    return image;
 }
 
 } // namespace
@@ -63,10 +85,9 @@ KernelDeclarations declarations_in(const Image& image, ImageFormat format) {
 Result<Module> Module::load_bytes(const Context& context, std::span<const std::byte> bytes,
                                   std::string_view operation) {
     const auto attempt = [&]() -> Result<Module> {
-        const TraceRange range("ferrocu: load module");
+        const LibraryRange range("load module");
         const auto format = FERROCU_TRY(inspect_image(bytes));
-        const auto image = FERROCU_TRY(Image::allocate(bytes.size()));
-        std::memcpy(image.data(), bytes.data(), bytes.size());
+        const auto image = FERROCU_TRY(copy_for_driver(bytes, format));
 
         const auto scope = FERROCU_TRY(record_of(context).enter());
         CUlibrary handle = nullptr;
@@ -93,8 +114,14 @@ Result<Module> Module::load_bytes(const Context& context, std::span<const std::b
     return attempt().map_error([&](const CudaError& error) { return error.during(operation); });
 }
 
-Result<Module> Module::load(const Context& context, const char* ptx) {
-    return load(context, std::string_view(ptx != nullptr ? ptx : ""));
+Result<Module> Module::load_text(const Context& context, const char* ptx) {
+    const std::string_view text(ptx != nullptr ? ptx : "");
+    if (is_binary_image(text)) {
+        return fail(
+            ErrorKind::compilation, "load device code",
+            "it is not PTX, and a pointer does not tell its length; pass an array or a span");
+    }
+    return load(context, text);
 }
 
 Result<Module> Module::load_file(const Context& context, const std::string& path) {

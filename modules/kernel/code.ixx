@@ -22,7 +22,7 @@ struct CompileOptions {
 
     /// What the log calls the source.
     std::string name = "source.cu";
-    /// NVRTC's options, one a string: "-DTILE=16", "-I/usr/local/cuda/include".
+    /// NVRTC's options, one a string: "-DTILE=16", "-Iinclude". The toolkit's headers need none.
     std::vector<std::string> flags{};
     /// Files that the source can `#include`.
     std::vector<Header> headers{};
@@ -37,8 +37,8 @@ struct CompileOptions {
 /// Loading code and looking up a kernel wait for the context's queued work, as the driver does.
 class Module {
 public:
-    /// PTX, a cubin or a fatbin, from any contiguous range. PTX needs no final NUL, and the range
-    /// is finished with when this returns.
+    /// PTX, a cubin, a fatbin or Tile IR, from any contiguous range. PTX needs no final NUL, and
+    /// the range is finished with when this returns.
     ///
     /// Errors: `compilation` if it is cut short, is none of these, has no code for the GPU, or does
     /// not compile, with the log; `unsupported` if it is newer than the driver.
@@ -47,7 +47,13 @@ public:
         return load_bytes(context, std::as_bytes(detail::span_of(image)), "load device code");
     }
 
-    [[nodiscard]] static Result<Module> load(const Context& context, const char* ptx);
+    /// PTX in a C string. It is a template so that an array, which may be a cubin, keeps its
+    /// length.
+    template <class Text>
+        requires(!HostRange<Text> && std::convertible_to<const Text&, const char*>)
+    [[nodiscard]] static Result<Module> load(const Context& context, const Text& ptx) {
+        return load_text(context, ptx);
+    }
 
     /// The same, from a file. Errors: also `io`.
     [[nodiscard]] static Result<Module> load_file(const Context& context, const std::string& path);
@@ -71,6 +77,9 @@ public:
     [[nodiscard]] CUlibrary native() const noexcept { return handle_; }
     [[nodiscard]] const Context& context() const noexcept { return context_; }
 
+    /// The warnings and remarks of `compile`. Empty if there were none.
+    [[nodiscard]] const std::string& log() const noexcept { return log_; }
+
     /// The kernel with this name in the image, which is mangled unless it is `extern "C"` or was
     /// named in `CompileOptions::kernels`. Errors: `invalid_argument` if there is none.
     [[nodiscard]] Result<Kernel> kernel(std::string_view name) const;
@@ -78,6 +87,7 @@ public:
 private:
     Module(const Context& context, CUlibrary handle) noexcept
         : context_(context), handle_(handle) {}
+    [[nodiscard]] static Result<Module> load_text(const Context& context, const char* ptx);
     [[nodiscard]] static Result<Module> load_bytes(const Context& context,
                                                    std::span<const std::byte> bytes,
                                                    std::string_view operation);
@@ -90,6 +100,7 @@ private:
     std::vector<std::pair<std::string, std::string>> mangled_;
     /// Null if it is borrowed.
     std::shared_ptr<const detail::KernelDeclarations> declarations_;
+    std::string log_;
 };
 
 } // namespace ferrocu

@@ -1,4 +1,4 @@
-// The PTX in a fatbin, which nvcc compresses unless it is told not to.
+// The members of a fatbin, which nvcc may have compressed.
 #include <dlfcn.h>
 
 import ferrocu.kernel.image;
@@ -22,11 +22,12 @@ struct FatbinMember {
 };
 
 constexpr std::uint16_t ptx_member = 1;
+constexpr std::uint16_t cubin_member = 2;
 constexpr std::uint64_t lz4_flag = 0x2000;
 constexpr std::uint64_t zstd_flag = 0x8000;
 
 /// Reading more would add seconds to a load that needs only the machine code.
-constexpr std::size_t longest_ptx = 256 * mib;
+constexpr std::size_t longest_member = 256 * mib;
 
 /// Nearly every system has both libraries. Without them, only the types that PTX tells are lost.
 template <class Function>
@@ -52,7 +53,7 @@ bool decompress(std::uint64_t flags, std::string_view from, const Image& to) noe
 std::optional<Image> unpack(const FatbinMember& member, std::string_view payload) {
     const bool is_compressed = (member.flags & (lz4_flag | zstd_flag)) != 0;
     const std::size_t size = is_compressed ? member.plain_size : payload.size();
-    if (std::max(size, payload.size()) > longest_ptx) {
+    if (std::max(size, payload.size()) > longest_member) {
         return std::nullopt;
     }
     auto text = Image::allocate(size);
@@ -69,7 +70,8 @@ std::optional<Image> unpack(const FatbinMember& member, std::string_view payload
 
 } // namespace
 
-std::optional<Image> ptx_in_fatbin(std::span<const std::byte> bytes) {
+std::optional<Image> newest_in_fatbin(std::span<const std::byte> bytes, ImageFormat format) {
+    const std::uint16_t kind = format == ImageFormat::ptx ? ptx_member : cubin_member;
     FatbinHeader header{};
     if (bytes.size() < sizeof header) {
         return std::nullopt;
@@ -86,7 +88,7 @@ std::optional<Image> ptx_in_fatbin(std::span<const std::byte> bytes) {
             break;
         }
         const std::string_view payload = rest.substr(member.header_size, member.padded_size);
-        if (member.kind == ptx_member && member.architecture >= newest.architecture) {
+        if (member.kind == kind && member.architecture >= newest.architecture) {
             newest = member;
             newest_payload = payload;
         }

@@ -96,11 +96,13 @@ private:
 };
 
 Result<CUgraphExec> instantiate(Capture& capture, const Stream& stream) {
-    const TraceRange range("ferrocu: instantiate graph");
+    const LibraryRange range("instantiate graph");
     CUgraph graph = FERROCU_TRY(capture.end());
     const auto scope = FERROCU_TRY(target_of(stream).enter(CaptureMode::relaxed));
     CUgraphExec handle = nullptr;
-    FERROCU_TRY(api().graph_instantiate_with_flags(&handle, graph, 0));
+    // Without the flag, a cuMemAllocAsync that the capture did not free fails the second launch.
+    FERROCU_TRY(api().graph_instantiate_with_flags(
+        &handle, graph, CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH));
     return handle;
 }
 
@@ -152,7 +154,17 @@ Result<> Graph::launch(const Stream& stream) const {
             operation.timeline->note_graph(capture->serial());
         }
         const std::scoped_lock lock(state_->mutex);
-        return api().graph_launch(state_->handle, operation.stream);
+        Result<> launched = api().graph_launch(state_->handle, operation.stream);
+        if (!launched && capture == nullptr &&
+            launched.error().code() == CUDA_ERROR_INVALID_VALUE) {
+            return fail(
+                ErrorKind::invalid_argument, launching,
+                "the driver refused it, as it does if the last launch allocated memory that "
+                "was not freed; free that, or instantiate the graph with "
+                "CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH",
+                CUDA_ERROR_INVALID_VALUE);
+        }
+        return launched;
     };
     return submit(target_of(stream), state_->regions, work).map_error([&](const CudaError& error) {
         return error.during(launching);

@@ -9,11 +9,21 @@
 #include <new>
 
 import ferrocu.kernel.image;
-import ferrocu.kernel.tokens;
+import ferrocu.kernel.source;
 import ferrocu.kernel;
 
 namespace ferrocu::detail {
 namespace {
+
+constexpr std::string_view fatbin_magic = "\x50\xed\x55\xba";
+constexpr std::string_view tile_ir_magic = "\x7fTileIR";
+
+/// What is mistaken for code that the driver loads, by how it starts.
+constexpr std::pair<std::string_view, std::string_view> other_formats[] = {
+    {"\xed\x43\x4e\x7f", "it is OptiX IR or LTO IR, which is for OptiX or nvJitLink to load"},
+    {"BC\xc0\xde", "it is LLVM bitcode, which libNVVM must first compile to PTX"},
+    {"\xb1\x43\x62\x46", "it is nvcc's wrapper round a fatbin; pass the fatbin that it points to"},
+    {"!<arch>\n", "it is a static library, which nvlink must first link into a cubin"}};
 
 tl::unexpected<CudaError> bad_image(std::string_view cause) {
     return fail(ErrorKind::compilation, "load device code", cause);
@@ -103,17 +113,56 @@ Result<ImageFormat> check_fatbin(const Reader& image) {
     return ImageFormat::fatbin;
 }
 
+/// After the magic number and the version come sections, of which the last has the id 0.
+Result<ImageFormat> check_tile_ir(const Reader& image) {
+    std::uint64_t at = 12;
+    const auto read_varint = [&]() -> Result<std::uint64_t> {
+        std::uint64_t value = 0;
+        for (unsigned shift = 0; shift < 49; shift += 7) {
+            const auto byte = FERROCU_TRY(image.read<std::uint8_t>(at++));
+            value |= std::uint64_t{byte & 0x7fU} << shift;
+            if (byte < 0x80) {
+                return value;
+            }
+        }
+        return image.damaged();
+    };
+    for (;;) {
+        const auto id = FERROCU_TRY(image.read<std::uint8_t>(at++));
+        if (id == 0) {
+            return ImageFormat::tile_ir;
+        }
+        const std::uint64_t size = FERROCU_TRY(read_varint());
+        const std::uint64_t alignment = id >= 0x80 ? FERROCU_TRY(read_varint()) : 1;
+        at = round_up(at, std::max<std::uint64_t>(alignment, 1)) + size;
+    }
+}
+
 } // namespace
+
+bool is_binary_image(std::string_view bytes) noexcept {
+    return bytes.starts_with(ELFMAG) || bytes.starts_with(fatbin_magic) ||
+           bytes.starts_with(tile_ir_magic);
+}
 
 Result<ImageFormat> inspect_image(std::span<const std::byte> bytes) {
     const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
     if (text.starts_with(ELFMAG)) {
         return check_cubin({bytes, "cubin"});
     }
-    if (text.starts_with("\x50\xed\x55\xba")) {
+    if (text.starts_with(fatbin_magic)) {
         return check_fatbin({bytes, "fatbin"});
     }
-    if (skip_comments(text).starts_with(".version")) {
+    if (text.starts_with(tile_ir_magic)) {
+        return check_tile_ir({bytes, "Tile IR"});
+    }
+    for (const auto& [magic, cause] : other_formats) {
+        if (text.starts_with(magic)) {
+            return bad_image(cause);
+        }
+    }
+    FERROCU_TRY(check_encoding(text));
+    if (starts_as_ptx(text)) {
         return ImageFormat::ptx;
     }
     if (text.find("__global__") != std::string_view::npos) {

@@ -23,7 +23,7 @@ private:
     std::size_t size_ = 0;
 };
 
-enum class ImageFormat { ptx, cubin, fatbin };
+enum class ImageFormat { ptx, cubin, fatbin, tile_ir };
 
 struct FatbinHeader {
     std::uint32_t magic;
@@ -36,8 +36,13 @@ struct FatbinHeader {
 /// What the bytes are. Errors: `compilation` unless all the parts that they list are within them.
 [[nodiscard]] Result<ImageFormat> inspect_image(std::span<const std::byte> bytes);
 
-/// The PTX for its newest architecture. No value if it has none, or none that can be unpacked.
-[[nodiscard]] std::optional<Image> ptx_in_fatbin(std::span<const std::byte> bytes);
+/// Whether it starts as a cubin, a fatbin or Tile IR does.
+[[nodiscard]] bool is_binary_image(std::string_view bytes) noexcept;
+
+/// Its PTX or its cubin for the newest architecture. No value if it has none, or none that can be
+/// unpacked.
+[[nodiscard]] std::optional<Image> newest_in_fatbin(std::span<const std::byte> bytes,
+                                                    ImageFormat format);
 
 } // namespace ferrocu::detail
 } // extern "C++"

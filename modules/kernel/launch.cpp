@@ -1,6 +1,7 @@
 #include <ferrocu/try.hpp>
 
 #include <cuda.h>
+#include <cudaTypedefs.h>
 
 import ferrocu.driver.detail;
 import ferrocu.context.detail;
@@ -41,9 +42,9 @@ bool fits(const Dim3& count, const Dim3& most) noexcept {
     return size;
 }
 
-/// Reads the attributes, and lifts the 48 KiB limit on shared memory, which costs smaller launches
-/// nothing.
-Result<KernelAttributes> prepare(CUkernel kernel, const Device& device) {
+/// Reads the attributes. For a kernel of our own it lifts the 48 KiB limit on shared memory, which
+/// costs smaller launches nothing.
+Result<KernelAttributes> prepare(CUkernel kernel, const Device& device, bool is_ours) {
     const RelaxedCaptureScope relaxed;
     KernelAttributes all;
     const auto read = [&]<class T>(T& member, CUfunction_attribute which) -> Result<> {
@@ -64,16 +65,12 @@ Result<KernelAttributes> prepare(CUkernel kernel, const Device& device) {
     const int most =
         FERROCU_TRY(device.attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)) -
         static_cast<int>(all.static_shared_bytes);
-    if (most > static_cast<int>(all.max_shared_bytes)) {
+    if (is_ours && most > static_cast<int>(all.max_shared_bytes)) {
         FERROCU_TRY(api().kernel_set_attribute(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                                most, kernel, device.native()));
         all.max_shared_bytes = static_cast<std::size_t>(most);
     }
     return all;
-}
-
-Result<KernelAttributes> attributes_on(const KernelState& kernel, const Device& device) {
-    return device == kernel.context.device() ? kernel.attributes : prepare(kernel.handle, device);
 }
 
 /// Loads the kernel into the context that is current, if it is not there yet.
@@ -83,21 +80,59 @@ Result<CUfunction> function_of(CUkernel kernel) {
     return function;
 }
 
-Result<std::vector<std::size_t>> parameter_sizes(CUkernel kernel) {
+/// A context of the device is current.
+Result<KernelAttributes> read_attributes(const KernelState& kernel, const Device& device) {
+    auto all = FERROCU_TRY(prepare(kernel.handle, device, kernel.code != nullptr));
+    if (!kernel.code) {
+        // Its owner may have set the limit on this context's function, which overrides the
+        // kernel's.
+        static const driver::Entry<PFN_cuFuncGetAttribute_v2020> get("cuFuncGetAttribute", 2020);
+        int bytes = 0;
+        CUfunction function = FERROCU_TRY(function_of(kernel.handle));
+        FERROCU_TRY(get(&bytes, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, function));
+        all.max_shared_bytes = static_cast<std::size_t>(bytes);
+    }
+    return all;
+}
+
+Result<KernelAttributes> attributes_on(const KernelState& kernel, const Device& device) {
+    return kernel.code && device == kernel.context.device() ? kernel.attributes
+                                                            : read_attributes(kernel, device);
+}
+
+/// No value if neither the driver nor the image tells.
+Result<std::optional<std::size_t>> parameter_count(CUkernel kernel,
+                                                   const KernelDeclaration& declared) {
+    // The headers before CUDA 13.2 lack its type.
+    static const driver::Entry<CUresult (*)(CUkernel, std::size_t*)> get("cuKernelGetParamCount",
+                                                                         13020);
+    if (get.is_available()) {
+        std::size_t count = 0;
+        FERROCU_TRY(get(kernel, &count));
+        return count;
+    }
+    return declared.from_ptx ? std::optional(declared.from_ptx->size()) : declared.count;
+}
+
+Result<std::vector<std::size_t>> parameter_sizes(CUkernel kernel,
+                                                 const KernelDeclaration& declared) {
+    const auto count = FERROCU_TRY(parameter_count(kernel, declared));
     std::vector<std::size_t> sizes;
-    for (;;) {
+    while (!count || sizes.size() < *count) {
         std::size_t offset = 0;
         std::size_t size = 0;
         const CUresult code = api().kernel_get_param_info.raw(kernel, sizes.size(), &offset, &size);
-        // The driver has no count to give, only this error past the last one.
+        // With no count, only this error shows the end. Debuggers report it, but a launch with too
+        // few arguments would crash.
         if (code == CUDA_ERROR_INVALID_VALUE) {
-            return sizes;
+            break;
         }
         if (code != CUDA_SUCCESS) {
             return fail(code, "read a kernel's parameters");
         }
         sizes.push_back(size);
     }
+    return sizes;
 }
 
 [[gnu::always_inline]] inline Result<> check_limits(const KernelAttributes& limits,
@@ -185,11 +220,11 @@ Result<Kernel> detail::KernelAccess::open(KernelState state, const char* symbol,
     const auto scope = FERROCU_TRY(record_of(state.context).enter());
     // Loading waits for the whole context, which is better done here than in the first launch.
     state.function = FERROCU_TRY(function_of(state.handle));
-    state.attributes = FERROCU_TRY(prepare(state.handle, state.context.device()));
+    state.attributes = FERROCU_TRY(read_attributes(state, state.context.device()));
     state.reads_pageable_memory = FERROCU_TRY(can_read_pageable_memory(state.context.device()));
     std::optional<std::vector<std::size_t>> sizes;
     if (api().kernel_get_param_info.is_available()) {
-        sizes = FERROCU_TRY(parameter_sizes(state.handle));
+        sizes = FERROCU_TRY(parameter_sizes(state.handle, declared));
     }
     if (symbol == nullptr && api().kernel_get_name.is_available()) {
         FERROCU_TRY(api().kernel_get_name(&symbol, state.handle));
@@ -236,7 +271,13 @@ Result<> Kernel::launch_bytes(const Stream& stream, const Grid& grid, void** arg
         FERROCU_TRY(check_arguments(kernel, operation.root.device, types, arguments));
         if (StreamAccess::state(stream).context == kernel.context &&
             &record_of(kernel.context) == &operation.root) [[likely]] {
-            FERROCU_TRY(check_limits(kernel.attributes, grid));
+            if (grid.shared_bytes <= kernel.attributes.max_shared_bytes) [[likely]] {
+                FERROCU_TRY(check_limits(kernel.attributes, grid));
+            } else {
+                // The owner of a borrowed kernel may have raised its limit since.
+                FERROCU_TRY(
+                    check_limits(FERROCU_TRY(attributes_on(kernel, operation.root.device)), grid));
+            }
             return launch_kernel(operation.stream, kernel.function, grid, arguments);
         }
         FERROCU_TRY(check_limits(FERROCU_TRY(attributes_on(kernel, operation.root.device)), grid));

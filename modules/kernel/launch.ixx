@@ -56,7 +56,8 @@ export namespace ferrocu {
 /// keeps its module loaded. It runs on a stream of any context.
 class Kernel {
 public:
-    /// A kernel of a library that other code loaded, and will unload.
+    /// A kernel of a library that other code loaded, and will unload. Its limit on shared memory
+    /// stays as that code sets it.
     ///
     /// Safety: the library must stay loaded until the work that uses this has finished.
     [[nodiscard]] static Result<Kernel> borrow(const Context& context, CUkernel handle);

@@ -1,7 +1,7 @@
 module = {
   'partitions': ['grid', 'argument', 'launch', 'code', 'graph'],
   'shared': ['signature', 'detail'],
-  'inner': ['image', 'check', 'probe', 'tokens'],
-  'sources': ['check', 'code', 'compile', 'fatbin', 'graph', 'image', 'launch', 'mangled',
-              'pointer', 'probe', 'ptx', 'signature', 'tokens'],
+  'inner': ['image', 'check', 'probe', 'source', 'nvrtc', 'tokens'],
+  'sources': ['check', 'code', 'compile', 'cubin', 'fatbin', 'graph', 'image', 'includes', 'launch',
+              'mangled', 'nvrtc', 'pointer', 'probe', 'ptx', 'signature', 'source', 'tokens'],
 }

@@ -72,6 +72,8 @@ struct KernelDeclaration {
     std::optional<KernelParameters> from_type{};
     /// From its `.param` list.
     std::optional<KernelParameters> from_ptx{};
+    /// How many parameters its machine code has.
+    std::optional<std::size_t> count{};
 };
 
 /// A module's kernels, by their names in the image.
@@ -103,6 +105,9 @@ struct KernelSignature {
 
 /// Reads each `.entry`. One that it cannot read is left out, for the driver to judge.
 [[nodiscard]] KernelDeclarations parse_entries(std::string_view ptx);
+
+/// Counts the parameters of each kernel in a cubin. One that it cannot read is left out.
+[[nodiscard]] KernelDeclarations count_parameters(std::span<const std::byte> cubin);
 
 } // namespace ferrocu::detail
 } // extern "C++"

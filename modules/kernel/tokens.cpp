@@ -21,13 +21,13 @@ std::size_t literal_length(std::string_view text) noexcept {
 
 std::string_view skip_comments(std::string_view text) noexcept {
     for (;;) {
-        text.remove_prefix(std::min(text.find_first_not_of(" \t\r\n"), text.size()));
+        text.remove_prefix(std::min(text.find_first_not_of(" \t\r\n\f"), text.size()));
         if (!text.starts_with("//") && !text.starts_with("/*")) {
             return text;
         }
-        const std::string_view end = text[1] == '/' ? "\n" : "*/";
-        const std::size_t at = text.find(end, 2);
-        text.remove_prefix(at == std::string_view::npos ? text.size() : at + end.size());
+        const bool is_line = text[1] == '/';
+        const std::size_t at = is_line ? text.find_first_of("\r\n") : text.find("*/", 2);
+        text.remove_prefix(at == std::string_view::npos ? text.size() : at + (is_line ? 1 : 2));
     }
 }
 

@@ -11,6 +11,11 @@ import ferrocu.error;
 import ferrocu.tracking.region;
 
 extern "C++" {
+// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming): the toolkit's names
+struct __half2;
+struct __nv_bfloat162;
+// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
+
 export namespace ferrocu::detail {
 
 struct SpanAccess;
@@ -22,9 +27,23 @@ struct SpanAccess;
 
 export namespace ferrocu {
 
-/// What can be in GPU memory: a type whose bytes are all there is to it.
+/// Whether a type's bytes are all there is to it. Specialise it for one that only seems to be more,
+/// such as a struct with a `__half2` in it.
 template <class T>
-concept Element = std::is_trivially_copyable_v<T> && !std::is_volatile_v<T>;
+inline constexpr bool copies_as_bytes = std::is_trivially_copyable_v<T>;
+
+// These two spell out their copy constructors, which copy the bytes.
+template <>
+inline constexpr bool copies_as_bytes<__half2> = true;
+template <>
+inline constexpr bool copies_as_bytes<__nv_bfloat162> = true;
+template <class T, std::size_t Size>
+inline constexpr bool copies_as_bytes<std::array<T, Size>> = copies_as_bytes<std::remove_cv_t<T>>;
+
+/// What can be in GPU memory.
+template <class T>
+concept Element =
+    copies_as_bytes<std::remove_cv_t<std::remove_all_extents_t<T>>> && !std::is_volatile_v<T>;
 
 /// Elements in device, pinned or managed memory. It does not own them: once its buffer is dropped,
 /// or has moved them, an operation on it fails with `expired`.

@@ -23,7 +23,21 @@ nvtxEventAttributes_t describe(const char* name, std::optional<Color> color) noe
     return event;
 }
 
+nvtxDomainHandle_t library_domain() noexcept {
+    static auto* const domain = nvtxDomainCreateA("ferrocu");
+    return domain;
+}
+
 } // namespace
+
+detail::LibraryRange::LibraryRange(const char* name) noexcept {
+    const nvtxEventAttributes_t event = describe(name, std::nullopt);
+    nvtxDomainRangePushEx(library_domain(), &event);
+}
+
+detail::LibraryRange::~LibraryRange() {
+    nvtxDomainRangePop(library_domain());
+}
 
 void detail::push_range(const char* name, std::optional<Color> color) noexcept {
     const nvtxEventAttributes_t event = describe(name, color);

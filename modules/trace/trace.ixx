@@ -19,6 +19,16 @@ namespace detail {
 void push_range(const char* name, std::optional<Color> color = {}) noexcept;
 void pop_range() noexcept;
 
+/// A range of the library's own work. It is in the NVTX domain "ferrocu", so that it does not nest
+/// with the program's ranges and a profiler can leave it out.
+class [[nodiscard]] LibraryRange {
+public:
+    explicit LibraryRange(const char* name) noexcept;
+    LibraryRange(const LibraryRange&) = delete;
+    LibraryRange& operator=(const LibraryRange&) = delete;
+    ~LibraryRange();
+};
+
 } // namespace detail
 
 /// Names this thread's time until it is dropped. Ranges nest.

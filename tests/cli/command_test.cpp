@@ -25,6 +25,16 @@ TEST_CASE("info says why there is no GPU, and what to do") {
     expect(simulated({"--gpus", "none"}, {"info", "--json"}), 1, R"("gpus": [])");
 }
 
+TEST_CASE("info lists the GPUs that answer, and names one that does not") {
+    const std::vector<std::string> machine{"--gpus", "t4,h100", "--fail", "cuDeviceGetName:2+"};
+    for (const Outcome& outcome :
+         {simulated(machine, {"info"}), simulated(machine, {"info", "--json"})}) {
+        expect(outcome, 1, "Tesla T4");
+        expect(outcome, 1, "query GPU 1: ");
+    }
+    expect(simulated(machine, {"check", "--size", "1k"}), 0, "verified 1024 bytes");
+}
+
 TEST_CASE("bench refuses the simulator and unknown topics") {
     expect(simulated({}, {"bench", "Transfer"}), 1, "simulator");
     expect(simulated({}, {"bench", "teleport"}), 2, "transfer");

@@ -266,6 +266,14 @@ cannot_import() {
     fi
 }
 
+# CMake leaves this variable false if it finds no clang-scan-deps.
+missing_for_cmake_modules() {
+    enter cmake-modules
+    fails_with 'clang-scan-deps: install it' "$FERROCU_NEW_TOOLS/cmake" -B build -G Ninja \
+        -DCMAKE_CXX_COMPILER_CLANG_SCAN_DEPS=OFF
+    fails_with 'the modules need Ninja' "$FERROCU_NEW_TOOLS/cmake" -B with-make -G 'Unix Makefiles'
+}
+
 # Another clang's sanitizer runtime must not pass for that of the clang about to be installed.
 runtime_is_missing_without_clang() {
     # shellcheck disable=SC2317 # is_present calls it

@@ -2,7 +2,7 @@
 #include <cctype>
 #include <optional>
 
-#include "gpu.hpp"
+#include "probes.hpp"
 
 using namespace test;
 using cu::Device;
@@ -139,7 +139,7 @@ TEST_CASE("ranks are dealt over the GPUs, or over a list") {
     CHECK(ordinals_of(from_list) == Ordinals{3, 0, 2, 3, 0, 2, 3});
     CHECK(fails(Device::for_rank(-1), ErrorKind::invalid_argument, "rank -1"));
     CHECK(fails(Device::for_rank(0, {}), ErrorKind::invalid_argument, "empty"));
-    for (const char* names : {"", "0,", "0,,1", "0,7"}) {
+    for (const char* names : {"", " , ", "-1,0", "0,7", "0 1", "0-3"}) {
         CHECK(fails(Device::find_all(names), ErrorKind::no_device, "the GPUs are"));
     }
 }
@@ -170,6 +170,7 @@ TEST_CASE("CUDA_VISIBLE_DEVICES hides and renumbers GPUs") {
     CHECK(found("best") == 1);
     CHECK(must(Device::for_rank(2)).ordinal() == 1);
     CHECK(fails(Device::find("10:00.0"), ErrorKind::no_device, "there is none"));
+    CHECK(fails(Device::at(2), ErrorKind::no_device, "CUDA_VISIBLE_DEVICES is set to \"2,1\""));
 }
 
 TEST_CASE("with no GPU the count is 0, and choosing is an error") {
@@ -187,4 +188,46 @@ TEST_CASE("asking for free memory leaves no context open or current") {
     CHECK(must(context().device().free_memory()) > 64 * mib);
     CHECK(ferrocu_sim()->usage().primary_retains == retains);
     CHECK(must(cu::Context::current()) == context());
+}
+
+TEST_CASE("a list is read as CUDA_VISIBLE_DEVICES is, and as files hold one") {
+    const std::string uuid = gpu().properties().uuid.to_string();
+    for (const std::string& names : std::vector<std::string>{
+             "0,", ",0", "+0", "00", "0,-1,1", "\"0,\"", "\uFEFF0\r\n", "0\xc2\xa0", uuid + ",",
+             "MIG-" + uuid + "/1/0", "MIG-" + uuid.substr(4)}) {
+        CAPTURE(names);
+        CHECK(ordinals_of(must(Device::find_all(names))) == Ordinals{0});
+        CHECK(found(names) == 0);
+    }
+    CHECK(ordinals_of(must(Device::find_all(uuid + "\r\n" + uuid + "\r\n"))) == Ordinals{0, 0});
+    CHECK(ordinals_of(must(Device::find_all("0,,0"))) == Ordinals{0, 0});
+    CHECK(fails(Device::find("0,0"), ErrorKind::no_device, "it is a list"));
+    CHECK(must(PciAddress::parse("\uFEFF0000:0e:00.0\r\n")) == PciAddress{0, 0x0e, 0});
+}
+
+TEST_CASE("a GPU that fails its queries hides no other") {
+    ON_MACHINE("FERROCU_SIM_GPUS=h100,t4");
+    CHECK(calls_in("cuDeviceGetName", [] { gpu(1); }) == 1);
+    {
+        // GPU 1 has been read, so these are GPU 0's.
+        const Faults faults("cuDeviceGetName:1+:UNKNOWN");
+        CHECK(must(Device::count()) == 2);
+        CHECK(ordinals_of(must(Device::all())) == Ordinals{1});
+        for (const std::string& name :
+             {std::string("1"), std::string("best"), gpu(1).properties().uuid.to_string(),
+              gpu(1).properties().pci_address.to_string()}) {
+            CHECK(found(name) == 1);
+        }
+        const auto stream = must(cu::Stream::create(must(cu::Context::primary(gpu(1)))));
+        CHECK(contents(must(cu::upload(stream, Ordinals{4, 5}))) == Ordinals{4, 5});
+        CHECK(fails(Device::at(0), ErrorKind::other, "query GPU 0: the driver failed"));
+        CHECK(fails(Device::find("ff:1f.0"), ErrorKind::no_device,
+                    "GPU 0 did not answer: the driver"));
+    }
+    CHECK(must(Device::best()).ordinal() == 0);
+}
+
+TEST_CASE("if no GPU answers, the error is the driver's") {
+    ON_MACHINE("FERROCU_SIM_GPUS=h100,t4", "FERROCU_SIM_FAIL=cuDeviceGet:1+:UNKNOWN");
+    CHECK(fails(Device::best(), ErrorKind::other, "query GPU 0: "));
 }

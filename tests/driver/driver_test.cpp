@@ -68,6 +68,52 @@ TEST_CASE("with every GPU hidden, the error names the setting") {
     CHECK(fails(cu::driver::load(), Kind::no_device, "CUDA_VISIBLE_DEVICES set to \"-1\""));
 }
 
+TEST_CASE("a CUDA_VISIBLE_DEVICES that the driver refuses is named, and is not taken for no GPU") {
+    IN_NEW_PROCESS("CUDA_VISIBLE_DEVICES=0,0", "FERROCU_SIM_FAIL=cuInit:1+:INVALID_DEVICE");
+    CHECK(
+        fails(cu::Device::count(), Kind::no_device, "refused CUDA_VISIBLE_DEVICES set to \"0,0\""));
+}
+
+TEST_CASE("each failure to start the driver names its usual causes") {
+    ON_MACHINE();
+    for (const auto& [code, words] : {std::pair("OUT_OF_MEMORY", "ulimit -v"),
+                                      {"NOT_INITIALIZED", "forked"},
+                                      {"OPERATING_SYSTEM", "/dev/nvidia*"},
+                                      {"DEVICE_NOT_LICENSED", "nvidia-smi -q"},
+                                      {"MPS_CONNECTION_FAILED", "CUDA_MPS_PIPE_DIRECTORY"},
+                                      {"SYSTEM_NOT_READY", "fabric manager"},
+                                      {"UNKNOWN", "nvidia_uvm"},
+                                      {"NOT_SUPPORTED", "container"}}) {
+        const Faults faults(std::string("cuInit:1:") + code);
+        const auto loaded = cu::driver::load();
+        REQUIRE_FALSE(loaded.has_value());
+        CHECK(fails(loaded, loaded.error().kind(), code));
+        CHECK(fails(loaded, loaded.error().kind(), words));
+    }
+}
+
+TEST_CASE("the driver's path may have quotes and white space round it") {
+    const char* path = std::getenv("FERROCU_DRIVER");
+    IN_NEW_PROCESS(std::string("FERROCU_DRIVER= '") + (path != nullptr ? path : "libcuda.so.1") +
+                   "'\r");
+    CHECK(must(cu::Device::count()) > 0);
+}
+
+TEST_CASE("each code that the driver can name has that name and a meaning") {
+    must(cu::driver::load());
+    const cu::driver::Entry<PFN_cuGetErrorName_v6000> get_name("cuGetErrorName", 6000);
+    int named = 0;
+    for (int number = 1; number < 1000; ++number) {
+        const auto code = static_cast<CUresult>(number);
+        if (const char* name = nullptr; get_name.raw(code, &name) == CUDA_SUCCESS) {
+            const std::string message = cu::CudaError(code, "run").message();
+            CHECK_MESSAGE(message.ends_with(std::string(" (") + name + ")"), std::string(name));
+            ++named;
+        }
+    }
+    CHECK(named > 80);
+}
+
 TEST_CASE("a mismatched driver is reported, and a failed load can be tried again") {
     ON_MACHINE("FERROCU_SIM_FAIL=cuInit:1:SYSTEM_DRIVER_MISMATCH");
     CHECK(fails(cu::driver::load(), Kind::driver_mismatch, "reboot"));

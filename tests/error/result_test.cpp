@@ -51,7 +51,7 @@ TEST_CASE("exactly the codes that ruin a context are sticky") {
         }
     }
     CHECK(sticky ==
-          std::vector{214, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911});
+          std::vector{214, 220, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911});
 }
 
 TEST_CASE("an error keeps its cause as part of a larger operation") {
@@ -62,6 +62,16 @@ TEST_CASE("an error keeps its cause as part of a larger operation") {
 
     const cu::CudaError setting(Kind::invalid_setting, "read NAME", "it is odd");
     CHECK(setting.during("copy").message() == "read NAME: it is odd");
+}
+
+TEST_CASE("an error that was moved from can still be read") {
+    cu::CudaError error(CUDA_ERROR_OUT_OF_MEMORY, "an operation with a long name");
+    const cu::CudaError taken = std::move(error);
+    // NOLINTBEGIN(bugprone-use-after-move, clang-analyzer-cplusplus.Move)
+    CHECK((error.operation().empty() && error.cause().empty()));
+    CHECK(error.during("copy").kind() == taken.kind());
+    CHECK(error != taken);
+    // NOLINTEND(bugprone-use-after-move, clang-analyzer-cplusplus.Move)
 }
 
 TEST_CASE("FERROCU_TRY nests, evaluates once and returns at the first error") {

@@ -1,4 +1,6 @@
 // Device names, lists of them, and PCI addresses.
+#include <vector>
+
 #include "fuzz.hpp"
 
 void try_input(std::string_view input) {
@@ -14,6 +16,7 @@ void try_input(std::string_view input) {
     }
 
     const auto devices = cu::Device::find_all(input);
-    require(devices ? std::ssize(*devices) == 1 + std::ranges::count(input, ',')
+    require(!device || (devices && *devices == std::vector{*device}));
+    require(devices ? !devices->empty() && devices->size() <= (input.size() + 1) / 2
                     : is_tidy(devices.error(), cu::ErrorKind::no_device));
 }

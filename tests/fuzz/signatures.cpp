@@ -1,8 +1,9 @@
-// What tells of kernels' parameters: demangled names, PTX, fatbins and CUDA source.
+// What tells of kernels' parameters: demangled names, PTX, cubins, fatbins and CUDA source.
 #include "fuzz.hpp"
 
 #include <ferrocu/kernel.image.hpp>
 #include <ferrocu/kernel.probe.hpp>
+#include <ferrocu/kernel.source.hpp>
 
 using namespace cu::detail;
 
@@ -28,7 +29,19 @@ void try_input(std::string_view input) {
         require(!kernel.empty() && kernel.find_first_of(" \n\"'(){};#\\") == std::string::npos);
     }
 
-    if (const auto ptx = ptx_in_fatbin(std::as_bytes(std::span(input)))) {
+    if (std::string ptx(input); clean_ptx(ptx)) {
+        require(std::ranges::all_of(ptx.substr(0, ptx.find('\0')),
+                                    [](unsigned char c) { return c < 0x80; }));
+    }
+    require(!clean_source(input).value_or("").starts_with(byte_order_mark));
+
+    const auto bytes = std::as_bytes(std::span(input));
+    const auto format = inspect_image(bytes);
+    require(!format || is_binary_image(input) == (*format != ImageFormat::ptx));
+    for (const auto& [symbol, declared] : count_parameters(bytes).by_symbol) {
+        require(declared.count.value_or(0) <= input.size());
+    }
+    if (const auto ptx = newest_in_fatbin(bytes, ImageFormat::ptx)) {
         require(ptx->data()[ptx->text().size()] == '\0');
     }
 }

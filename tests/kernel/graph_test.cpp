@@ -241,3 +241,31 @@ TEST_CASE_FIXTURE(Doubling, "a stream joins a capture while another thread drops
     }
     CHECK(ruined == 0);
 }
+
+TEST_CASE_FIXTURE(Doubling, "a graph that allocates and does not free can be launched again") {
+    const auto guard = must(context().enter());
+    const cu::driver::Entry<PFN_cuMemAllocAsync_v11020> allocate("cuMemAllocAsync", 11020);
+    CUdeviceptr address = 0;
+    const auto graph = must(cu::Graph::capture(stream, [&]() -> cu::Result<> {
+        FERROCU_TRY(allocate(&address, 256, stream.native()));
+        return twice();
+    }));
+    must(graph.launch(stream));
+    must(graph.launch(stream));
+    CHECK(contents(data) == Floats{4, 8});
+    must(api().mem_free_async(address, stream.native()));
+
+    CUgraph outside = nullptr;
+    CUgraphExec handle = nullptr;
+    must(api().stream_begin_capture(stream.native(), CU_STREAM_CAPTURE_MODE_GLOBAL));
+    must(allocate(&address, 256, stream.native()));
+    must(api().stream_end_capture(stream.native(), &outside));
+    must(api().graph_instantiate_with_flags(&handle, outside, 0));
+    const auto borrowed = must(cu::Graph::borrow(context(), handle));
+    must(borrowed.launch(stream));
+    CHECK(fails(borrowed.launch(stream), Kind::invalid_argument, "memory that was not freed"));
+    must(api().mem_free_async(address, stream.native()));
+    must(stream.synchronize());
+    must(api().graph_exec_destroy(handle));
+    must(api().graph_destroy(outside));
+}

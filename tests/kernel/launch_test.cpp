@@ -98,6 +98,36 @@ TEST_CASE("a launch can have all the shared memory that the GPU allows") {
         reverses(reverse, must(cu::Stream::create(must(cu::Context::partition(gpu(), 16)))), most));
 }
 
+TEST_CASE("a borrowed kernel keeps the limit on shared memory that its owner sets") {
+    constexpr auto limit = CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+    const auto stream = new_stream();
+    const auto guard = must(context().enter());
+    CUlibrary library = nullptr;
+    must(api().library_load_data(&library, fatbin_image().data(), nullptr, nullptr, 0, nullptr,
+                                 nullptr, 0));
+    const auto from_module = must(must(cu::Module::borrow(context(), library)).kernel("reverse"));
+    CUkernel handle = from_module.native();
+    const auto borrowed = must(cu::Kernel::borrow(context(), handle));
+    int bytes = 0;
+    must(api().kernel_get_attribute(&bytes, limit, handle, gpu().native()));
+    CHECK(bytes == 48 * kib);
+    CHECK(borrowed.attributes().max_shared_bytes == 48 * kib);
+    CHECK(fails(borrowed.launch(stream, {1, 1, 50000}, nullptr, 0U), Kind::invalid_argument,
+                "limit of 49152"));
+
+    must(api().kernel_set_attribute(limit, 50000, handle, gpu().native()));
+    CHECK(reverses(from_module, stream, 50000));
+    CUfunction function = nullptr;
+    must(api().kernel_get_function(&function, handle));
+    const cu::driver::Entry<PFN_cuFuncSetAttribute_v9000> set("cuFuncSetAttribute", 9000);
+    must(set(function, limit, 60000));
+    CHECK(reverses(borrowed, stream, 60000));
+    CHECK(must(borrowed.blocks_per_sm(context(), {1, 32, 60000})) > 0);
+    CHECK(fails(borrowed.launch(stream, {1, 1, 60001}, nullptr, 0U), Kind::invalid_argument,
+                "limit of 60000"));
+    must(api().library_unload(library));
+}
+
 TEST_CASE("one load serves another GPU, with that GPU's limits") {
     ON_MACHINE("FERROCU_SIM_GPUS=h100,a100");
     const auto reverse = kernel("reverse");

@@ -19,6 +19,14 @@ inline bool has_nvrtc(const cu::Context& owner = context()) {
     return compiled.error().kind() != Kind::unsupported;
 }
 
+inline std::string with_line_ends(const std::string& text, const std::string& end) {
+    std::string changed;
+    for (const char c : text) {
+        changed += c == '\n' ? end : std::string(1, c);
+    }
+    return changed;
+}
+
 template <class T>
 cu::DeviceBuffer<T> on_gpu(const cu::Stream& stream, const std::vector<T>& values) {
     auto buffer = must(cu::DeviceBuffer<T>::allocate(stream, values.size()));

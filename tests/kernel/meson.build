@@ -17,6 +17,17 @@ foreach name, mode : {'lz4': 'speed', 'plain': 'none'}
   ).process('kernels.cu')
 endforeach
 
-suites += executable('kernel_tests', 'module_test.cpp', 'launch_test.cpp', 'graph_test.cpp',
+# The second stands for the built-ins, of which only the name matters.
+old_nvrtc = [
+  shared_module('old_nvrtc', 'old_nvrtc.c', dependencies: dependency('dl')),
+  shared_module('old_builtins', 'old_nvrtc.c', dependencies: dependency('dl'),
+    link_args: '-Wl,-soname,libnvrtc-builtins.so.12.99'),
+]
+cubin_only = generator(embed, output: '@BASENAME@_cubin_only.fatbin.h',
+  arguments: embed_arguments + ['-gencode=arch=compute_90,code=sm_90', '-Xfatbin=-compress-all'])
+
+suites += executable('kernel_tests', 'module_test.cpp', 'compile_test.cpp', 'element_test.cpp',
+  cubin_only.process('kernels.cu'), 'launch_test.cpp', 'graph_test.cpp',
   'argument_test.cpp', 'signature_test.cpp', test_ptx.process('typed.cu'), packed_kernels,
-  'generate_test.cpp', dependencies: [test_dep, test_kernels_dep], override_options: cpp20)
+  'generate_test.cpp', dependencies: [test_dep, test_kernels_dep], link_depends: old_nvrtc,
+  override_options: cpp20)

@@ -1,5 +1,10 @@
 #include <elf.h>
 
+#include <tuple>
+#include <utility>
+
+#include "kernels_cubin_only.fatbin.h"
+
 #include "launching.hpp"
 
 using namespace test;
@@ -21,17 +26,26 @@ std::vector<unsigned char> with_field(Image image, std::size_t offset, T value) 
     return changed;
 }
 
-const std::string scale_source = R"(
-    template <class T> __global__ void scale(T* data, size_t count, T factor) {
-        const size_t i = blockIdx.x * blockDim.x + threadIdx.x;
-        if (i < count) data[i] *= factor;
-    })";
+/// With a version that every driver reads.
+std::string ptx_text() {
+    std::string text(ptx_image().begin(), ptx_image().end());
+    return text.replace(text.find(".version"), 12, ".version 8.0");
+}
+
+bool is_hopper() {
+    return gpu().properties().compute_capability.major == 9;
+}
+
+/// A header, a section that is aligned to 8 bytes, one that is not, and the end.
+constexpr char tile_ir[] = "\177TileIR\0\15\1\0\0"
+                           "\202\1\10\313"
+                           "\0"
+                           "\1\4\0\0\0\0";
 
 } // namespace
 
 TEST_CASE("a fatbin and a cubin load, from any address, and are finished with at once") {
-    const bool is_hopper = gpu().properties().compute_capability.major == 9;
-    for (const Image image : {fatbin_image(), is_hopper ? cubin_image() : fatbin_image()}) {
+    for (const Image image : {fatbin_image(), is_hopper() ? cubin_image() : fatbin_image()}) {
         std::vector<unsigned char> shifted(image.size() + 1);
         std::ranges::copy(image, shifted.begin() + 1);
         const auto loaded = load(Image(shifted).subspan(1));
@@ -41,7 +55,7 @@ TEST_CASE("a fatbin and a cubin load, from any address, and are finished with at
 }
 
 TEST_CASE("PTX loads from bytes with no NUL after them, and from any kind of string") {
-    const std::string ptx(ptx_image().begin(), ptx_image().end());
+    const std::string ptx = ptx_text();
     const std::string followed = ptx + ".entry broken( {{{";
     CHECK(has_scale(cu::Module::load(context(), std::string_view(followed).substr(0, ptx.size()))));
     CHECK(has_scale(cu::Module::load(context(), ptx.c_str())));
@@ -99,7 +113,8 @@ TEST_CASE("what is not device code is told apart") {
     CHECK(fails(load({}), Kind::compilation, "empty"));
     CHECK(fails(load(noise(5000)), Kind::compilation, "5000 bytes are not PTX"));
     CHECK(fails(cu::Module::load(context(), "/* unclosed .version"), Kind::compilation, "not PTX"));
-    CHECK(fails(cu::Module::load(context(), scale_source), Kind::compilation, "Module::compile"));
+    CHECK(fails(cu::Module::load(context(), "__global__ void f() {}"), Kind::compilation,
+                "Module::compile"));
     const auto for_host =
         with_field(cubin_image(), offsetof(Elf64_Ehdr, e_machine), Elf64_Half{EM_X86_64});
     CHECK(fails(load(for_host), Kind::compilation, "not a 64-bit cubin"));
@@ -167,41 +182,118 @@ TEST_CASE("a module can be dropped in a host callback") {
     CHECK(has_run);
 }
 
-TEST_CASE("source compiles with flags and headers, and a template is found by its own name") {
-    if (!has_nvrtc()) {
-        SKIP("needs NVRTC");
+TEST_CASE("PTX loads as editors save it") {
+    const Scratch folder;
+    const std::string ptx = ptx_text();
+    const std::string marked = "\xef\xbb\xbf" + ptx;
+    for (const std::string& text :
+         {marked, with_line_ends(marked, "\r\n"), with_line_ends(ptx, "\r"), " \f\t\n" + ptx,
+          "// caf\xc3\xa9\n" + ptx + "/* caf\xe9 */ // no line end", "\xc2\xa0" + ptx,
+          ptx + ".file 1 \"caf\xc3\xa9.cu\"\n", ptx + '\0' + "\xff"}) {
+        CAPTURE(text.substr(0, 20));
+        CHECK(has_scale(cu::Module::load(context(), text)));
     }
-    stand_in_as_scale("_Z5scaleIfEvPT_mS0_");
-    const cu::CompileOptions options{.flags = {"-DWANTED"},
-                                     .headers = {{"scale.cuh", scale_source}},
-                                     .kernels = {"scale<float>"}};
-    const auto source = "#ifdef WANTED\n#include \"scale.cuh\"\n#endif";
-    const auto compiled = must(cu::Module::compile(context(), source, options));
-    CHECK(scales(must(compiled.kernel("scale<float>"))));
-
-    const auto as_ptx = must(cu::Module::compile(
-        context(), scale_source, {.flags = {"-arch=compute_75"}, .kernels = {"scale<float>"}}));
-    CHECK(must(as_ptx.kernel("scale<float>")).attributes().ptx_version == 75);
+    CHECK(has_scale(cu::Module::load_file(context(), folder.write("caf\xc3\xa9 1.ptx", marked))));
+    CHECK(fails(cu::Module::load(context(), std::string("\xff\xfe.\0v\0", 6)), Kind::compilation,
+                "UTF-16"));
+    CHECK(fails(cu::Module::load(context(), ".version 7.0\n.target sm_75\n.entry caf\xc3\xa9() {}"),
+                Kind::compilation, "line 3 of the PTX has a character outside ASCII"));
 }
 
-TEST_CASE("a compile error carries the log") {
-    if (!has_nvrtc()) {
-        SKIP("needs NVRTC");
+TEST_CASE("an image in an array of char keeps its length, and a pointer to one is explained") {
+    static char embedded[sizeof kernels_cubin_only_fatbin + 64 * kib];
+    for (const Image image : {cubin_image(), Image(kernels_cubin_only_fatbin)}) {
+        REQUIRE(image.size() <= sizeof embedded);
+        std::memcpy(embedded, image.data(), image.size());
+        CHECK((!is_hopper() || has_scale(cu::Module::load(context(), std::as_const(embedded)))));
+        CHECK(fails(cu::Module::load(context(), &embedded[0]), Kind::compilation, "pass an array"));
     }
-    const auto broken = cu::Module::compile(context(), "\n__global__ void f() { unheard_of = 1; }",
-                                            {.name = "mine.cu"});
-    CHECK(fails(broken, Kind::compilation, "mine.cu(2): error"));
-    CHECK(fails(broken, Kind::compilation, "unheard_of"));
-    CHECK(fails(cu::Module::compile(context(), "", {.flags = {"--bogus"}}), Kind::compilation,
-                "--bogus"));
+    CHECK(fails(cu::Module::load(context(), nullptr), Kind::compilation, "empty"));
 }
 
-TEST_CASE("NVRTC is loaded only to compile, and its absence says what to do") {
-    IN_NEW_PROCESS("FERROCU_NVRTC=/no/such/libnvrtc.so");
-    CHECK(scales(kernel("scale")));
-    CHECK(dlopen(("libnvrtc.so." + std::to_string(CUDA_VERSION / 1000)).c_str(),
-                 RTLD_NOW | RTLD_NOLOAD) == nullptr);
-    CHECK(fails(cu::Module::compile(context(), ""), Kind::unsupported, "/no/such/libnvrtc.so"));
-    setenv("FERROCU_NVRTC", "libm.so.6", 1);
-    CHECK(fails(cu::Module::compile(context(), ""), Kind::unsupported, "has no nvrtc"));
+TEST_CASE("code for another loader is named") {
+    for (const auto& [start, name] : {std::pair("\xed\x43\x4e\x7f", "OptiX IR or LTO IR"),
+                                      {"BC\xc0\xde", "LLVM bitcode"},
+                                      {"\xb1\x43\x62\x46", "wrapper"},
+                                      {"!<arch>\n", "static library"}}) {
+        CHECK(fails(cu::Module::load(context(), start + std::string(60, '\1')), Kind::compilation,
+                    name));
+    }
+}
+
+TEST_CASE("Tile IR is measured, and then goes to a driver that can load it") {
+    const std::string_view whole(tile_ir, sizeof tile_ir);
+    for (std::size_t size = 8; size < whole.size(); ++size) {
+        CHECK(fails(cu::Module::load(context(), whole.substr(0, size)), Kind::compilation,
+                    "the Tile IR of " + std::to_string(size) + " bytes is cut short"));
+    }
+    if (must(cu::driver::version()) < 13010) {
+        CHECK(
+            fails(cu::Module::load(context(), whole), Kind::unsupported, "Tile IR needs a driver"));
+    }
+}
+
+TEST_CASE("a fatbin from a newer toolkit is left to the driver, which runs its cubin") {
+    ON_MACHINE("FERROCU_SIM_DRIVER=12.0");
+    CHECK(fails(load(ptx_image()), Kind::unsupported, "the PTX is newer than the driver"));
+    CHECK(has_scale(load(fatbin_image())));
+    CHECK(has_scale(load(cubin_image())));
+}
+
+TEST_CASE("the driver is asked for no parameter that a kernel lacks") {
+    if (!is_hopper() || must(cu::driver::version()) < 12040) {
+        SKIP("needs compute 9.0 and CUDA 12.4");
+    }
+    if (dlopen("libzstd.so.1", RTLD_NOW) == nullptr || dlopen("liblz4.so.1", RTLD_NOW) == nullptr) {
+        SKIP("needs libzstd and liblz4");
+    }
+    const auto stream = new_stream();
+    const std::string text = ptx_text();
+    const std::vector<unsigned char> ptx(text.begin(), text.end());
+    for (const Image image :
+         {Image(ptx), cubin_image(), fatbin_image(), Image(kernels_cubin_only_fatbin)}) {
+        const auto loaded = must(load(image));
+        for (const auto& each : {std::pair("nothing", 0U), {"scale", 3U}, {"sum_arguments", 5U}}) {
+            const auto check_count = [&] {
+                CHECK(fails(must(loaded.kernel(each.first)).launch(stream, {}, 1),
+                            Kind::invalid_argument,
+                            "it takes " + std::to_string(each.second) + " arguments"));
+            };
+            if (ferrocu_sim() != nullptr) {
+                CHECK(calls_in("cuKernelGetParamInfo", check_count) == each.second);
+            } else {
+                check_count();
+            }
+        }
+    }
+}
+
+TEST_CASE("driver 13.2 counts a borrowed kernel's parameters, and loads Tile IR") {
+    ON_MACHINE("FERROCU_SIM_DRIVER=13.2");
+    const auto scale = kernel("scale");
+    CHECK(calls_in("cuKernelGetParamInfo", [&] {
+              CHECK(scales(must(cu::Kernel::borrow(context(), scale.native()))));
+          }) == 3);
+    CHECK(cu::Module::load(context(), tile_ir).has_value());
+}
+
+TEST_CASE("a module, a kernel and a graph that were moved from still work") {
+    const auto stream = new_stream();
+    auto data = on_gpu(stream, Floats{1});
+    auto loaded = must(load(fatbin_image()));
+    auto scale = must(loaded.kernel("scale"));
+    auto graph =
+        must(cu::Graph::capture(stream, [&] { return launch_scale(scale, stream, data, 2.0F); }));
+    // NOLINTBEGIN(bugprone-use-after-move, performance-move-const-arg)
+    std::tuple taken(std::move(loaded), std::move(scale), std::move(graph));
+    taken = std::forward_as_tuple(std::move(loaded), std::move(scale), std::move(graph));
+    CHECK(has_scale(loaded));
+    CHECK((loaded.log().empty() && loaded.context() == context()));
+    CHECK((scale.name() == "scale" && scale.attributes().max_threads > 0));
+    CHECK(scales(scale));
+    CHECK_FALSE(must(scale.occupying(context())).empty());
+    CHECK(graph.native() == std::get<2>(taken).native());
+    must(graph.launch(stream));
+    // NOLINTEND(bugprone-use-after-move, performance-move-const-arg)
+    CHECK(contents(data) == Floats{2});
 }

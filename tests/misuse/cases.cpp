@@ -106,7 +106,7 @@ cu::Result<> fills(cu::DeviceSpan<float> span) {
 }
 
 struct Record {
-#if defined(NOT_TRIVIALLY_COPYABLE) // is_trivially_copyable
+#if defined(NOT_TRIVIALLY_COPYABLE) // copies_as_bytes
     std::string name;
 #else
     char name[16];

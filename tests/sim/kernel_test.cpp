@@ -44,6 +44,16 @@ CUresult store(CUfunction function, CUstream stream, CUdeviceptr target, unsigne
     return cuLaunchKernel(function, 1, 1, 1, threads, 1, 1, shared, stream, arguments, nullptr);
 }
 
+CUresult load_ptx(const std::string& version, const std::string& target,
+                  const std::string& parameters = "") {
+    const std::string text = ".version " + version + "\n.target " + target +
+                             "\n.address_size 64\n.visible .entry idle(" + parameters +
+                             ") { ret; }\n";
+    CUmodule module = nullptr;
+    const CUresult code = cuModuleLoadData(&module, text.c_str());
+    return code == CUDA_SUCCESS ? cuModuleUnload(module) : code;
+}
+
 void reach_a_peer() {
     const Gpu second(1);
     const Gpu first(0);
@@ -173,6 +183,37 @@ TEST_CASE("bad images are refused") {
           CUDA_ERROR_INVALID_PTX);
     CHECK(cuModuleLoadData(&module, ".version 9.9\n.target sm_70\n.address_size 64\n") ==
           CUDA_ERROR_UNSUPPORTED_PTX_VERSION);
+}
+
+TEST_CASE("PTX must be ASCII, and keep to what its version has") {
+    const Gpu gpu;
+    CHECK(load_ptx("7.0", "sm_70 // caf\xc3\xa9") == CUDA_ERROR_INVALID_PTX);
+    CHECK(load_ptx("6.0", "sm_75") == CUDA_ERROR_INVALID_PTX);
+    OK(load_ptx("8.0", "sm_70", ".param .b8 all[4096]"));
+    CHECK(load_ptx("8.0", "sm_70", ".param .b8 all[4353]") == CUDA_ERROR_INVALID_PTX);
+    int driver = 0, major = 0;
+    OK(cuDriverGetVersion(&driver));
+    if (driver >= 12010) {
+        OK(load_ptx("8.1", "sm_70", ".param .b8 all[32764]"));
+        CHECK(load_ptx("8.1", "sm_70", ".param .b8 all[40000]") == CUDA_ERROR_INVALID_PTX);
+    }
+    OK(cuDeviceGetAttribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 0));
+    if (major == 9) {
+        CHECK(load_ptx("7.0", "sm_90") == CUDA_ERROR_INVALID_PTX);
+        OK(load_ptx("7.8", "sm_90"));
+        CHECK(load_ptx("7.8", "sm_90a") == CUDA_ERROR_INVALID_PTX);
+        OK(load_ptx("8.0", "sm_90a"));
+    }
+}
+
+TEST_CASE("PTX for one architecture or family loads on no other") {
+    ON_MACHINE("FERROCU_SIM_GPUS=b200,rtx5090", "FERROCU_SIM_DRIVER=13.0");
+    for (const int ordinal : {0, 1}) {
+        const Gpu gpu(ordinal);
+        OK(load_ptx("8.0", "sm_90"));
+        CHECK(load_ptx("8.0", "sm_90a") == CUDA_ERROR_INVALID_PTX);
+        CHECK((load_ptx("8.8", "sm_100f") == CUDA_SUCCESS) == (ordinal == 0));
+    }
 }
 
 TEST_CASE("a kernel needs a stand-in, which must stay in bounds") {

@@ -32,6 +32,22 @@ void mark(const nvtxEventAttributes_t* event) {
     print("mark", *event);
 }
 
+/// A domain's handle is its name.
+const char* create_domain(const char* name) {
+    return name;
+}
+
+int push_in(const char* domain, const nvtxEventAttributes_t* event) {
+    std::printf("%s: ", domain);
+    print("push", *event);
+    return 0;
+}
+
+int pop_in(const char* domain) {
+    std::printf("%s: pop\n", domain);
+    return 0;
+}
+
 } // namespace
 
 // NOLINTNEXTLINE(readability-identifier-naming): NVTX looks for this name
@@ -46,5 +62,11 @@ extern "C" int InitializeInjectionNvtx2(NvtxGetExportTableFunc_t get_table) {
     *slots[NVTX_CBID_CORE_RangePushEx] = reinterpret_cast<NvtxFunctionPointer>(push);
     *slots[NVTX_CBID_CORE_RangePop] = reinterpret_cast<NvtxFunctionPointer>(pop);
     *slots[NVTX_CBID_CORE_MarkEx] = reinterpret_cast<NvtxFunctionPointer>(mark);
+    if (callbacks->GetModuleFunctionTable(NVTX_CB_MODULE_CORE2, &slots, &count) == 0) {
+        return 0;
+    }
+    *slots[NVTX_CBID_CORE2_DomainCreateA] = reinterpret_cast<NvtxFunctionPointer>(create_domain);
+    *slots[NVTX_CBID_CORE2_DomainRangePushEx] = reinterpret_cast<NvtxFunctionPointer>(push_in);
+    *slots[NVTX_CBID_CORE2_DomainRangePop] = reinterpret_cast<NvtxFunctionPointer>(pop_in);
     return 1;
 }

@@ -1,9 +1,12 @@
 #include <stdexcept>
 #include <thread>
+#include <type_traits>
 
 #include "gpu.hpp"
 
 using namespace test;
+
+static_assert(!std::is_move_constructible_v<cu::TraceRange>, "so none is ever moved from");
 
 namespace {
 
@@ -51,12 +54,12 @@ TEST_CASE("a range ends when an exception leaves its scope, and is its own threa
     expect_trace(work, "push 0 [main]\npush 0 [worker]\npop 0\nmark 0 [stop]\npop 0\n");
 }
 
-TEST_CASE("a profiler sees the library load a module") {
+TEST_CASE("a profiler sees the library load a module, in a domain of its own") {
     const auto work = [] {
         must(cu::Module::load(
             context(), ".version 7.0\n.target sm_50\n.address_size 64\n.entry nothing() { ret; }"));
     };
-    expect_trace(work, "push 0 [ferrocu: load module]\n");
+    expect_trace(work, "ferrocu: push 0 [load module]\nferrocu: pop\n");
 }
 
 TEST_CASE("with no profiler, or a missing one, ranges are silent and start no driver") {

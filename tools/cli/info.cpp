@@ -78,29 +78,41 @@ struct Listing {
     }
 };
 
-cu::Result<> list(const InfoOptions& options) {
+/// A GPU that does not answer hides no other. The error then comes after the list.
+cu::Result<> list(const InfoOptions& options, Listing& listing, Record& summary) {
     const std::string version = cu::detail::format_version(FERROCU_TRY(cu::driver::version()));
     const bool is_simulated = ferrocu_sim() != nullptr;
-    Listing listing;
-    for (const cu::Device& device : FERROCU_TRY(cu::Device::all())) {
-        FERROCU_TRY(listing.add(device));
+    summary = {{"driver", version}, {"simulated", is_simulated}};
+    cu::Result<> all;
+    const int count = FERROCU_TRY(cu::Device::count());
+    for (int ordinal = 0; ordinal < count; ++ordinal) {
+        const auto device = cu::Device::at(ordinal);
+        const auto added = device ? listing.add(*device) : cu::fail(device.error());
+        if (!added) {
+            const std::string name = concat("query GPU ", ordinal);
+            all = cu::fail(
+                added.error().during(all ? name : concat(all.error().message(), "; ", name)));
+        }
     }
-    if (options.json) {
-        print_json({{"driver", version}, {"simulated", is_simulated}}, "gpus", listing.records);
-    } else {
+    if (!options.json) {
         std::printf("%s for CUDA %s\n", is_simulated ? "Simulated driver" : "Driver",
                     version.c_str());
         print_table(listing.lines);
     }
-    return {};
+    return all;
 }
 
 } // namespace
 
 int info(const InfoOptions& options) {
-    const auto listed = list(options);
-    if (!listed && options.json) {
-        print_json({{"error", listed.error().message()}}, "gpus");
+    Listing listing;
+    Record summary;
+    const auto listed = list(options, listing, summary);
+    if (!listed) {
+        summary.emplace_back("error", listed.error().message());
+    }
+    if (options.json) {
+        print_json(summary, "gpus", listing.records);
     }
     return listed ? 0 : complain(listed.error().message());
 }

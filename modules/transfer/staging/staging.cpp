@@ -97,7 +97,7 @@ Stores stores_for(const StagedCopy& copy, unsigned helpers) noexcept {
 Result<bool> move_in_runs(Operation& operation, const StagedCopy& copy, Ring& ring,
                           unsigned helpers, unsigned threads) {
     const bool is_upload = copy.direction == Direction::up;
-    const TraceRange range(is_upload ? "ferrocu: upload" : "ferrocu: download");
+    const LibraryRange range(is_upload ? "upload" : "download");
     const Stores stores = stores_for(copy, helpers);
     if (is_upload) {
         ring.resume(stores == Stores::cached ? longest_lap

@@ -26,6 +26,7 @@ CUresult cuCtxSynchronize_v2(CUcontext);
 CUresult cuDeviceGetUuid(CUuuid*, CUdevice);
 CUresult cuEventElapsedTime(float*, CUevent, CUevent);
 CUresult cuGetProcAddress(const char*, void**, int, cuuint64_t);
+CUresult cuKernelGetParamCount(CUkernel, size_t*);
 CUresult cuMemAdvise(CUdeviceptr, size_t, CUmem_advise, CUdevice);
 CUresult cuMemPrefetchAsync(CUdeviceptr, size_t, CUdevice, CUstream);
 CUresult cuMemcpyBatchAsync(CUdeviceptr*, CUdeviceptr*, size_t*, size_t, CUmemcpyAttributes*,

@@ -26,8 +26,9 @@ struct Entry {
 };
 
 struct Ptx {
-    int version = 0; // 87 for 8.7
-    int target = 0;  // 90 for sm_90
+    int version = 0;     // 87 for 8.7
+    int target = 0;      // 90 for sm_90
+    int last_target = 0; // the newest architecture that it compiles for
     std::map<std::string, Entry> entries;
 };
 

@@ -40,6 +40,9 @@ ModulePtr read_image(const void* image) {
             return module;
         }
     }
+    if (std::strcmp(text, "\177TileIR") == 0 && state().settings.driver >= 13010) {
+        return module;
+    }
     require(std::strstr(text, ".version") != nullptr, CUDA_ERROR_INVALID_IMAGE);
     const Ptx& ptx = module->ptx.emplace(parse_ptx(text));
     require(ptx.version <= newest_ptx(state().settings.driver), CUDA_ERROR_UNSUPPORTED_PTX_VERSION);
@@ -48,7 +51,8 @@ ModulePtr read_image(const void* image) {
 
 /// Putting code on a GPU, or taking it off, waits for all work in the context.
 void load_code(const Module& module, const ContextPtr& context) {
-    require(!module.ptx || module.ptx->target <= architecture(context->device),
+    const int gpu = architecture(context->device);
+    require(!module.ptx || (module.ptx->target <= gpu && gpu <= module.ptx->last_target),
             CUDA_ERROR_INVALID_PTX);
     synchronize(work_of(context));
 }
@@ -280,6 +284,10 @@ CUresult cuKernelGetName(const char** name, CUkernel kernel) {
 
 CUresult cuKernelGetParamInfo(CUkernel kernel, size_t index, size_t* offset, size_t* size) {
     return call(__func__, [&] { describe_parameter(*kernel_at(kernel), index, offset, size); });
+}
+
+CUresult cuKernelGetParamCount(CUkernel kernel, size_t* count) {
+    return call(__func__, [&] { required(count) = kernel_at(kernel)->entry.parameters.size(); });
 }
 
 CUresult cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfunction handle) {

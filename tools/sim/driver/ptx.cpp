@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <climits>
 
 namespace ferrocu::sim {
 namespace {
@@ -12,7 +13,7 @@ void require_ptx(bool condition) {
 
 /// Words and single punctuation marks, without comments and strings.
 std::vector<std::string_view> tokenize(std::string_view text) {
-    constexpr std::string_view separators = "(){}[],;/\" \t\r\n";
+    constexpr std::string_view separators = "(){}[],;/\" \t\r\n\f";
     std::vector<std::string_view> tokens;
     const auto skip_past = [&](std::string_view end, std::size_t from) {
         const auto at = text.find(end, from);
@@ -28,7 +29,7 @@ std::vector<std::string_view> tokenize(std::string_view text) {
         } else {
             const auto token =
                 text.substr(0, std::max(text.find_first_of(separators), std::size_t{1}));
-            if (token.find_first_of(" \t\r\n") == token.npos) {
+            if (token.find_first_of(" \t\r\n\f") == token.npos) {
                 tokens.push_back(token);
             }
             text.remove_prefix(token.size());
@@ -54,6 +55,19 @@ std::size_t type_size(std::string_view word) {
     return is_type ? static_cast<std::size_t>(leading_number(word.substr(2))) / 8 : 0;
 }
 
+/// The first PTX version that has the architecture, as ptxas judges.
+int first_version_with(int target) {
+    constexpr std::pair<int, int> versions[] = {
+        {50, 40},  {52, 41},  {53, 42},  {60, 50},  {70, 51}, {72, 61},
+        {75, 63},  {80, 70},  {86, 71},  {87, 74},  {88, 73}, {89, 78},
+        {100, 86}, {103, 88}, {110, 90}, {120, 87}, {121, 88}};
+    int version = 0;
+    for (const auto& [architecture, first] : versions) {
+        version = architecture <= target ? first : version;
+    }
+    return version;
+}
+
 class Parser {
 public:
     explicit Parser(std::string_view text) : tokens_(tokenize(text)) {}
@@ -67,10 +81,18 @@ public:
         require_ptx(accept(".target"));
         const auto target = next();
         ptx.target = leading_number(target.substr(target.find('_') + 1));
+        // sm_90a is for that architecture alone, and sm_100f for the rest of its family too.
+        const bool is_specific = target.ends_with('a');
+        const bool is_family = target.ends_with('f');
+        ptx.last_target = is_specific ? ptx.target : is_family ? ptx.target / 10 * 10 + 9 : INT_MAX;
+        require_ptx(ptx.version >= std::max({first_version_with(ptx.target), is_specific ? 80 : 0,
+                                             is_family ? 88 : 0}));
+        const std::size_t most_parameters = ptx.version >= 81 && ptx.target >= 70 ? 32764 : 4352;
         while (at_ < tokens_.size()) {
             if (next() == ".entry") {
                 const std::string name(next());
                 ptx.entries[name] = entry();
+                require_ptx(ptx.entries[name].parameter_bytes() <= most_parameters);
             }
         }
         return ptx;
@@ -168,6 +190,8 @@ private:
 } // namespace
 
 Ptx parse_ptx(std::string_view text) {
+    // Even in a comment.
+    require_ptx(std::ranges::all_of(text, [](unsigned char c) { return c < 0x80; }));
     return Parser(text).parse();
 }
 

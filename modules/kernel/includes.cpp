@@ -1,0 +1,97 @@
+// Reads included files in NVRTC's place, which it must be spared if one has a byte order mark.
+#include <ferrocu/try.hpp>
+
+#include <stdlib.h> // NOLINT(modernize-deprecated-headers): realpath is POSIX's
+
+import ferrocu.kernel.image;
+import ferrocu.kernel.source;
+import ferrocu.kernel.tokens;
+
+namespace ferrocu::detail {
+namespace {
+
+/// The name in a line such as `#include <name>`, with its quotes or brackets. Empty for other
+/// lines.
+std::string_view included_name(std::string_view line) noexcept {
+    Tokens tokens(line);
+    if (!tokens.accept("#") || !tokens.accept("include")) {
+        return {};
+    }
+    const std::string_view first = tokens.next();
+    if (!first.starts_with('"') && first != "<") {
+        return {};
+    }
+    line.remove_prefix(static_cast<std::size_t>(&first.front() - &line.front()));
+    const std::size_t end = line.find(first == "<" ? '>' : '"', 1);
+    return line.substr(0, end == std::string_view::npos ? 0 : end + 1);
+}
+
+struct IncludeReader {
+    std::vector<CompileOptions::Header>& headers;
+    const std::vector<std::string>& folders;
+
+    bool is_given(std::string_view name) const {
+        return std::any_of(headers.begin(), headers.end(),
+                           [&](const auto& header) { return header.name == name; });
+    }
+
+    /// The full path of the file, which is then among the headers. Empty if it is left to NVRTC.
+    Result<std::string> add(std::string_view spelled, std::string_view includer) const {
+        const std::string_view name = spelled.substr(1, spelled.size() - 2);
+        if (is_given(name)) {
+            return std::string();
+        }
+        std::vector<std::string> places =
+            name.starts_with('/') ? std::vector<std::string>{""} : folders;
+        if (spelled[0] == '"' && !name.starts_with('/')) {
+            places.insert(places.begin(), concat(includer.substr(0, includer.rfind('/') + 1), "."));
+        }
+        for (const std::string& place : places) {
+            char* real = realpath(concat(place, "/", name).c_str(), nullptr);
+            std::string path = real != nullptr ? real : "";
+            std::free(real);
+            if (!path.empty() && is_given(path)) {
+                return path;
+            }
+            if (const auto file = Image::read(path)) {
+                std::string text = FERROCU_TRY(clean_source(file->text()));
+                headers.push_back({path, std::move(text)});
+                return path;
+            }
+        }
+        return std::string();
+    }
+
+    Result<std::string> rewrite(const CompileOptions::Header& file) const {
+        std::string text;
+        for (std::string_view rest = file.text; !rest.empty();) {
+            std::string_view line = rest.substr(0, std::min(rest.find('\n'), rest.size() - 1) + 1);
+            rest.remove_prefix(line.size());
+            const std::string_view name = included_name(line);
+            const std::string path = name.empty() ? "" : FERROCU_TRY(add(name, file.name));
+            if (!path.empty()) {
+                const auto at = static_cast<std::size_t>(&name.front() - &line.front());
+                text += concat(line.substr(0, at), "\"", path, "\"");
+                line.remove_prefix(at + name.size());
+            }
+            text += line;
+        }
+        return text;
+    }
+};
+
+} // namespace
+
+Result<> read_includes(CompileOptions::Header& source, std::vector<CompileOptions::Header>& headers,
+                       const std::vector<std::string>& folders) {
+    const IncludeReader reader{headers, folders};
+    source.text = FERROCU_TRY(reader.rewrite(source));
+    // NOLINTNEXTLINE(modernize-loop-convert): the list grows meanwhile
+    for (std::size_t i = 0; i < headers.size(); ++i) {
+        const CompileOptions::Header file = headers[i];
+        headers[i].text = FERROCU_TRY(reader.rewrite(file));
+    }
+    return {};
+}
+
+} // namespace ferrocu::detail
