@@ -15,9 +15,10 @@ foreach folder : ['layers', 'sim', 'support', 'error', 'driver', 'trace', 'devic
   endif
 endforeach
 
+# The slowest come last above, and tests/run starts them first, so that no core is left idle.
 suite_paths = []
 foreach suite : suites
-  suite_paths += suite.full_path().split(meson.project_build_root() + '/')[-1]
+  suite_paths = [suite.full_path().split(meson.project_build_root() + '/')[-1]] + suite_paths
   test(suite.name(), suite, depends: sim_lib, timeout: 600, env: {
     'FERROCU_DRIVER': sim_lib.full_path(),
     'LD_LIBRARY_PATH': fs.parent(sim_lib.full_path()),

@@ -23,10 +23,15 @@ Result<> as_part_of(Result<> result, const char* action, const Region& to) {
 /// Queues the work, unless there are no elements at all.
 template <class Work>
 Result<> queue(const Stream& stream, std::span<const Region> regions, const Work& work) {
+    const auto checked = [&](Operation& operation) {
+        return check_kernel_access(operation.root, regions).and_then([&] {
+            return work(operation);
+        });
+    };
     return std::all_of(regions.begin(), regions.end(),
                        [](const Region& each) { return each.bytes == 0; })
                ? check_alive(regions)
-               : submit(target_of(stream), regions, work);
+               : submit(target_of(stream), regions, checked);
 }
 
 Result<> queue_random(const Stream& stream, const Region& to, Number low, Number high,

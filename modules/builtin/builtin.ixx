@@ -15,33 +15,14 @@ export import ferrocu.builtin.number;
 extern "C++" {
 export namespace ferrocu::detail {
 
-/// False if the driver is older than the toolkit that built the library, or the GPU is older than
-/// that toolkit supports.
-[[nodiscard]] bool has_built_ins(const Device& device) noexcept;
+enum class BuiltIn : std::uint8_t { fill, series, random, reorder, move_box, move_pieces, count };
 
-/// A kernel in an embedded fatbin, for a `constinit` variable. The fatbin is loaded by the first
-/// launch of any of its kernels, serves every context, and is never unloaded.
-class BuiltIn {
-public:
-    constexpr BuiltIn(const unsigned char* image, const char* name) noexcept
-        : image_(image), name_(name) {}
-
-    /// The first launch in a context waits for that context's queued work.
-    ///
-    /// Errors: `unsupported` without `has_built_ins`, naming the driver or the GPU that is needed.
-    template <Element... A>
-    [[nodiscard]] Result<> launch(Operation& operation, const Grid& grid, const A&... arguments) {
-        std::array<void*, sizeof...(A)> pointers{const_cast<A*>(&arguments)...};
-        return launch_bytes(operation, grid, pointers.data());
-    }
-
-private:
-    [[nodiscard]] Result<> launch_bytes(Operation& operation, const Grid& grid, void** arguments);
-
-    const unsigned char* image_;
-    const char* name_;
-    std::atomic<CUkernel> handle_ = nullptr;
-};
+/// Launches a kernel with its one argument. If the built-in kernels are not in the context yet,
+/// this loads them, and so waits for its queued work.
+///
+/// Errors: `unsupported`, naming the driver or the GPU that is needed.
+[[nodiscard]] Result<> launch_built_in(BuiltIn kernel, Operation& operation, const Grid& grid,
+                                       const void* job);
 
 // These fill, generate and reorder. Each can be captured, and does nothing for no elements. Errors:
 // `invalid_argument` if lengths differ or the destination overlaps an input; those of `launch`.
@@ -73,8 +54,8 @@ private:
 [[nodiscard]] Result<> launch_copy(Operation& operation, const gpu::BoxWindow& job);
 [[nodiscard]] Result<> launch_copy(Operation& operation, const gpu::Moves& job);
 
-/// Whether a built-in kernel in the operation can touch all of the region. The driver's copies
-/// refuse a bad range, but a kernel would fault on it.
+/// Whether a built-in kernel in the operation is loaded, and can touch all of the region. The
+/// driver's copies refuse a bad range, but a kernel would fault on it.
 [[nodiscard]] bool is_in_reach(Operation& operation, const Region& region);
 
 } // namespace ferrocu::detail

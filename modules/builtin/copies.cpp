@@ -1,31 +1,23 @@
 #include "gpu/shapes.hpp"
-#include "shapes.fatbin.h"
 
 import ferrocu.builtin;
 
 namespace ferrocu::detail {
-namespace {
-
-constinit BuiltIn box_kernel{shapes_fatbin, "ferrocu_move_box"};
-constinit BuiltIn pieces_kernel{shapes_fatbin, "ferrocu_move_pieces"};
-
-} // namespace
 
 Result<> launch_copy(Operation& operation, const gpu::BoxWindow& job) {
     // A thread for each word, up to the widest.
-    return box_kernel.launch(
-        operation,
+    return launch_built_in(BuiltIn::move_box, operation,
         Grid::covering(divide_up(job.bytes, std::min<std::size_t>(job.width, gpu::chunk_size))),
-        job);
+        &job);
 }
 
 Result<> launch_copy(Operation& operation, const gpu::Moves& job) {
-    return pieces_kernel.launch(operation, Grid::covering(job.count * job.warps * gpu::warp_size),
-                                job);
+    return launch_built_in(BuiltIn::move_pieces, operation, Grid::covering(job.count * job.warps * gpu::warp_size),
+ &job);
 }
 
 bool is_in_reach(Operation& operation, const Region& region) {
-    if (!has_built_ins(operation.root.device)) {
+    if (!operation.root.has_built_ins) {
         return false;
     }
     const ContextRecord& root = operation.root;

@@ -1,6 +1,5 @@
 #include <ferrocu/try.hpp>
 
-#include "generators.fatbin.h"
 #include "gpu/generators.hpp"
 
 import ferrocu.builtin;
@@ -10,11 +9,6 @@ namespace {
 
 using gpu::chunk_size;
 using Bytes = std::span<const std::byte>;
-
-constinit BuiltIn fill_kernel{generators_fatbin, "ferrocu_fill"};
-constinit BuiltIn series_kernel{generators_fatbin, "ferrocu_series"};
-constinit BuiltIn random_kernel{generators_fatbin, "ferrocu_random"};
-constinit BuiltIn reorder_kernel{generators_fatbin, "ferrocu_reorder"};
 
 constexpr std::size_t block_size = 256;
 
@@ -48,7 +42,7 @@ Result<> fill_from_table(Operation& operation, const Region& to, Bytes value, st
     }
     Grid grid = grid_for(chunks_in(to));
     grid.blocks.x = round_up(grid.blocks.x, period / std::gcd(period, block_size));
-    return fill_kernel.launch(operation, grid, job);
+    return launch_built_in(BuiltIn::fill, operation, grid, &job);
 }
 
 Result<> check_numbers(const Region& numbers, NumberType type) {
@@ -86,7 +80,7 @@ Result<> launch_series(Operation& operation, const Region& to, Number start, Num
     const gpu::Series job{
         {to.address, to.bytes}, start.bits, step.bits, start.type.size, start.type.is_floating};
     return to.bytes == 0 ? Result<>()
-                         : series_kernel.launch(operation, grid_for(chunks_in(to)), job);
+                         : launch_built_in(BuiltIn::series, operation, grid_for(chunks_in(to)), &job);
 }
 
 Result<> launch_random(Operation& operation, const Region& to, Number low, Number high,
@@ -112,7 +106,7 @@ Result<> launch_random(Operation& operation, const Region& to, Number low, Numbe
                           type.size,
                           type.is_floating};
     return to.bytes == 0 ? Result<>()
-                         : random_kernel.launch(operation, grid_for(chunks_in(to)), job);
+                         : launch_built_in(BuiltIn::random, operation, grid_for(chunks_in(to)), &job);
 }
 
 Result<> launch_reorder(Operation& operation, const Region& from, const Region& indices,
@@ -150,7 +144,7 @@ Result<> launch_reorder(Operation& operation, const Region& from, const Region& 
     if (operation.capture && failures.address != 0) {
         operation.capture->can_fail = true;
     }
-    return reorder_kernel.launch(operation, grid_for(count * job.words), job);
+    return launch_built_in(BuiltIn::reorder, operation, grid_for(count * job.words), &job);
 }
 
 } // namespace ferrocu::detail

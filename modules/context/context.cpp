@@ -55,6 +55,7 @@ Result<Context> Context::create(const Device& device, ContextOptions options) {
     auto context = borrow(handle);
     if (context) {
         context->record_->is_owned = true;
+        load_built_ins(*context->record_);
     } else {
         call_with_retry(api().ctx_destroy, handle);
     }

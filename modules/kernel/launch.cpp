@@ -269,6 +269,9 @@ Result<> Kernel::launch_bytes(const Stream& stream, const Grid& grid, void** arg
     }
     const auto enqueue = [&](Operation& operation) -> Result<> {
         FERROCU_TRY(check_arguments(kernel, operation.root.device, types, arguments));
+        if (operation.spans_contexts) [[unlikely]] {
+            FERROCU_TRY(check_kernel_access(operation.root, regions));
+        }
         if (StreamAccess::state(stream).context == kernel.context &&
             &record_of(kernel.context) == &operation.root) [[likely]] {
             if (grid.shared_bytes <= kernel.attributes.max_shared_bytes) [[likely]] {

@@ -12,12 +12,6 @@ namespace {
 
 /// Done when the registration is dropped, and not when the block is released: a graph cannot keep
 /// the user's memory alive.
-void unregister(Block& block) noexcept {
-    release_waiting(block, Stalls::on_process, [data = reinterpret_cast<void*>(block.address)] {
-        return api().mem_host_unregister(data);
-    });
-}
-
 } // namespace
 
 Result<Block*> detail::register_block(const Context& context, const void* data, std::size_t bytes,
@@ -30,10 +24,10 @@ Result<Block*> detail::register_block(const Context& context, const void* data, 
     // An earlier registration of these bytes may be waiting to end.
     drain(Drain::now);
     FERROCU_TRY(pin(data, bytes, is_read_only));
+    const auto unpin = [data] { return api().mem_host_unregister(const_cast<void*>(data)); };
     auto& owner =
-        *new SingleOwner({.context = root.ref()}, reinterpret_cast<std::uintptr_t>(data), bytes);
-    owner.on_drop = unregister;
-    owner.block.is_watched = owner.block.is_awaited = true;
+        *new AwaitedOwner({.context = root.ref(), .stalls = Stalls::on_process, .run = unpin},
+                          reinterpret_cast<std::uintptr_t>(data), bytes);
     // The user has the address already.
     expose_block(owner.block, owner.block.generation);
     return &owner.block;

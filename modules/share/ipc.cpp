@@ -158,14 +158,13 @@ Result<Region> detail::open_region(const Context& context, std::span<const std::
         code != CUDA_SUCCESS) {
         return fail(open_error(code, fields));
     }
-    auto& owner = *new SingleOwner({.context = root.ref()}, base + fields.offset, fields.bytes);
     // The exporter may free the memory as soon as it hears of the drop, and the close must be
     // first.
-    owner.on_drop = [base](Block& block) {
-        release_waiting(block, Stalls::on_context,
-                        [base] { return api().ipc_close_mem_handle(base); });
-    };
-    owner.is_imported = owner.block.is_watched = owner.block.is_awaited = true;
+    const auto close = [base] { return api().ipc_close_mem_handle(base); };
+    auto& owner =
+        *new AwaitedOwner({.context = root.ref(), .stalls = Stalls::on_context, .run = close},
+                          base + fields.offset, fields.bytes);
+    owner.is_imported = true;
     return Region{owner.block.address, owner.block.size, &owner.block};
 }
 

@@ -133,7 +133,7 @@ using std::align_val_t, std::aligned_alloc, std::all_of, std::any_of, std::as_wr
     std::static_pointer_cast, std::strerror, std::thread, std::to_array, std::to_chars,
     std::try_to_lock, std::tuple, std::uint16_t, std::unique_lock, std::upper_bound, std::weak_ptr;
 using std::find, std::for_each, std::is_sorted, std::none_of;
-using std::uncaught_exceptions;
+using std::multimap, std::uncaught_exceptions;
 using std::operator>>, std::operator<<, std::operator|;
 } // namespace std
 

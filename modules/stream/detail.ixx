@@ -18,6 +18,8 @@ struct StreamState {
     Context context;
     std::shared_ptr<Timeline> timeline;
     StreamTarget target;
+    /// For a stream that the library made.
+    std::optional<ReleaseOnDrop> retirement{};
 };
 
 struct StreamAccess {
@@ -65,8 +67,11 @@ struct EventState {
     CUevent handle;
     /// Other code has the handle, and may have recorded it since the library did.
     std::atomic<bool> is_exposed = false;
-    /// Whether the library's latest record of it was captured.
+    /// Whether the library's latest record of it was captured, and the id of that capture.
     std::atomic<bool> is_captured = false;
+    std::atomic<std::uint64_t> capture = 0;
+    /// For an event that is the library's.
+    std::optional<ReleaseOnDrop> destruction;
 
     /// Held while it is recorded or a stream is made to wait for it.
     std::mutex mutex;

@@ -45,11 +45,10 @@ Result<Event> Event::create(const Context& context, EventOptions options) {
 }
 
 Event detail::EventAccess::adopt(const Context& context, CUevent handle) {
-    const auto destroy = [owner = record_of(context).ref(), handle](EventState* state) {
-        delete state;
-        release({.context = owner, .run = [handle] { return api().event_destroy(handle); }});
-    };
-    return Event(context, std::shared_ptr<EventState>(new EventState(handle), destroy));
+    auto state = std::make_shared<EventState>(handle);
+    state->destruction.emplace(Release{.context = record_of(context).ref(),
+                                       .run = [handle] { return api().event_destroy(handle); }});
+    return {context, std::move(state)};
 }
 
 Result<Event> Event::borrow(const Context& context, CUevent handle) {

@@ -13,26 +13,28 @@ using namespace detail;
 namespace {
 
 /// Ends a lazy timeline's use of its stream, and destroys that if it is ours.
-void retire(const std::shared_ptr<Timeline>& timeline, const ContextRef& context) {
-    const auto finish = [timeline, context]() -> Result<> {
-        FERROCU_TRY(timeline->close());
-        if (!is_special(timeline->stream()) && context->is_alive()) {
-            FERROCU_TRY(api().stream_destroy(timeline->stream()));
+ReleaseOnDrop retirement(const std::shared_ptr<Timeline>& timeline, const ContextRef& context) {
+    enum class Step { join, close, done };
+    ReleaseOnDrop prepared({.context = context});
+    Release& job = prepared.job();
+    job.after.reserve(1);
+    job.run = [timeline, &job, step = Step::join]() mutable -> Result<> {
+        if (step == Step::join && timeline->has_joined_capture()) {
+            // Only the stream that began a capture can end it, and the fence holds until it has.
+            job.after.push_back({timeline, timeline->now()});
+            step = Step::close;
+        } else if (step != Step::done) {
+            FERROCU_TRY(timeline->close());
+            if (!is_special(timeline->stream()) && job.context->is_alive()) {
+                FERROCU_TRY(api().stream_destroy(timeline->stream()));
+            }
+            // The context stays open until the stream's last work is done.
+            job.after.push_back({timeline, timeline->end_of_use(false)});
+            step = Step::done;
         }
-        // The context stays open until the stream's last work is done.
-        release({.context = context, .after = {{timeline, timeline->end_of_use(false)}}});
         return {};
     };
-    release({.context = context, .run = [timeline, context, finish]() -> Result<> {
-                 if (!timeline->has_joined_capture()) {
-                     return finish();
-                 }
-                 // Only the stream that began a capture can end it, and the fence holds
-                 // until it has.
-                 release(
-                     {.context = context, .after = {{timeline, timeline->now()}}, .run = finish});
-                 return {};
-             }});
+    return prepared;
 }
 
 /// The streams of a context that the library did not make.
@@ -43,25 +45,16 @@ public:
             Slot::streams, [] { return std::make_shared<ForeignStreams>(); }));
     }
 
-    ForeignStreams() = default;
-    ForeignStreams(const ForeignStreams&) = delete;
-    ForeignStreams& operator=(const ForeignStreams&) = delete;
-
-    ~ForeignStreams() {
-        if (default_) {
-            retire(default_, context_);
-        }
-    }
-
     std::shared_ptr<Timeline> default_timeline(const Context& context) {
         const std::scoped_lock lock(mutex_);
         if (!default_) {
-            context_ = record_of(context).ref();
             // A later mark would have to enter a partition, which another thread may hold.
             default_ =
                 Timeline::create(record_of(context), CU_STREAM_LEGACY,
                                  context.native_partition() != nullptr ? Timeline::Marking::eager
                                                                        : Timeline::Marking::lazy);
+            // A partition must outlast its default stream's work.
+            retirement_.emplace(retirement(default_, record_of(context).ref()));
         }
         return default_;
     }
@@ -71,7 +64,10 @@ public:
         const std::scoped_lock lock(mutex_);
         auto timeline = id ? borrowed_[*id].lock() : nullptr;
         if (!timeline) {
-            std::erase_if(borrowed_, [](const auto& entry) { return entry.second.expired(); });
+            if (borrowed_.size() >= next_prune_) {
+                std::erase_if(borrowed_, [](const auto& entry) { return entry.second.expired(); });
+                next_prune_ = 2 * borrowed_.size();
+            }
             timeline = Timeline::create(record_of(context), handle, Timeline::Marking::eager, id);
             if (id) {
                 borrowed_[*id] = timeline;
@@ -83,18 +79,64 @@ public:
 private:
     std::mutex mutex_;
     std::shared_ptr<Timeline> default_;
-    /// A partition must outlast its default stream's work.
-    ContextRef context_;
+    std::optional<ReleaseOnDrop> retirement_;
     std::map<unsigned long long, std::weak_ptr<Timeline>> borrowed_;
+    std::size_t next_prune_ = 0;
 };
 
-std::unique_ptr<StreamState> make_state(const Context& context, std::shared_ptr<Timeline> timeline,
+std::shared_ptr<StreamState> make_state(const Context& context, std::shared_ptr<Timeline> timeline,
                                         std::optional<unsigned long long> id = {}) {
     ContextRecord& record = record_of(context);
     CUstream handle = timeline->stream();
     const StreamTarget target{is_special(handle) ? &record : record.root, handle, timeline.get(),
                               id};
-    return std::make_unique<StreamState>(StreamState{context, std::move(timeline), target});
+    return std::make_shared<StreamState>(StreamState{context, std::move(timeline), target});
+}
+
+Result<Context> context_of_handle(CUstream handle) {
+    FERROCU_TRY(driver::load());
+    if (CUcontext current = nullptr; is_special(handle)) {
+        FERROCU_TRY(check_thread());
+        FERROCU_TRY(api().ctx_get_current(&current));
+        // A thread with no context is on GPU 0, as in the runtime API.
+        if (current == nullptr) {
+            return Context::primary(FERROCU_TRY(Device::at(0)));
+        }
+    }
+    return Context::borrow(FERROCU_TRY(identify(handle))->handle);
+}
+
+/// The capture that the event's latest record is in, if any.
+Result<std::optional<std::uint64_t>> capture_of_event(const Event& event) {
+    EventState& state = EventAccess::state(event);
+    if (!state.is_exposed) {
+        const std::uint64_t capture = state.capture;
+        return state.is_captured ? std::optional(capture) : std::nullopt;
+    }
+    // Other code may have recorded it, and cuEventQuery would invalidate a capture that it is in.
+    // A stream that waits for it joins that capture, and adds nothing to it.
+    const auto probe = FERROCU_TRY(Stream::create(event.context()));
+    const auto scope = FERROCU_TRY(target_of(probe).enter());
+    FERROCU_TRY(timeline_of(probe).wait_for(state.handle));
+    return capture_of(target_of(probe).stream);
+}
+
+/// Whether a stream in that capture has to wait for the event. The driver would invalidate the
+/// capture for any event from outside it.
+Result<bool> is_awaited_in_capture(const Event& event, std::uint64_t capture) {
+    constexpr const char* operation = "wait for an event";
+    if (const auto its_own = FERROCU_TRY(capture_of_event(event))) {
+        return *its_own == capture ? Result<bool>(true)
+                                   : fail(ErrorKind::capture, operation,
+                                          "it was last recorded in another capture");
+    }
+    const auto scope = FERROCU_TRY(record_of(event.context()).enter());
+    if (!FERROCU_TRY(is_done(api().event_query.raw(EventAccess::state(event).handle)))) {
+        return fail(ErrorKind::capture, operation,
+                    "the stream is being captured, and the event is from outside the capture and "
+                    "has not finished; wait for it before the capture begins");
+    }
+    return false;
 }
 
 /// A callback, and where its end and its failure are noted.
@@ -156,12 +198,11 @@ Result<CUstream> detail::create_stream(ContextRecord& context, int priority) {
 Result<Stream> Stream::create(const Context& context, StreamOptions options) {
     drain(Drain::if_due);
     ContextRecord& record = record_of(context);
+    load_built_ins(record);
     CUstream handle = FERROCU_TRY(create_stream(record, options.priority));
     auto state = make_state(context, Timeline::create(record, handle, Timeline::Marking::lazy));
-    return Stream({state.release(), [](StreamState* dropped) {
-                       retire(dropped->timeline, record_of(dropped->context).ref());
-                       delete dropped;
-                   }});
+    state->retirement.emplace(retirement(state->timeline, record.ref()));
+    return Stream(std::move(state));
 }
 
 Result<Stream> Stream::default_of(const Context& context) {
@@ -170,11 +211,11 @@ Result<Stream> Stream::default_of(const Context& context) {
 }
 
 Result<Stream> Stream::borrow(CUstream handle) {
-    ContextRecord* record = FERROCU_TRY(identify(handle));
-    const auto context = FERROCU_TRY(Context::borrow(record->handle));
+    const auto context = FERROCU_TRY(context_of_handle(handle));
     if (handle == nullptr || handle == CU_STREAM_LEGACY) {
         return default_of(context);
     }
+    ContextRecord* record = &record_of(context);
     const auto scope = FERROCU_TRY(
         ContextScope::enter(is_special(handle) ? *record : *record->root, CaptureMode::unchanged));
     const auto id = FERROCU_TRY(read_stream_id(handle));
@@ -248,6 +289,7 @@ Result<> Stream::record(const Event& event) const {
     const std::scoped_lock lock(state.mutex);
     auto reached = is_captured ? std::nullopt : std::optional(state_->timeline->checkpoint());
     FERROCU_TRY(api().event_record(state.handle, handle_of(*this)));
+    state.capture = is_captured ? capture_of(handle_of(*this)).value_or(0) : 0;
     state.is_captured = is_captured;
     state.recorded = std::move(reached);
     return {};
@@ -261,6 +303,11 @@ Result<Event> Stream::record(EventOptions options) const {
 
 Result<> Stream::wait_for(const Event& event) const {
     const auto scope = FERROCU_TRY(state_->target.enter());
+    const auto capture =
+        state_->timeline->may_be_captured() ? capture_of(handle_of(*this)) : std::nullopt;
+    if (capture && !FERROCU_TRY(is_awaited_in_capture(event, *capture))) {
+        return {};
+    }
     EventState& state = EventAccess::state(event);
     if (state.is_captured) {
         if (handle_of(*this) == CU_STREAM_LEGACY) {
@@ -291,7 +338,8 @@ Result<> Stream::wait_for(const Stream& other) const {
             Timeline& theirs = *other.state_->timeline;
             const auto point =
                 other.state_->target.enter().map([&](const auto&) { return theirs.record_use(); });
-            return state_->timeline->follow(theirs, FERROCU_TRY(point));
+            FERROCU_TRY(state_->timeline->follow(theirs, FERROCU_TRY(point)));
+            return {};
         }
     }
     return wait_for(FERROCU_TRY(other.record()));

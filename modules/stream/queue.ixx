@@ -43,7 +43,7 @@ public:
     [[nodiscard]] static Result<Stream> default_of(const Context& context);
 
     /// A stream that other code made, and will destroy. The special handles mean the current
-    /// context's; use the per-thread one only on the thread that borrowed it.
+    /// context's, or with none the primary context's of GPU 0; use the per-thread one only on the thread that borrowed it.
     ///
     /// Safety: it must exist whenever work is queued through this. Buffers may outlive it.
     [[nodiscard]] static Result<Stream> borrow(CUstream handle);
@@ -73,6 +73,9 @@ public:
     [[nodiscard]] Result<Event> record(EventOptions options = {}) const;
 
     /// Makes later work wait for the event's latest record. The host does not wait.
+    ///
+    /// Errors: `capture`, which leaves the capture intact, if this stream is being captured and the
+    /// record is outside that capture and unfinished.
     [[nodiscard]] Result<> wait_for(const Event& event) const;
 
     /// Makes later work wait for all that is now queued on another stream.

@@ -29,7 +29,10 @@ public:
     static void add(const std::shared_ptr<T>& object) {
         auto& [mutex, all] = process_wide<State>();
         const std::scoped_lock lock(mutex);
-        std::erase_if(all, [](const auto& known) { return known.expired(); });
+        if (all.size() == all.capacity()) {
+            std::erase_if(all, [](const auto& known) { return known.expired(); });
+            all.reserve(2 * all.size());
+        }
         all.push_back(object);
     }
 

@@ -93,7 +93,8 @@ void set_unordered(Block& block, bool is_unordered) noexcept {
 }
 
 SingleOwner::SingleOwner(Release frees, std::uint64_t address, std::size_t size)
-    : block(*take_blocks(1)), job(std::move(frees)) {
+    : prepared(std::move(frees)), job(prepared.job()), block(*take_blocks(1)) {
+    job.after.reserve(1);
     context = job.context;
     block.owner = this;
     block.address = address;
@@ -101,11 +102,14 @@ SingleOwner::SingleOwner(Release frees, std::uint64_t address, std::size_t size)
 }
 
 void SingleOwner::release(Block& /*same*/) noexcept {
-    const std::unique_ptr<SingleOwner> self(this);
+    std::unique_ptr<SingleOwner> self(this);
     // A driver call that waits for the whole context also waits for the user's own work.
     const bool was_exposed = block.reset() && job.stalls == Stalls::never;
     const Point end = home ? std::max(home->end_of_use(was_exposed), block.inherited) : 0;
-    prune_uses(block, end, was_exposed);
+    if (!prune_uses(block, end, was_exposed)) {
+        [[maybe_unused]] const SingleOwner* leaked = self.release();
+        return;
+    }
     if (on_release) {
         on_release(block, job);
     }
@@ -118,9 +122,7 @@ void SingleOwner::release(Block& /*same*/) noexcept {
     block.next = nullptr;
     block.has_uses = block.is_awaited = false;
     return_blocks(&block);
-    if (job.run) {
-        detail::release(std::move(job));
-    }
+    job.run ? prepared.start() : prepared.cancel();
 }
 
 } // namespace ferrocu::detail

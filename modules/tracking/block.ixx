@@ -2,7 +2,7 @@
 export module ferrocu.tracking:block;
 
 export import ferrocu.tracking.region;
-export import :deferred;
+export import :timeline;
 export import :footprint;
 
 extern "C++" {
@@ -20,6 +20,9 @@ struct Owner {
 
     /// Called once nothing holds the block: anywhere, also in a host callback. It must not wait.
     virtual void release(Block& block) noexcept = 0;
+
+    /// Called under a block's lock before it has that many uses, so that `release` need not allocate.
+    virtual void expect_uses(std::size_t /*count*/) {}
 
     ContextRef context;
     /// The stream that the blocks were made with, if any. It counts as using them until they are
@@ -101,11 +104,14 @@ struct SingleOwner : Owner {
     /// `frees` runs once nothing holds the block, and every stream is past its last use of it.
     SingleOwner(Release frees, std::uint64_t address, std::size_t size);
 
-    void dropped(Block& /*same*/) noexcept final { on_drop(block); }
+    void dropped(Block& /*same*/) noexcept override { on_drop(block); }
     void release(Block& same) noexcept final;
+    /// The home stream is one more.
+    void expect_uses(std::size_t count) override { job.after.reserve(std::bit_ceil(count + 1)); }
 
+    ReleaseOnDrop prepared;
+    Release& job;
     Block& block;
-    Release job;
     /// Called when the buffer is dropped, if the block `is_watched`.
     std::function<void(Block&)> on_drop;
     /// Called once nothing holds the block. It may change the job, or do it and empty it.

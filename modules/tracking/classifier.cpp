@@ -110,6 +110,34 @@ bool Classifier::expects_pageable(std::uint64_t address) const noexcept {
     return location ? location->kind == MemoryKind::pageable : last_host.pageable_in_a_row >= 2;
 }
 
+Result<> check_kernel_access(const ContextRecord& root, std::span<const Region> regions) {
+    for (const Region& region : regions) {
+        if (region.kind != MemoryKind::device || region.bytes == 0 ||
+            (region.block != nullptr && region.block->owner->context->root == &root)) {
+            continue;
+        }
+        unsigned type = 0;
+        CUdeviceptr visible = 0;
+        int ordinal = 0;
+        std::array attributes{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_POINTER,
+                              CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
+        std::array<void*, attributes.size()> values{&type, &visible, &ordinal};
+        FERROCU_TRY(api().pointer_get_attributes(attributes.size(), attributes.data(),
+                                                 values.data(), region.address));
+        if (type == CU_MEMORYTYPE_DEVICE && visible == 0) {
+            const int here = root.device.ordinal();
+            return fail(ErrorKind::invalid_argument, "launch a kernel",
+                        concat("the memory at ", format_address(region.address),
+                               ordinal != here
+                                   ? concat(" is on GPU ", ordinal, " and the stream on GPU ", here,
+                                            "; enable PeerAccess, or use")
+                                   : " is in another context than the stream; use",
+                               " a stream of its own context"));
+        }
+    }
+    return {};
+}
+
 Result<ContextRef> context_of(const Region& region, Classifier& classifier) {
     if (region.block != nullptr) {
         return region.block->owner->context;

@@ -72,6 +72,10 @@ private:
     std::unique_ptr<Older> older_;
 };
 
+/// Fails if a region is device memory that a kernel in `root`, which is current, would fault on.
+[[nodiscard]] Result<> check_kernel_access(const ContextRecord& root,
+                                           std::span<const Region> regions);
+
 /// The context that a live region's memory is in.
 [[nodiscard]] Result<ContextRef> context_of(const Region& region, Classifier& classifier);
 

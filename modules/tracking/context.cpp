@@ -9,36 +9,47 @@ namespace ferrocu::detail {
 
 /// What the `ContextRef`s of one context share.
 struct ContextRecord::Retention {
-    Retention(std::shared_ptr<ContextRecord> held, ContextRef primary) noexcept
-        : record(std::move(held)), parent(std::move(primary)) {}
+    Retention(const std::shared_ptr<ContextRecord>& held, const ContextRef& primary)
+        : record(held), cleanup({.stalls = Stalls::on_process,
+                                 .run =
+                                     [held] {
+                                         held->prepare_to_end();
+                                         return Result<>();
+                                     }}),
+          end(ending(held, primary)) {}
     Retention(const Retention&) = delete;
     Retention& operator=(const Retention&) = delete;
 
     ~Retention() {
         const bool is_owned = record->is_owned.exchange(false);
-        if ((is_owned || record->is_opened_by_user.exchange(false)) && record->cleanup != nullptr) {
-            release({.stalls = Stalls::on_process, .run = [ending = record] {
-                         ending->prepare_to_end();
-                         return Result<>();
-                     }});
+        if (!(is_owned || record->is_opened_by_user.exchange(false)) ||
+            record->cleanup == nullptr) {
+            cleanup.cancel();
         }
-        if (record->is_primary) {
-            // Even after a reset, which leaves our reference in place.
-            release({.run = [device = record->device.native()] {
-                return api().device_primary_ctx_release(device);
-            }});
-        } else if (is_owned) {
-            // cuCtxDestroy waits for every context's streams. A green context does not, but must be
-            // destroyed before its primary is released.
-            release({.stalls = record->green == nullptr ? Stalls::on_process : Stalls::never,
-                     .run = [ending = record, primary = parent] {
-                         return ending->is_alive() ? ending->destroy() : Result<>();
-                     }});
+        cleanup.start();
+        if (!record->is_primary && !is_owned) {
+            end.cancel();
         }
     }
 
+    static Release ending(const std::shared_ptr<ContextRecord>& record, const ContextRef& primary) {
+        if (record->is_primary) {
+            // Even after a reset, which leaves our reference in place.
+            return {.run = [device = record->device.native()] {
+                return api().device_primary_ctx_release(device);
+            }};
+        }
+        // cuCtxDestroy waits for every context's streams. A green context does not, but must be
+        // destroyed before its primary is released.
+        return {.stalls = record->green == nullptr ? Stalls::on_process : Stalls::never,
+                .run = [record, primary] {
+                    return record->is_alive() ? record->destroy() : Result<>();
+                }};
+    }
+
     std::shared_ptr<ContextRecord> record;
-    ContextRef parent;
+    ReleaseOnDrop cleanup;
+    ReleaseOnDrop end;
 };
 
 /// What the `Context`s of one context share.
@@ -64,6 +75,14 @@ struct ContextRecord::SlotsOwner {
     ContextRef context;
     std::shared_ptr<ContextRecord> parent;
 };
+
+std::atomic<void (*)(ContextRecord&)> built_in_loader = nullptr;
+
+void load_built_ins(ContextRecord& context) {
+    if (const auto load = built_in_loader.load(); load != nullptr && !context.root->has_built_ins) {
+        load(*context.root);
+    }
+}
 
 Result<ContextRef> ContextRecord::open() {
     const ContextRef parent = parent_ ? FERROCU_TRY(parent_->open()) : ContextRef();
@@ -172,7 +191,7 @@ Result<> ContextRecord::destroy() {
     return {};
 }
 
-void ContextRecord::prepare_to_end() noexcept {
+void ContextRecord::prepare_to_end() {
     if (const auto run = cleanup.load(); run != nullptr && !was_cleaned_.exchange(true)) {
         if (const auto scope = ContextScope::enter(*this)) {
             run(*this);

@@ -78,6 +78,8 @@ struct ContextRecord : std::enable_shared_from_this<ContextRecord> {
     std::atomic<bool> is_opened_by_user = false;
     /// Set once other code has the handle of a stream that the library can mark at any time.
     std::atomic<bool> has_exposed_streams = false;
+    /// Whether the built-in kernels are loaded, so that a launch cannot wait. Only a root's is used.
+    std::atomic<bool> has_built_ins = false;
     /// The order, from 1, in which the C layer gave it to a caller; 0 if it did not.
     std::atomic<std::uint64_t> handover_order = 0;
     /// The groups of SMs that the C layer chose for it, under that layer's lock.
@@ -95,7 +97,7 @@ struct ContextRecord : std::enable_shared_from_this<ContextRecord> {
     /// Runs `cleanup` in the context, so that a leak checker finds nothing when that ends. It may
     /// wait for the GPU. It runs only once: if a primary context outlives our reference, other code
     /// will destroy it.
-    void prepare_to_end() noexcept;
+    void prepare_to_end();
 
     [[nodiscard]] bool is_alive() const noexcept;
     [[nodiscard]] bool is_known_to_have_ended() const noexcept {
@@ -170,6 +172,13 @@ private:
 
 /// The record of a stream's context. The special handles mean the current context.
 [[nodiscard]] Result<ContextRecord*> identify(CUstream stream);
+
+/// Set by the module of the built-in kernels, if the program has it.
+extern std::atomic<void (*)(ContextRecord& root)> built_in_loader;
+
+/// Loads the built-in kernels into the context, unless it is known to have work: the driver waits
+/// for all of that. After a failure, too, operations take routes with no kernel.
+void load_built_ins(ContextRecord& context);
 
 /// Retains the GPU's primary context.
 [[nodiscard]] Result<ContextRef> open_primary(const Device& device);

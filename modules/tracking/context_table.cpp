@@ -133,6 +133,9 @@ Result<ContextRecord*> identify(CUstream stream) {
 Result<ContextRef> open_primary(const Device& device) {
     FERROCU_TRY(driver::load());
     const RelaxedCaptureScope relaxed;
+    unsigned flags = 0;
+    int was_active = 0;
+    FERROCU_TRY(api().device_primary_ctx_get_state(device.native(), &flags, &was_active));
     CUcontext handle = nullptr;
     FERROCU_TRY(api().device_primary_ctx_retain(&handle, device.native()));
     // The first ContextRef retains it again.
@@ -140,6 +143,9 @@ Result<ContextRef> open_primary(const Device& device) {
         gsl::finally([&] { call_with_retry(api().device_primary_ctx_release, device.native()); });
     ContextRef context = FERROCU_TRY(FERROCU_TRY(identify(handle))->open());
     context->is_opened_by_user = true;
+    if (was_active == 0) {
+        load_built_ins(*context);
+    }
     return context;
 }
 

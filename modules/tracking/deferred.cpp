@@ -4,23 +4,34 @@ import ferrocu.tracking;
 namespace ferrocu::detail {
 namespace {
 
+using Blocker = ReleaseOnDrop::Blocker;
+using Pending = ReleaseOnDrop::Pending;
+using PendingList = ReleaseOnDrop::List;
+
 constexpr int most_attempts = 3;
 
 /// Polling a stalled stream costs about a microsecond, which this keeps under 0.1% of the time.
 constexpr std::chrono::milliseconds drain_interval{1};
 
-struct Pending {
-    Release job;
-    int attempts = 0;
-};
+/// A drain in passing stops after this many busy blockers, and the next one goes on from there.
+constexpr std::size_t most_busy_blockers = 8;
+
+/// A timeline's blocker is its serial. These are added to a context's id, and to a new serial for a
+/// release that has failed.
+constexpr std::uint64_t busy_context = std::uint64_t{1} << 62U;
+constexpr std::uint64_t busy_process = 2 * busy_context - 1;
+constexpr std::uint64_t failed_before = 2 * busy_context;
 
 struct DeferredReleases {
     std::mutex mutex;
-    std::list<Pending> waiting;
+    /// In order of blocker and point, so that one question answers for all that follow it.
+    PendingList waiting;
     /// Given up on. Kept, because dropping what they hold could free memory that is in use.
-    std::list<Pending> leaked;
+    PendingList leaked;
     /// Recursive because a release can drop an object that drains.
     std::recursive_mutex draining;
+    /// Where the next drain in passing starts, under that lock.
+    std::uint64_t next_blocker = 0;
 };
 
 DeferredReleases& lists() {
@@ -31,23 +42,29 @@ std::atomic<std::size_t> pending_count = 0;
 std::atomic<std::size_t> pending_pinned = 0;
 std::atomic<Clock::rep> next_drain = 0;
 
-bool is_ready(const Release& job, bool may_wait) {
-    const auto passed = [&](const Fence& fence) {
-        Timeline& timeline = *fence.timeline;
-        // With no `Context` left, no call through a borrowed stream will bring the mark. Like
-        // cuMemFree, this then waits only for work that the library does not know of.
-        const auto is_last_chance = [&] {
-            return timeline.lacks_mark(fence.point) && !timeline.context()->has_handles() &&
-                   Timeline::all_idle(timeline.context()->root);
-        };
-        return timeline.poll(fence.point) ||
-               ((may_wait || is_last_chance()) && timeline.wait(fence.point));
+bool has_passed(const Fence& fence, bool may_wait) {
+    Timeline& timeline = *fence.timeline;
+    // With no `Context` left, no call through a borrowed stream will bring the mark. Like
+    // cuMemFree, this then waits only for work that the library does not know of.
+    const auto is_last_chance = [&] {
+        return timeline.lacks_mark(fence.point) && !timeline.context()->has_handles() &&
+               Timeline::all_idle(timeline.context()->root);
     };
-    if (!std::all_of(job.after.begin(), job.after.end(), passed)) {
-        return false;
+    return timeline.poll(fence.point) ||
+           ((may_wait || is_last_chance()) && timeline.wait(fence.point));
+}
+
+std::optional<Blocker> find_blocker(Release& job, bool may_wait) {
+    for (; !job.after.empty(); job.after.pop_back()) {
+        if (const Fence& fence = job.after.back(); !has_passed(fence, may_wait)) {
+            return Blocker{fence.timeline->serial(), fence.point};
+        }
     }
-    return may_wait || job.stalls == Stalls::never ||
-           Timeline::all_idle(job.stalls == Stalls::on_context ? job.context->root : nullptr);
+    const ContextRecord* root = job.stalls == Stalls::on_context ? job.context->root : nullptr;
+    if (may_wait || job.stalls == Stalls::never || Timeline::all_idle(root)) {
+        return std::nullopt;
+    }
+    return Blocker{root != nullptr ? busy_context + root->id : busy_process, 0};
 }
 
 Result<> run(const Release& job) {
@@ -61,53 +78,95 @@ Result<> run(const Release& job) {
     return job.context->enter().and_then([&](const ContextScope&) { return job.run(); });
 }
 
-enum class Outcome { done, later, leak };
+Blocker next_drain_only() noexcept {
+    return {failed_before + next_serial(), 0};
+}
 
-Outcome attempt(Pending& pending, bool may_wait) {
-    if (!is_ready(pending.job, may_wait)) {
-        return Outcome::later;
-    }
-    const Result<> result = run(pending.job);
+/// Gives what keeps the release from being over, if anything does.
+std::optional<Blocker> try_to_run(Pending& pending, bool may_wait) {
+    Release& job = pending.job;
+    Result<> result;
+    do {
+        if (const auto blocker = find_blocker(job, may_wait)) {
+            return blocker;
+        }
+        result = run(job);
+    } while (result && !job.after.empty());
     // After a fault nothing can be released, and nothing runs that could touch what the job holds.
     if (result || result.error().is_sticky() || result.error().kind() == ErrorKind::expired) {
-        return Outcome::done;
+        return std::nullopt;
     }
-    if (pending.job.context) {
-        pending.job.context->root->failures.add(
+    ++pending.attempts;
+    if (job.context) {
+        job.context->root->failures.add(
             result.error().during(concat("release a resource with ", result.error().operation())));
     }
-    return ++pending.attempts < most_attempts ? Outcome::later : Outcome::leak;
+    return next_drain_only();
 }
 
-void move_first(std::list<Pending>& from, std::list<Pending>& to) {
+std::optional<Blocker> attempt(Pending& pending, bool may_wait) noexcept {
+    std::optional<Blocker> blocker;
+    const bool was_tried = unless_heap_is_full([&] {
+        blocker = try_to_run(pending, may_wait);
+        return true;
+    });
+    return was_tried ? blocker : next_drain_only();
+}
+
+void put(PendingList& list, PendingList::node_type node) {
     const std::scoped_lock lock(lists().mutex);
-    to.splice(to.end(), from, from.begin());
+    list.insert(std::move(node));
 }
 
-/// One pass over the list. Says whether anything left it.
-bool drain_once(bool may_wait) {
-    std::list<Pending> batch;
-    {
-        const std::scoped_lock lock(lists().mutex);
-        batch.swap(lists().waiting);
-    }
-    bool progressed = false;
-    while (!batch.empty()) {
-        const Outcome outcome = attempt(batch.front(), may_wait);
-        if (outcome == Outcome::later) {
-            move_first(batch, lists().waiting);
-            continue;
+/// The first release whose blocker is in that range, which includes its end.
+PendingList::node_type take(std::uint64_t first, std::uint64_t last) {
+    const std::scoped_lock lock(lists().mutex);
+    const auto found = lists().waiting.lower_bound({first, 0});
+    return found != lists().waiting.end() && found->first.first <= last
+               ? lists().waiting.extract(found)
+               : PendingList::node_type();
+}
+
+/// One pass over some of the blockers.
+struct DrainPass {
+    bool may_wait;
+    std::size_t busy_left;
+    bool has_progressed = false;
+
+    void visit(std::uint64_t first, std::uint64_t last) {
+        while (auto node = busy_left != 0 ? take(first, last) : PendingList::node_type()) {
+            first = node.key().first;
+            const auto blocker = attempt(node.mapped(), may_wait);
+            if (blocker && node.mapped().attempts < most_attempts) {
+                if (blocker->first == first) {
+                    lists().next_blocker = ++first;
+                    --busy_left;
+                }
+                node.key() = *blocker;
+                put(lists().waiting, std::move(node));
+                continue;
+            }
+            has_progressed = true;
+            --pending_count;
+            pending_pinned -= node.mapped().job.pinned_bytes;
+            if (blocker) {
+                put(lists().leaked, std::move(node));
+            }
         }
-        progressed = true;
-        --pending_count;
-        pending_pinned -= batch.front().job.pinned_bytes;
-        if (outcome == Outcome::leak) {
-            move_first(batch, lists().leaked);
-        } else {
-            batch.pop_front();
-        }
     }
-    return progressed;
+};
+
+/// Says whether any release is over.
+bool drain_once(Drain how) {
+    const bool is_in_passing = how == Drain::if_due || how == Drain::if_free;
+    DrainPass pass{how == Drain::waiting,
+                   is_in_passing ? most_busy_blockers : std::numeric_limits<std::size_t>::max()};
+    const std::uint64_t start = is_in_passing ? lists().next_blocker : 0;
+    pass.visit(start, next_drain_only().first);
+    if (start != 0) {
+        pass.visit(0, start - 1);
+    }
+    return pass.has_progressed;
 }
 
 /// Set on the exiting thread, whose later destructors may defer more.
@@ -122,22 +181,36 @@ void drain_at_exit() {
     has_drained_at_exit = true;
 }
 
+/// Keeps it without the lists, whose locks may be held by a thread that a forked child lacks.
+void forget(PendingList::node_type node) noexcept {
+    [[maybe_unused]] static Pending* volatile forgotten;
+    forgotten = &node.mapped();
+    alignas(PendingList::node_type) std::byte never_destroyed[sizeof node];
+    new (never_destroyed) PendingList::node_type(std::move(node));
+}
+
 } // namespace
 
-void release(Release job) noexcept {
+ReleaseOnDrop::ReleaseOnDrop(Release job) {
+    // Made now, since that allocates.
+    lists();
+    List one;
+    node_ = one.extract(one.emplace(Blocker(), Pending{std::move(job)}));
+}
+
+void ReleaseOnDrop::start() noexcept {
+    if (node_.empty()) {
+        return;
+    }
+    List::node_type node = std::move(node_);
     if (is_forked_child()) {
-        // The lists' locks may have been held by a thread that this process does not have.
-        [[maybe_unused]] static Release* volatile forgotten;
-        forgotten = new (std::nothrow) Release(std::move(job));
-        return;
+        return forget(std::move(node));
     }
-    std::list<Pending> one;
-    one.push_back({std::move(job)});
     if (should_leak()) {
-        move_first(one, lists().leaked);
-        return;
+        return put(lists().leaked, std::move(node));
     }
-    if (may_call_driver() && attempt(one.front(), false) == Outcome::done) {
+    const auto blocker = may_call_driver() ? attempt(node.mapped(), false) : next_drain_only();
+    if (!blocker) {
         return;
     }
     [[maybe_unused]] static const int registered = std::atexit(drain_at_exit);
@@ -145,16 +218,16 @@ void release(Release job) noexcept {
         [[maybe_unused]] const int again = std::atexit(drain_at_exit);
     }
     ++pending_count;
-    pending_pinned += one.front().job.pinned_bytes;
-    move_first(one, lists().waiting);
+    pending_pinned += node.mapped().job.pinned_bytes;
+    node.key() = *blocker;
+    put(lists().waiting, std::move(node));
 }
 
 void drain(Drain how) noexcept {
     if (pending_count.load(std::memory_order_relaxed) == 0 || should_leak()) {
         return;
     }
-    const Clock::time_point now = Clock::now();
-    if ((how == Drain::if_due && now.time_since_epoch().count() < next_drain) ||
+    if ((how == Drain::if_due && Clock::now().time_since_epoch().count() < next_drain) ||
         !may_call_driver()) {
         return;
     }
@@ -166,13 +239,9 @@ void drain(Drain how) noexcept {
         turn.lock();
     }
     // One release can make another ready, as a buffer's does its context's.
-    while (drain_once(how == Drain::waiting)) {
+    while (drain_once(how)) {
     }
-    // A long list is walked less often.
-    const Clock::time_point end = Clock::now();
-    next_drain = (end + std::max<Clock::duration>(drain_interval, 100 * (end - now)))
-                     .time_since_epoch()
-                     .count();
+    next_drain = (Clock::now() + drain_interval).time_since_epoch().count();
 }
 
 std::size_t deferred_pinned_bytes() noexcept {

@@ -21,7 +21,10 @@ void FailureList::add(const CudaError& error, const FailureOrigin& origin) noexc
     } else if (entries_.size() == most_failures) {
         ++entries_.back().others;
     } else {
-        entries_.push_back({error, origin});
+        unless_heap_is_full([&] {
+            entries_.push_back({error, origin});
+            return true;
+        });
     }
 }
 

@@ -8,6 +8,17 @@ export import ferrocu.tracking.region;
 extern "C++" {
 export namespace ferrocu::detail {
 
+/// What `work` gives, or false if it ran out of host memory. It is for what a destructor calls,
+/// where an error's message is all that allocates.
+template <class Work>
+bool unless_heap_is_full(const Work& work) noexcept {
+    try {
+        return work();
+    } catch (const std::bad_alloc&) {
+        return false;
+    }
+}
+
 struct FailureOrigin {
     /// The `Passed::origin` of the stream, or the serial of the capture, whose work failed; 0 for a
     /// release.

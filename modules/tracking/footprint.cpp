@@ -119,6 +119,15 @@ Point Footprint::conflict(const Region& region) const noexcept {
                      region.access == Access::write ? reads_.latest(region.address, end) : 0});
 }
 
+bool Footprint::is_within(const Region& region) const noexcept {
+    const auto holds = [&](const RangeMap& map) {
+        const auto ranges = map.ranges();
+        return ranges.empty() || (region.address <= ranges.front().begin &&
+                                  ranges.back().end <= region.address + region.bytes);
+    };
+    return unbounded_ == 0 && holds(reads_) && holds(writes_);
+}
+
 void Footprint::list(const Region& model, std::vector<Region>& regions) const {
     const auto append = [&](const RangeMap& map, Access access) {
         for (const RangeMap::Range& range : map.ranges()) {

@@ -45,6 +45,9 @@ public:
     [[nodiscard]] Point latest() const noexcept { return latest_; }
     [[nodiscard]] Point latest_ordered() const noexcept { return latest_ordered_; }
 
+    /// Whether all the bytes that it reads or writes are in the region.
+    [[nodiscard]] bool is_within(const Region& region) const noexcept;
+
     /// Appends regions that cover all of it, in the block of `model`.
     void list(const Region& model, std::vector<Region>& regions) const;
 

@@ -6,8 +6,12 @@ namespace {
 /// Forgetting a point costs at most a wait that was not needed, and keeps each wait cheap.
 constexpr std::size_t most_known_streams = 64;
 
-bool has_calls_left(const History::Entry& entry) noexcept {
-    return entry.stream->calls.load(std::memory_order_acquire) < entry.calls;
+bool has_calls_left(const Passed& stream, std::uint64_t calls) noexcept {
+    return stream.calls.load(std::memory_order_acquire) < calls;
+}
+
+std::uint64_t serial_of(const History::Entry& entry) noexcept {
+    return entry.stream->serial;
 }
 
 } // namespace
@@ -15,28 +19,39 @@ bool has_calls_left(const History::Entry& entry) noexcept {
 History History::with(const Entry& added, const History& before, Order order) const {
     auto merged = std::make_shared<std::vector<Entry>>();
     merged->reserve(entries().size() + before.entries().size() + 1);
-    const auto merge = [&](const Entry& entry, bool has_point) {
-        const Point point = has_point ? entry.point : 0;
-        if (entry.stream->includes(point) && !has_calls_left(entry)) {
-            return;
+    // Each list is in order of serial, so their heads give the next stream.
+    std::array lists{std::span<const Entry>(&added, 1), before.entries(), entries()};
+    for (;;) {
+        const Entry* next = nullptr;
+        for (const auto& list : lists) {
+            if (!list.empty() && (next == nullptr || serial_of(list[0]) > serial_of(*next))) {
+                next = list.data();
+            }
         }
-        const auto known = std::find_if(merged->begin(), merged->end(), [&](const Entry& each) {
-            return each.stream == entry.stream;
-        });
-        if (known != merged->end()) {
-            known->point = std::max(known->point, point);
-            known->calls = std::max(known->calls, entry.calls);
-        } else if (merged->size() < most_known_streams || has_calls_left(entry)) {
-            merged->push_back({entry.stream, point, entry.calls});
+        if (next == nullptr) {
+            break;
         }
-    };
-    // The newest first, since the last are the ones to be forgotten.
-    merge(added, order == Order::certain);
-    for (const Entry& entry : entries()) {
-        merge(entry, true);
+        Point point = 0;
+        std::uint64_t calls = 0;
+        std::uint64_t age = next->age;
+        for (auto& list : lists) {
+            if (!list.empty() && list[0].stream == next->stream) {
+                const bool has_point = order == Order::certain || &list == &lists.back();
+                point = std::max(point, has_point ? list[0].point : 0);
+                calls = std::max(calls, list[0].calls);
+                age = std::min(age, list[0].age);
+                list = list.subspan(1);
+            }
+        }
+        if (has_calls_left(*next->stream, calls) || !next->stream->includes(point)) {
+            merged->push_back({next->stream, point, calls, age + 1});
+        }
     }
-    for (const Entry& entry : before.entries()) {
-        merge(entry, order == Order::certain);
+    for (std::uint64_t oldest = most_known_streams / 2;
+         merged->size() > most_known_streams && oldest != 0; oldest /= 2) {
+        std::erase_if(*merged, [&](const Entry& entry) {
+            return entry.age > oldest && !has_calls_left(*entry.stream, entry.calls);
+        });
     }
     History result;
     result.entries_ = std::move(merged);
@@ -44,12 +59,10 @@ History History::with(const Entry& added, const History& before, Order order) co
 }
 
 Point History::point_of(std::uint64_t serial) const noexcept {
-    for (const Entry& entry : entries()) {
-        if (entry.stream->serial == serial) {
-            return entry.point;
-        }
-    }
-    return 0;
+    const auto found = std::lower_bound(
+        entries().begin(), entries().end(), serial,
+        [](const Entry& entry, std::uint64_t wanted) { return serial_of(entry) > wanted; });
+    return found != entries().end() && serial_of(*found) == serial ? found->point : 0;
 }
 
 bool History::has_origin(std::uint64_t origin) const noexcept {
@@ -58,7 +71,8 @@ bool History::has_origin(std::uint64_t origin) const noexcept {
 }
 
 bool History::has_unfinished_calls() const noexcept {
-    return std::any_of(entries().begin(), entries().end(), has_calls_left);
+    return std::any_of(entries().begin(), entries().end(),
+ [](const Entry& entry) { return has_calls_left(*entry.stream, entry.calls); });
 }
 
 void History::pass() const noexcept {

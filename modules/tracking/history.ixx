@@ -43,6 +43,8 @@ public:
         std::shared_ptr<Passed> stream;
         Point point = 0;
         std::uint64_t calls = 0;
+        /// How many waits have been added since the one that brought it.
+        std::uint64_t age = 0;
     };
 
     /// Whether another history's points are taken over, or only its callbacks.
@@ -52,6 +54,7 @@ public:
     [[nodiscard]] History with(const Entry& added, const History& before = {},
                                Order order = Order::certain) const;
 
+    /// In falling order of serial.
     [[nodiscard]] std::span<const Entry> entries() const noexcept {
         return entries_ ? std::span<const Entry>(*entries_) : std::span<const Entry>();
     }

@@ -1,7 +1,7 @@
 module = {
   'internal': true,
   'before': ['region'],
-  'partitions': ['failures', 'context', 'scope', 'history', 'timeline', 'deferred', 'footprint',
+  'partitions': ['failures', 'context', 'scope', 'history', 'deferred', 'timeline', 'footprint',
                  'block', 'addresses', 'classifier', 'uses', 'capture', 'submit', 'order'],
   'sources': ['addresses', 'block', 'capture', 'classifier', 'context', 'context_table', 'deferred',
               'failures', 'footprint', 'history', 'order', 'scope', 'submit', 'timeline',

@@ -9,11 +9,13 @@ namespace {
 
 /// The target's own context was checked on entry. A buffer's is checked too, since the driver
 /// reuses a destroyed context's addresses.
-[[gnu::always_inline]] inline Result<> check_context(const Block& block,
-                                                     const ContextRecord& root) {
-    const ContextRecord* owner = block.owner->context->root;
-    if (owner != &root && !owner->is_alive()) [[unlikely]] {
-        return fail(CUDA_ERROR_CONTEXT_IS_DESTROYED, "use a buffer");
+[[gnu::always_inline]] inline Result<> check_context(const Block& block, Operation& operation) {
+    if (const ContextRecord* owner = block.owner->context->root; owner != &operation.root)
+        [[unlikely]] {
+        operation.spans_contexts = true;
+        if (!owner->is_alive()) {
+            return fail(CUDA_ERROR_CONTEXT_IS_DESTROYED, "use a buffer");
+        }
     }
     return {};
 }
@@ -52,9 +54,11 @@ RecentUse& recent_use_of(std::array<RecentUse, 13>& recent, const Region& region
                   recent.size()];
 }
 
-void record_ordered(Timeline& timeline, Point point, const Region& region,
+/// Says whether the stream takes the block back from another.
+bool record_ordered(Timeline& timeline, Point point, const Region& region,
                     std::vector<Fence>& conflicts) {
-    const std::uint32_t version = record_use(timeline, point, region, &conflicts);
+    const std::size_t earlier = conflicts.size();
+    const auto [version, is_again] = record_use(timeline, point, region, &conflicts);
     // These are the uses for which `order_queued` has nothing else to do.
     if (conflicts.empty() && !region.is_held && !region.block->is_awaited &&
         region.kind != MemoryKind::pageable &&
@@ -63,6 +67,7 @@ void record_ordered(Timeline& timeline, Point point, const Region& region,
                                               region.address, region.bytes,      region.generation,
                                               version,        region.access};
     }
+    return is_again && conflicts.size() > earlier;
 }
 
 /// A call with no stream is on this one, and so follows the user's work there.
@@ -105,14 +110,14 @@ bool is_repeated(const Timeline& timeline, std::span<const Region> regions, Poin
     return true;
 }
 
-Result<> order_blocking(const Operation& operation, std::span<const Region> regions) {
+Result<> order_blocking(Operation& operation, std::span<const Region> regions) {
     std::vector<Fence> fences;
     for (const Region& region : regions) {
         if (region.block == nullptr) {
             continue;
         }
         Block& block = *region.block;
-        FERROCU_TRY(check_context(block, operation.root));
+        FERROCU_TRY(check_context(block, operation));
         note_write(region);
         const auto& home = block.owner->home;
         if (home && !home->has_passed(block.inherited)) {
@@ -132,17 +137,18 @@ Result<> order_blocking(const Operation& operation, std::span<const Region> regi
                           "it would join a capture; pass a stream");
 }
 
-Result<> order_queued(const StreamTarget& target, const Operation& operation,
+Result<> order_queued(const StreamTarget& target, Operation& operation,
                       std::span<const Region> regions, Point point) {
     Timeline& timeline = *target.timeline;
     std::vector<Fence> conflicts;
     std::vector<Fence> before_host;
+    bool takes_back = false;
     for (const Region& region : regions) {
         if (region.block == nullptr) {
             continue;
         }
         const Block& block = *region.block;
-        FERROCU_TRY(check_context(block, operation.root));
+        FERROCU_TRY(check_context(block, operation));
         note_write(region);
         if (const auto& home = block.owner->home;
             home && home.get() != &timeline && !home->has_passed(block.inherited)) [[unlikely]] {
@@ -153,7 +159,7 @@ Result<> order_queued(const StreamTarget& target, const Operation& operation,
             find_conflicts(region, before_host);
         }
         if (point != 0 && !target.is_queued) [[likely]] {
-            record_ordered(timeline, point, region, conflicts);
+            takes_back |= record_ordered(timeline, point, region, conflicts);
         } else if (point != 0) {
             record_use(timeline, point, region);
         } else if (!target.is_queued) {
@@ -163,8 +169,12 @@ Result<> order_queued(const StreamTarget& target, const Operation& operation,
     if (!before_host.empty()) [[unlikely]] {
         FERROCU_TRY(wait_for(before_host));
     }
-    for (const Fence& conflict : conflicts) {
-        FERROCU_TRY(timeline.follow(*conflict.timeline, conflict.point));
+    // The latest use is most often the last, and a wait for it then implies the rest.
+    for (; !conflicts.empty(); conflicts.pop_back()) {
+        const Fence& conflict = conflicts.back();
+        const bool is_new = FERROCU_TRY(timeline.follow(*conflict.timeline, conflict.point));
+        operation.will_hand_over |= is_new && takes_back;
+        operation.has_conflicts = true;
     }
     return timeline.has_history() && target.host_rule == HostRule::finished &&
                    touches_host_range(regions, Access::read)
@@ -172,7 +182,8 @@ Result<> order_queued(const StreamTarget& target, const Operation& operation,
                : Result<>();
 }
 
-void record_queued(Timeline& timeline, std::span<const Region> regions, Point recorded) {
+void record_queued(const Operation& operation, std::span<const Region> regions, Point recorded) {
+    Timeline& timeline = *operation.timeline;
     Point point = 0;
     bool is_awaited = false;
     for (const Region& region : regions) {
@@ -182,9 +193,12 @@ void record_queued(Timeline& timeline, std::span<const Region> regions, Point re
             if (point != recorded) {
                 record_use(timeline, point, region);
             }
+            if (operation.has_conflicts && region.access == Access::write) [[unlikely]] {
+                forget_overwritten(timeline, region);
+            }
         }
     }
-    if (is_awaited) [[unlikely]] {
+    if (is_awaited || operation.will_hand_over) [[unlikely]] {
         timeline.mark();
     }
 }
@@ -200,7 +214,7 @@ Result<> submit_captured(const StreamTarget& target, Operation& operation,
         if (region.block == nullptr) {
             continue;
         }
-        FERROCU_TRY(check_context(*region.block, operation.root));
+        FERROCU_TRY(check_context(*region.block, operation));
         // Noted work may have been queued before the capture began. Another's graph is often
         // launched on the stream that it was captured on.
         if (target.is_queued || (target.timeline->is_lazy() && !(capture && capture->is_own()))) {

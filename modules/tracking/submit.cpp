@@ -79,7 +79,7 @@ bool must_wait(const Operation& operation, bool has_succeeded) noexcept {
     if (result && operation.is_complete && !operation.uses_host_range) {
         before.pass();
     } else {
-        record_queued(*operation.timeline, regions, recorded);
+        record_queued(operation, regions, recorded);
     }
     return finish(operation, regions, always_waits, true, std::move(result));
 }
@@ -141,7 +141,7 @@ Result<> submit(const StreamTarget& target, std::span<const Region> regions,
     }
     Result<> result = enqueue(operation);
     // Also after a failure, which may have come with part of the work queued.
-    record_queued(*timeline, regions, recorded);
+    record_queued(operation, regions, recorded);
     if (always_waits || operation.uses_host_range) {
         result = finish(operation, regions, always_waits, false, std::move(result));
     }

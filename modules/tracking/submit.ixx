@@ -62,6 +62,14 @@ struct Operation {
     /// Whether it is being captured, if `submit` has asked.
     std::optional<bool> known_captured{};
 
+    /// One of its buffers belongs to another root context.
+    bool spans_contexts = false;
+    /// It comes after uses on other streams.
+    bool has_conflicts = false;
+    /// It takes memory back from another stream, which will most likely want it again. A mark right
+    /// after it then keeps that stream from waiting for this one's later work too.
+    bool will_hand_over = false;
+
     /// Set if the queued work still reads or writes a host range.
     bool uses_host_range = false;
     /// Set if the work is complete once it has succeeded, so that even a blocking call need not

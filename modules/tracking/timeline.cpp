@@ -12,20 +12,42 @@ namespace {
 /// new one, so that a stalled stream costs few events.
 constexpr std::size_t most_marks = 32;
 
+Result<> destroy_all(std::vector<CUevent>& events) {
+    for (; !events.empty(); events.pop_back()) {
+        FERROCU_TRY(api().event_destroy(events.back()));
+    }
+    return {};
+}
+
 } // namespace
 
 Timeline::Timeline(const ContextRecord& context, CUstream stream, Marking marking,
                    std::optional<std::uint64_t> id)
     : passed_(std::make_shared<Passed>(next_serial(), id)), marking_(marking), stream_(stream),
-      context_id_(context.id), context_(context.root->ref()) {}
+      context_id_(context.id), context_(context.root->ref()),
+      spare_events_(std::make_shared<std::vector<CUevent>>()),
+      destroy_events_(
+          {.context = context_, .run = [events = spare_events_] { return destroy_all(*events); }}) {
+    if (is_lazy()) {
+        reserve_marks(most_marks + 1);
+    }
+}
 
 Timeline::~Timeline() {
     for (const Mark& mark : marks_) {
-        spare_events_.push_back(mark.event);
+        spare_events_->push_back(mark.event);
     }
-    for (CUevent event : spare_events_) {
-        release({.context = context_, .run = [event] { return api().event_destroy(event); }});
+    if (!is_forked_child()) {
+        leave_set();
     }
+    if (spare_events_->empty()) {
+        destroy_events_.cancel();
+    }
+}
+
+void Timeline::reserve_marks(std::size_t count) {
+    spare_events_->reserve(count);
+    marks_.reserve(count);
 }
 
 void Timeline::expose() noexcept {
@@ -62,13 +84,18 @@ Result<bool> Timeline::query(std::size_t mark) {
 }
 
 void Timeline::forget_passed() {
-    for (; !marks_.empty() && has_passed(marks_.front().point); marks_.pop_front()) {
-        spare_events_.push_back(marks_.front().event);
+    auto first = marks_.begin();
+    for (; first != marks_.end() && has_passed(first->point); ++first) {
+        spare_events_->push_back(first->event);
     }
-    // A closed timeline records no more events, and a pool may keep it alive for a long time.
-    while (closed_ && !spare_events_.empty() &&
-           api().event_destroy.raw(spare_events_.back()) == CUDA_SUCCESS) {
-        spare_events_.pop_back();
+    marks_.erase(marks_.begin(), first);
+    // A closed timeline records no more events, and a buffer may keep it alive for a long time.
+    while (closed_ && !spare_events_->empty() &&
+           api().event_destroy.raw(spare_events_->back()) == CUDA_SUCCESS) {
+        spare_events_->pop_back();
+    }
+    if (closed_ && marks_.empty()) {
+        leave_set();
     }
 }
 
@@ -93,12 +120,15 @@ Result<> Timeline::record() {
     const bool is_full = marks_.size() >= most_marks;
     const bool moves_newest = is_full && marks_.back().point > fixed_;
     records_while_full_ = is_full ? records_while_full_ : 0;
-    if (!moves_newest && spare_events_.empty()) {
+    if (!moves_newest && spare_events_->empty()) {
+        if (marks_.size() == marks_.capacity()) {
+            reserve_marks(2 * marks_.size() + 1);
+        }
         CUevent event = nullptr;
         FERROCU_TRY(api().event_create(&event, CU_EVENT_DISABLE_TIMING));
-        spare_events_.push_back(event);
+        spare_events_->push_back(event);
     }
-    CUevent event = moves_newest ? marks_.back().event : spare_events_.back();
+    CUevent event = moves_newest ? marks_.back().event : spare_events_->back();
     // Incremented before the record: a thread that read the old point queued its work before that.
     const Point point = now_++;
     History before = history();
@@ -106,7 +136,7 @@ Result<> Timeline::record() {
     if (moves_newest) {
         marks_.pop_back();
     } else {
-        spare_events_.pop_back();
+        spare_events_->pop_back();
     }
     marks_.push_back({point, event, std::move(before)});
     return {};
@@ -115,7 +145,7 @@ Result<> Timeline::record() {
 Point Timeline::mark_now() noexcept {
     was_seen_captured_ = false;
     std::unique_lock lock(mutex_);
-    if (record()) {
+    if (unless_heap_is_full([&] { return record().has_value(); })) {
         return last_use_ = marks_.back().point;
     }
     lock.unlock();
@@ -149,17 +179,16 @@ Result<bool> Timeline::query_stream() {
 }
 
 bool Timeline::poll(Point point) noexcept {
-    if (has_passed(point)) {
-        return true;
-    }
-    const auto asked = context_->enter().and_then([&](const ContextScope&) {
-        const std::scoped_lock lock(mutex_);
-        return advance(point);
-    });
-    if (!asked) {
-        finish_if_fatal(asked.error());
-    }
-    return has_passed(point);
+    return has_passed(point) || unless_heap_is_full([&] {
+               const auto asked = context_->enter().and_then([&](const ContextScope&) {
+                   const std::scoped_lock lock(mutex_);
+                   return advance(point);
+               });
+               if (!asked) {
+                   finish_if_fatal(asked.error());
+               }
+               return has_passed(point);
+           });
 }
 
 Result<> Timeline::wait(Point point) {
@@ -167,9 +196,7 @@ Result<> Timeline::wait(Point point) {
         return {};
     }
     if (lacks_mark(point)) [[unlikely]] {
-        const auto timelines = all(context_->root);
-        if (std::any_of(timelines.begin(), timelines.end(),
-                        [](const auto& each) { return each->was_seen_captured_.load(); })) {
+        if (any_seen_captured(context_->root)) {
             return fail(ErrorKind::capture, "wait for a borrowed stream's earlier work",
                         "one was being captured when it was last used; call Context::synchronize "
                         "once that is over");
@@ -214,7 +241,7 @@ Result<> Timeline::synchronize() {
     return {};
 }
 
-bool Timeline::is_idle() noexcept {
+bool Timeline::is_idle() {
     if (!is_lazy()) {
         return poll(last_use_);
     }
@@ -233,7 +260,7 @@ bool Timeline::is_idle() noexcept {
     return idle ? *idle : has_passed(now());
 }
 
-bool Timeline::has_joined_capture() noexcept {
+bool Timeline::has_joined_capture() {
     const std::scoped_lock lock(mutex_);
     // The default stream cannot begin one.
     return can_mark() && (is_special(stream_) ? is_capturing(stream_).value_or(false)
@@ -257,9 +284,11 @@ Result<> Timeline::begin_capture() {
     return api().stream_begin_capture(stream_, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
 }
 
-bool Timeline::try_on_stream(FunctionRef<Result<>()> action) {
+bool Timeline::try_on_stream(FunctionRef<Result<>()> action) noexcept {
     const std::scoped_lock lock(mutex_);
-    return can_mark() && !is_capturing(stream_).value_or(true) && action();
+    return can_mark() && unless_heap_is_full([&] {
+               return !is_capturing(stream_).value_or(true) && action();
+           });
 }
 
 Result<> Timeline::close() {

@@ -5,8 +5,7 @@ module;
 /// How far each stream has come, which is what makes dropping safe and orders streams.
 export module ferrocu.tracking:timeline;
 
-export import :context;
-export import :history;
+export import :deferred;
 
 extern "C++" {
 export namespace ferrocu::detail {
@@ -30,14 +29,14 @@ public:
                                                           CUstream stream, Marking marking,
                                                           std::optional<std::uint64_t> id = {});
 
-    /// Those of that root context, or of all.
+    /// Those of that root context, or of all, but for closed ones that are known to be done.
     [[nodiscard]] static std::vector<std::shared_ptr<Timeline>> all(const ContextRecord* root);
 
     /// Whether no stream that the library knows in that root context, or in any, has work left.
     [[nodiscard]] static bool all_idle(const ContextRecord* root) noexcept;
 
     /// Whether a stream that the library owns or captures in that root context is being captured.
-    [[nodiscard]] static bool any_capturing(const ContextRecord* root) noexcept;
+    [[nodiscard]] static bool any_capturing(const ContextRecord* root);
 
     /// Waits for all the context's work, which passes every point. Errors: `capture`.
     [[nodiscard]] static Result<> synchronize_all(ContextRecord& context);
@@ -125,9 +124,9 @@ public:
         return has_history_.load(std::memory_order_acquire);
     }
 
-    /// Makes this stream's later work wait for a point of another, unless it does already. Its
-    /// context is current, and it is not being captured.
-    [[nodiscard]] Result<> follow(Timeline& other, Point point);
+    /// Makes this stream's later work wait for a point of another, unless it does already, and
+    /// says whether it had to. Its context is current, and it is not being captured.
+    [[nodiscard]] Result<bool> follow(Timeline& other, Point point);
 
     /// Makes the stream wait for an event, through which it may join a capture.
     [[nodiscard]] Result<> wait_for(CUevent event);
@@ -160,7 +159,7 @@ public:
     [[nodiscard]] Result<> begin_capture();
 
     /// Whether the stream is in a capture that another began, and so only another can end.
-    [[nodiscard]] bool has_joined_capture() noexcept;
+    [[nodiscard]] bool has_joined_capture();
 
     /// Says that the stream is being captured, and gives what was said before. A borrowed one may
     /// be gone, so is not asked.
@@ -172,7 +171,7 @@ public:
     void note_capture() noexcept { was_seen_captured_ = !is_lazy(); }
 
     /// Runs `action` if the stream is ours, still there and not being captured; says if it did.
-    [[nodiscard]] bool try_on_stream(FunctionRef<Result<>()> action);
+    [[nodiscard]] bool try_on_stream(FunctionRef<Result<>()> action) noexcept;
 
     /// Takes a last mark, after which the stream may be destroyed. It ends a capture first.
     [[nodiscard]] Result<> close();
@@ -185,13 +184,16 @@ private:
     };
 
     [[nodiscard]] Point mark_now() noexcept;
-    [[nodiscard]] bool is_idle() noexcept;
+    [[nodiscard]] bool is_idle();
+    [[nodiscard]] static bool any_seen_captured(const ContextRecord* root);
+    void leave_set() noexcept;
     void finish_if_fatal(const CudaError& error) noexcept;
     void add_to_history(const History::Entry& added, const History& before, History::Order order);
 
     // These need the mutex and the context.
     [[nodiscard]] bool can_mark() const noexcept;
     [[nodiscard]] bool is_marked(Point point) const noexcept;
+    void reserve_marks(std::size_t count);
     [[nodiscard]] Result<> record();
     [[nodiscard]] Result<bool> query(std::size_t mark);
     void forget_passed();
@@ -215,7 +217,7 @@ private:
     mutable SpinLock history_lock_;
     History history_;
     /// The latest graphs that can fail, under the same lock.
-    std::deque<std::uint64_t> graphs_;
+    std::vector<std::uint64_t> graphs_;
 
     std::mutex mutex_;
     bool closed_ = false;
@@ -228,14 +230,10 @@ private:
     unsigned records_while_full_ = 0;
     /// Marks up to here come before something that can wait, and must not be moved behind it.
     Point fixed_ = 0;
-    std::deque<Mark> marks_;
-    std::vector<CUevent> spare_events_;
-};
-
-/// A point on some timeline.
-struct Fence {
-    std::shared_ptr<Timeline> timeline;
-    Point point = 0;
+    /// Each has room for all the events, since a drop may record or pass a mark.
+    std::vector<Mark> marks_;
+    const std::shared_ptr<std::vector<CUevent>> spare_events_;
+    ReleaseOnDrop destroy_events_;
 };
 
 } // namespace ferrocu::detail

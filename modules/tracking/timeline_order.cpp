@@ -34,7 +34,7 @@ void Timeline::note_graph(std::uint64_t capture) {
     std::erase(graphs_, capture);
     graphs_.push_back(capture);
     if (graphs_.size() > most_graphs) {
-        graphs_.pop_front();
+        graphs_.erase(graphs_.begin());
     }
 }
 
@@ -51,7 +51,7 @@ void Timeline::mark_uses() noexcept {
     }
     const std::scoped_lock lock(mutex_);
     // If there can be no mark now, one that comes later is still right.
-    [[maybe_unused]] const auto marked = mark_for(point);
+    unless_heap_is_full([&] { return mark_for(point).has_value(); });
     fixed_ = marks_.empty() ? 0 : marks_.back().point;
 }
 
@@ -68,12 +68,12 @@ Result<const Timeline::Mark*> Timeline::mark_for(Point point) {
                               [](const Mark& mark, Point wanted) { return mark.point < wanted; });
 }
 
-Result<> Timeline::follow(Timeline& other, Point point) {
+Result<bool> Timeline::follow(Timeline& other, Point point) {
     if (&other == this || other.has_passed(point) || history().point_of(other.serial()) >= point) {
-        return {};
+        return false;
     }
     if (other.lacks_mark(point)) [[unlikely]] {
-        return other.wait(point);
+        return other.wait(point).map([] { return true; });
     }
     mark_uses();
     const auto enqueue = [&]() -> Result<> {
@@ -91,8 +91,10 @@ Result<> Timeline::follow(Timeline& other, Point point) {
     };
     Result<> followed = enqueue();
     // A stream whose context has ended has nothing left to wait for.
-    return !followed && !other.context_->is_alive() && other.poll(point) ? Result<>()
-                                                                         : std::move(followed);
+    if (!followed && (other.context_->is_alive() || !other.poll(point))) {
+        return fail(std::move(followed.error()));
+    }
+    return followed.has_value();
 }
 
 Result<> Timeline::wait_for(CUevent event) {

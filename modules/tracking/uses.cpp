@@ -9,6 +9,13 @@ namespace {
 /// A block tells this many streams apart. The rest share one use, which has no timeline.
 constexpr std::size_t most_streams = 64;
 
+/// Up to this many streams, keeping a use is cheaper than making it again.
+constexpr std::size_t few_streams = 4;
+
+/// Other code waits for its streams and destroys them without telling us. So from this many on, each
+/// new stream of a block asks about two borrowed ones, which clears them as fast as they come.
+constexpr std::size_t many_streams = 32;
+
 /// For each stream, the latest point at which a block had no room for its use. A use with no
 /// timeline stands for all of these.
 class Overflow {
@@ -35,6 +42,8 @@ public:
                 fences.push_back({std::move(timeline), entry.second});
             }
         }
+        // Else each later write to such a block would pay for all the streams that there ever were.
+        std::erase_if(streams_, [](const auto& entry) { return entry.second.first.expired(); });
     }
 
 private:
@@ -51,18 +60,38 @@ void append_fence(const Use& use, Point point, std::vector<Fence>& fences) {
     }
 }
 
-/// Adds the first use on a stream, and says if there was room to name it. Finished ones move to
-/// `dropped`, since the last reference to a timeline must not end under the block's lock.
-[[gnu::noinline]] bool add_stream(Block& block, Timeline& timeline, Point point,
-                                  const Region& region, std::vector<Use>& dropped) {
+/// Moves the uses that are over to `dropped`, since the last reference to a timeline must not end
+/// under the block's lock.
+template <class Predicate>
+void drop_uses(Block& block, std::vector<Use>& dropped, const Predicate& is_over) {
     std::vector<Use>& uses = block.uses;
     for (std::size_t i = uses.size(); i-- > 0;) {
-        if (uses[i].is_finished() && !uses[i].is_home) {
+        if (!uses[i].is_home && is_over(uses[i])) {
             std::swap(uses[i], uses.back());
             dropped.push_back(std::move(uses.back()));
             uses.pop_back();
         }
     }
+}
+
+/// What a new stream leaves to do once the block is unlocked.
+struct AfterUnlocking {
+    std::vector<Use> dropped;
+    std::vector<Fence> to_poll;
+};
+
+/// Adds the first use on a stream, and says if there was room to name it.
+[[gnu::noinline]] bool add_stream(Block& block, Timeline& timeline, Point point,
+                                  const Region& region, AfterUnlocking& later) {
+    std::vector<Use>& uses = block.uses;
+    drop_uses(block, later.dropped, [](const Use& use) { return use.is_finished(); });
+    for (std::size_t i = 0; i < 2 && uses.size() >= many_streams; ++i) {
+        const Use& use = uses[(2 * timeline.serial() + i) % uses.size()];
+        if (use.timeline && !use.timeline->is_lazy()) {
+            later.to_poll.push_back({use.timeline, use.footprint.latest()});
+        }
+    }
+    block.owner->expect_uses(uses.size() + 1);
     block.has_uses = true;
     if (uses.size() < most_streams) {
         uses.emplace_back(Use{timeline.shared_from_this(), {}}).footprint.add(region, point);
@@ -72,6 +101,16 @@ void append_fence(const Use& use, Point point, std::vector<Fence>& fences) {
         std::find_if(uses.begin(), uses.end(), [](const Use& use) { return !use.timeline; });
     (shared != uses.end() ? *shared : uses.emplace_back()).footprint.add(region, 1);
     return false;
+}
+
+bool name_overflowed(Block& block) {
+    std::vector<Fence> overflowed;
+    process_wide<Overflow>().list(overflowed);
+    block.owner->expect_uses(block.uses.size() + overflowed.size());
+    for (Fence& fence : overflowed) {
+        block.uses.emplace_back(Use{std::move(fence.timeline), {}}).footprint.add({}, fence.point);
+    }
+    return true;
 }
 
 } // namespace
@@ -96,11 +135,11 @@ Result<> check_alive(std::span<const Region> regions) {
     return {};
 }
 
-std::uint32_t record_use(Timeline& timeline, Point point, const Region& region,
-                         std::vector<Fence>* conflicts) {
+RecordedUse record_use(Timeline& timeline, Point point, const Region& region,
+                       std::vector<Fence>* conflicts) {
     Block& block = *region.block;
     const Region ordered = for_ordering(region);
-    std::vector<Use> dropped_after_unlocking;
+    AfterUnlocking later;
     std::unique_lock lock(block.lock);
     bool is_recorded = false;
     for (Use& use : block.uses) {
@@ -112,22 +151,40 @@ std::uint32_t record_use(Timeline& timeline, Point point, const Region& region,
         }
     }
     const bool is_named =
-        is_recorded || add_stream(block, timeline, point, ordered, dropped_after_unlocking);
+        is_recorded || add_stream(block, timeline, point, ordered, later);
     // A read that is ordered makes a writer's stream move on to a new point, which says enough.
     if (block.uses.size() > 1 && ordered.access != Access::none &&
         (ordered.access != Access::read || conflicts == nullptr)) {
         ++block.use_version;
     }
     const std::uint32_t version = block.use_version.load(std::memory_order_relaxed);
+    lock.unlock();
     if (!is_named) {
-        lock.unlock();
         process_wide<Overflow>().add(timeline, point);
     }
-    return version;
+    for (const Fence& fence : later.to_poll) {
+        [[maybe_unused]] const bool is_finished = fence.timeline->poll(fence.point);
+    }
+    return {version, is_recorded};
+}
+
+void forget_overwritten(const Timeline& timeline, const Region& written) {
+    Block& block = *written.block;
+    const History before = timeline.history();
+    std::vector<Use> dropped_after_unlocking;
+    const std::scoped_lock lock(block.lock);
+    if (block.uses.size() > few_streams && for_ordering(written).access == Access::write) {
+        drop_uses(block, dropped_after_unlocking, [&](const Use& use) {
+            return use.timeline && use.timeline.get() != &timeline &&
+                   use.footprint.is_within(written) &&
+                   use.footprint.latest() <= before.point_of(use.timeline->serial());
+        });
+    }
 }
 
 void add_home(Block& block, Timeline& home) {
     const std::scoped_lock lock(block.lock);
+    block.owner->expect_uses(block.uses.size() + 1);
     block.uses.push_back({home.shared_from_this(), {}, true});
     block.has_uses = true;
 }
@@ -159,24 +216,23 @@ std::vector<Fence> unfinished_uses(Block& block) {
     return fences;
 }
 
-void prune_uses(Block& block, Point end, bool was_exposed) {
+bool prune_uses(Block& block, Point end, bool was_exposed) noexcept {
     for (Use& use : block.uses) {
         if (std::exchange(use.is_home, false) && use.timeline->is_exposed()) {
             use.footprint.add({}, use.timeline->end_of_use(was_exposed));
         }
     }
-    std::vector<Fence> overflowed;
+    const bool has_overflowed = std::any_of(block.uses.begin(), block.uses.end(),
+                                            [](const Use& use) { return !use.timeline; });
+    if (has_overflowed && !unless_heap_is_full([&] { return name_overflowed(block); })) {
+        return false;
+    }
     std::erase_if(block.uses, [&](const Use& use) {
-        if (!use.timeline) {
-            append_fence(use, 1, overflowed);
-        }
         return !use.timeline || use.is_finished() ||
                (use.timeline == block.owner->home && use.footprint.latest() <= end);
     });
-    for (Fence& fence : overflowed) {
-        block.uses.emplace_back(Use{std::move(fence.timeline), {}}).footprint.add({}, fence.point);
-    }
     block.has_uses = !block.uses.empty();
+    return true;
 }
 
 Result<> wait_for(std::span<const Fence> fences) {
@@ -189,18 +245,45 @@ Result<> wait_for(std::span<const Fence> fences) {
     return {};
 }
 
-void release_waiting(Block& block, Stalls stalls, const std::function<Result<>()>& run) noexcept {
+AwaitedOwner::AwaitedOwner(const Release& ends, std::uint64_t address, std::size_t size)
+    : SingleOwner({.context = ends.context}, address, size), ending_(ends),
+      fences_(&ending_.job().after) {
+    // There is no later chance, so whatever fails in the drop gets its second try at once.
+    ending_.job().run = [run = ends.run] {
+        return run().or_else([&](const CudaError&) { return run(); });
+    };
+    block.is_watched = block.is_awaited = true;
+}
+
+void AwaitedOwner::expect_uses(std::size_t count) {
+    SingleOwner::expect_uses(count);
+    if (fences_ != nullptr) {
+        fences_->reserve(std::bit_ceil(count));
+    }
+}
+
+void AwaitedOwner::dropped(Block& /*same*/) noexcept {
     block.is_revoked = true;
+    std::vector<Fence>& fences = ending_.job().after;
+    {
+        const std::scoped_lock lock(block.lock);
+        fences_ = nullptr;
+    }
+    // Only streams that were too many to name need memory. Without it, the driver's call itself
+    // waits for them.
+    unless_heap_is_full([&] {
+        find_uses(block, [](const Footprint& footprint) { return footprint.latest(); }, fences);
+        return true;
+    });
+    const auto wait = [&] { return wait_for(fences).has_value(); };
     const bool may_wait = !should_leak() && may_call_driver();
-    std::vector<Fence> fences = unfinished_uses(block);
-    // There is no later chance, so whatever fails here gets its second try at once.
-    if (may_wait && (wait_for(fences) || wait_for(fences))) {
+    if (may_wait && (unless_heap_is_full(wait) || unless_heap_is_full(wait))) {
         fences.clear();
     }
-    release({.context = block.owner->context,
-             .after = std::move(fences),
-             .stalls = may_wait ? Stalls::never : stalls,
-             .run = [run] { return run().or_else([&](const CudaError&) { return run(); }); }});
+    if (may_wait) {
+        ending_.job().stalls = Stalls::never;
+    }
+    ending_.start();
     if (may_wait) {
         drain(Drain::now);
     }

@@ -20,11 +20,21 @@ export namespace ferrocu::detail {
 /// Fails with `expired` if a region's buffer is gone.
 [[nodiscard]] Result<> check_alive(std::span<const Region> regions);
 
+struct RecordedUse {
+    /// The block's `use_version`.
+    std::uint32_t version = 0;
+    /// The stream had used the block before.
+    bool is_again = false;
+};
+
 /// Records that the work before the point uses the region, which has a block. If `conflicts` is
-/// given, it gains the unfinished uses on other streams that this one must come after. It gives the
-/// block's `use_version`.
-std::uint32_t record_use(Timeline& timeline, Point point, const Region& region,
-                         std::vector<Fence>* conflicts = nullptr);
+/// given, it gains the unfinished uses on other streams that this one must come after.
+RecordedUse record_use(Timeline& timeline, Point point, const Region& region,
+                       std::vector<Fence>* conflicts = nullptr);
+
+/// Forgets the other streams' uses that a recorded write covers and is known to come after, since
+/// whatever would wait for them waits for it.
+void forget_overwritten(const Timeline& timeline, const Region& written);
 
 /// Gives a new block, whose owner has no home stream, one of its own.
 void add_home(Block& block, Timeline& home);
@@ -39,14 +49,27 @@ void find_uses(Block& block, FunctionRef<Point(const Footprint&)> pick, std::vec
 [[nodiscard]] std::vector<Fence> unfinished_uses(Block& block);
 
 /// Readies the uses of a block that nothing holds for its owner: each has a timeline, and none is
-/// finished or covered by the point `end` on the home stream.
-void prune_uses(Block& block, Point end, bool was_exposed);
+/// finished or covered by the point `end` on the home stream. It allocates only for a block that
+/// had too many streams to name. If that fails it gives false, and the block must be leaked.
+[[nodiscard]] bool prune_uses(Block& block, Point end, bool was_exposed) noexcept;
 
 [[nodiscard]] Result<> wait_for(std::span<const Fence> fences);
 
-/// For a drop that cannot be deferred, because the user frees the memory next. It waits for the
-/// block's uses and runs the release; where waiting is not allowed, it defers that after all.
-void release_waiting(Block& block, Stalls stalls, const std::function<Result<>()>& run) noexcept;
+/// Owns memory whose release cannot be deferred, because the user frees it next. The buffer's drop
+/// waits for the block's uses and runs `ends`; where waiting is not allowed, it defers that after
+/// all.
+class AwaitedOwner final : public SingleOwner {
+public:
+    AwaitedOwner(const Release& ends, std::uint64_t address, std::size_t size);
+
+    void dropped(Block& same) noexcept override;
+    void expect_uses(std::size_t count) override;
+
+private:
+    ReleaseOnDrop ending_;
+    /// Null once that has started.
+    std::vector<Fence>* fences_;
+};
 
 } // namespace ferrocu::detail
 } // extern "C++"

@@ -148,6 +148,31 @@ Result<std::span<const Region>> detail::Pieces::regions() const {
     return regions ? Result<std::span<const Region>>(*regions) : fail(regions.error());
 }
 
+Result<> detail::Pieces::check_host_ranges(Classifier& classifier) const {
+    const std::scoped_lock lock(summary_.mutex);
+    if (summary_.has_checked_host_ranges) {
+        return {};
+    }
+    // Quicker than the classifier, where many pieces share a page.
+    std::array<std::uint64_t, 256> host_pages{};
+    for (const Group& group : groups_) {
+        if (std::min(group.from, group.to) != MemoryKind::pageable) {
+            continue;
+        }
+        for (const gpu::Move& move : group.moves) {
+            const std::uint64_t address = group.from == MemoryKind::pageable ? move.from : move.to;
+            const std::uint64_t page = address / huge_page;
+            if (std::exchange(host_pages[page % host_pages.size()], page) != page &&
+                !classifier.is_near_pageable(address) &&
+                FERROCU_TRY(classifier.locate(address)).kind == MemoryKind::device) {
+                return fail(device_as_host());
+            }
+        }
+    }
+    summary_.has_checked_host_ranges = true;
+    return {};
+}
+
 Result<> detail::Pieces::add(const Region& from, const Region& to, std::size_t element_size) {
     const auto checked = check_pair(from, to, element_size);
     if (!checked) {
@@ -157,14 +182,20 @@ Result<> detail::Pieces::add(const Region& from, const Region& to, std::size_t e
         return {};
     }
     Group wanted{from.kind, to.kind, size_class_of(to.bytes)};
-    if (is_between_gpus(from, to)) {
-        wanted.from_peer = from.block;
-        wanted.to_peer = to.block;
+    const auto name = [](const Region& side, const ContextRecord*& context, Block*& block) {
+        if (side.kind == MemoryKind::device && side.block != nullptr) {
+            context = side.block->owner->context->root;
+            block = side.block;
+        }
+    };
+    if (from.kind == to.kind) {
+        name(from, wanted.from_context, wanted.from_block);
+        name(to, wanted.to_context, wanted.to_block);
     }
     auto group = std::find_if(groups_.begin(), groups_.end(), [&](const Group& each) {
         return each.from == from.kind && each.to == to.kind &&
-               each.size_class == wanted.size_class && each.from_peer == wanted.from_peer &&
-               each.to_peer == wanted.to_peer;
+               each.size_class == wanted.size_class && each.from_context == wanted.from_context &&
+               each.to_context == wanted.to_context;
     });
     // Packed at the same alignment as on the GPU, so that the kernel can move whole words.
     const std::uint64_t on_gpu = from.kind == MemoryKind::pageable ? to.address : from.address;
@@ -172,6 +203,7 @@ Result<> detail::Pieces::add(const Region& from, const Region& to, std::size_t e
         group = groups_.insert(group, wanted);
     }
     summary_.regions.reset();
+    summary_.has_checked_host_ranges = false;
     for (const Region& region : {from.as_source(), to}) {
         group->has_untracked |= region.kind != MemoryKind::pageable && region.block == nullptr;
         remember(region);

@@ -29,8 +29,8 @@ bool has_host_range(const Group& group) {
 
 Result<> one_by_one(Operation& operation, const Group& group, Moves moves) {
     for (const gpu::Move& move : moves) {
-        FERROCU_TRY(route(operation, Region{move.from, move.bytes, group.from_peer, 0, group.from},
-                          Region{move.to, move.bytes, group.to_peer, 0, group.to}));
+        FERROCU_TRY(route(operation, Region{move.from, move.bytes, group.from_block, 0, group.from},
+                          Region{move.to, move.bytes, group.to_block, 0, group.to}));
     }
     return {};
 }
@@ -175,6 +175,9 @@ Result<> route(Operation& operation, const Pieces& pieces) {
     const auto groups = pieces.groups();
     const auto regions = FERROCU_TRY(pieces.regions());
     const bool any_host_range = std::any_of(groups.begin(), groups.end(), has_host_range);
+    if (any_host_range) {
+        FERROCU_TRY(pieces.check_host_ranges(operation.classifier));
+    }
     // A graph would outlive the ring's copy of the table.
     const bool can_table =
         !FERROCU_TRY(any_host_range ? check_host_rule(operation) : operation.is_captured()) &&

@@ -132,7 +132,7 @@ Result<> by_driver(Operation& operation, const Box& box) {
     // CU_DEVICE_ATTRIBUTE_MAX_PITCH, which is this on every GPU.
     constexpr std::size_t widest_pitch = std::numeric_limits<int>::max();
     if (std::max(box.from.pitch, box.to.pitch) > widest_pitch ||
-        is_between_gpus(box.from.region, box.to.region)) {
+        FERROCU_TRY(is_between_gpus(operation, box.from.region, box.to.region))) {
         return by_rows(operation, box);
     }
     CUDA_MEMCPY3D copy{};
@@ -202,12 +202,9 @@ Result<> route(Operation& operation, const Box& box) {
                                from == MemoryKind::pageable ? Direction::up : Direction::down);
     }
     FERROCU_TRY(check_host_rule(operation));
-    if (is_closed_to_host(operation,
-                          (from == MemoryKind::pinned ? box.to : box.from).region.address)) {
-        operation.uses_host_range = true;
+    if (!FERROCU_TRY(prepare_host_copy(operation, box.from.region, box.to.region))) {
         return by_driver(operation, box);
     }
-    FERROCU_TRY(synchronize_after(operation.stream, {}));
     Rows source(box.from, box.height, 0);
     Rows target(box.to, box.height, 0);
     for (std::size_t row = box.height * box.depth; row > 0;

@@ -129,15 +129,23 @@ Result<> copy_host_range(Operation& operation, Direction direction, const Region
     return {};
 }
 
-const ContextRecord& root_of(const Region& tracked) noexcept {
-    return *tracked.block->owner->context->root;
+/// The ordinal of the GPU that a region's memory is on, or -1.
+Result<int> gpu_of(Operation& operation, const Region& region) {
+    if (region.block != nullptr) {
+        return region.block->owner->context->device.ordinal();
+    }
+    const Location found = FERROCU_TRY(operation.classifier.locate(region.address));
+    return found.kind == MemoryKind::device ? found.ordinal : -1;
 }
 
 Result<> copy_on_devices(Operation& operation, const Region& from, const Region& to) {
     // Pool memory belongs to no context, so cuMemcpyDtoDAsync cannot tell how to reach a peer's.
-    if (is_between_gpus(from, to) && !FERROCU_TRY(is_capturing(operation.stream))) {
-        return api().memcpy_peer_async(to.address, root_of(to).handle, from.address,
-                                       root_of(from).handle, to.bytes, operation.stream);
+    if (FERROCU_TRY(is_between_gpus(operation, from, to)) &&
+        !FERROCU_TRY(is_capturing(operation.stream))) {
+        const auto source = FERROCU_TRY(context_of(from, operation.classifier));
+        const auto target = FERROCU_TRY(context_of(to, operation.classifier));
+        return api().memcpy_peer_async(to.address, target->root->handle, from.address,
+                                       source->root->handle, to.bytes, operation.stream);
     }
     return api().memcpy_dtod_async(to.address, from.address, to.bytes, operation.stream);
 }
@@ -175,10 +183,29 @@ Result<bool> after_short_upload(Operation& operation, const Region& host, Result
     return true;
 }
 
-bool is_between_gpus(const Region& from, const Region& to) noexcept {
-    return from.kind == MemoryKind::device && to.kind == MemoryKind::device &&
-           from.block != nullptr && to.block != nullptr &&
-           root_of(from).device != root_of(to).device;
+Result<bool> is_between_gpus(Operation& operation, const Region& from, const Region& to) {
+    // With one GPU the driver need not be asked about untracked memory.
+    static const bool has_one_gpu = Device::count().value_or(0) == 1;
+    if (has_one_gpu || from.kind != MemoryKind::device || to.kind != MemoryKind::device) {
+        return false;
+    }
+    const int source = FERROCU_TRY(gpu_of(operation, from));
+    const int target = FERROCU_TRY(gpu_of(operation, to));
+    return source != target && std::min(source, target) >= 0;
+}
+
+Result<bool> prepare_host_copy(Operation& operation, const Region& from, const Region& to) {
+    // Not `refuse_device_memory`, whose guess is safe only where the driver touches the range.
+    const Region& host = from.kind == MemoryKind::pageable ? from : to;
+    if (FERROCU_TRY(operation.classifier.locate(host.address)).kind == MemoryKind::device) {
+        return fail(device_as_host());
+    }
+    if (is_closed_to_host(operation, host.address)) {
+        operation.uses_host_range = true;
+        return false;
+    }
+    FERROCU_TRY(synchronize_after(operation.stream, {}));
+    return true;
 }
 
 CudaError device_as_host() {
@@ -200,11 +227,9 @@ Result<> route(Operation& operation, const Region& from, const Region& to) {
         FERROCU_TRY(check_host_rule(operation));
     }
     if (from.kind == MemoryKind::pinned || to.kind == MemoryKind::pinned) {
-        if (is_closed_to_host(operation, (from.kind == MemoryKind::pinned ? to : from).address)) {
-            operation.uses_host_range = true;
+        if (!FERROCU_TRY(prepare_host_copy(operation, from, to))) {
             return api().memcpy_async(to.address, from.address, to.bytes, operation.stream);
         }
-        FERROCU_TRY(synchronize_after(operation.stream, {}));
         std::memcpy(pointer(to), pointer(from), to.bytes);
         return {};
     }

@@ -56,9 +56,12 @@ public:
         MemoryKind to;
         /// No piece is larger.
         std::size_t size_class;
-        /// For pieces that pass between two GPUs, the two buffers, which name the GPUs.
-        Block* from_peer = nullptr;
-        Block* to_peer = nullptr;
+        /// The root contexts of buffers in device memory, which are only compared.
+        const ContextRecord* from_context = nullptr;
+        const ContextRecord* to_context = nullptr;
+        /// The first piece's buffers, which name those contexts while they are alive.
+        Block* from_block = nullptr;
+        Block* to_block = nullptr;
         /// Whether some piece has GPU memory that is untracked.
         bool has_untracked = false;
         std::vector<gpu::Move> moves{};
@@ -76,6 +79,9 @@ public:
     /// Errors: `invalid_argument` if a piece writes what another reads or writes.
     [[nodiscard]] Result<std::span<const Region>> regions() const;
 
+    /// Fails if a host range is device memory. They do not move, so one success stands for all.
+    [[nodiscard]] Result<> check_host_ranges(Classifier& classifier) const;
+
 private:
     struct Touched {
         Region first;
@@ -91,6 +97,7 @@ private:
 
         std::mutex mutex;
         std::optional<Result<std::vector<Region>>> regions;
+        bool has_checked_host_ranges = false;
     };
 
     void remember(const Region& region);

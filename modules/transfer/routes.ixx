@@ -37,8 +37,14 @@ export namespace ferrocu::detail {
             std::max(from.kind, to.kind) <= MemoryKind::pinned);
 }
 
-/// Whether they are buffers in the memory of two different GPUs.
-[[nodiscard]] bool is_between_gpus(const Region& from, const Region& to) noexcept;
+/// Whether they are in the memory of two different GPUs.
+[[nodiscard]] Result<bool> is_between_gpus(Operation& operation, const Region& from,
+                                           const Region& to);
+
+/// Readies a copy that the host makes itself, between a host range and pinned memory. False if it
+/// must be left to the driver.
+[[nodiscard]] Result<bool> prepare_host_copy(Operation& operation, const Region& from,
+                                         const Region& to);
 
 /// The error for a host range that turns out to be device memory.
 [[nodiscard]] CudaError device_as_host();

@@ -266,7 +266,7 @@ TEST_CASE("the first use of a built-in can be in a capture; it then serves every
     CHECK(fills(must(cu::Context::partition(gpu(), 16)), false));
 }
 
-TEST_CASE("threads that race for the first built-in load it once") {
+TEST_CASE("threads that race for the first built-in load each image once") {
     ON_MACHINE();
     const auto generate = [](const Work& work) {
         const auto stream = new_stream();
@@ -278,17 +278,16 @@ TEST_CASE("threads that race for the first built-in load it once") {
               const std::jthread first(generate, fill_with({5}));
               const std::jthread second(generate, fill_with({5}));
               generate(series_from<std::uint8_t>(5, 0));
-          }) == 1);
+          }) == 2);
 }
 
 TEST_CASE("on a driver older than the toolkit, a generator names the driver that it needs") {
     ON_MACHINE("FERROCU_SIM_DRIVER=12.0");
-    if (CUDA_VERSION < 12010) {
-        SKIP("needs a toolkit newer than the oldest driver");
+    if (CUDA_VERSION < 13000) {
+        SKIP("needs a toolkit of a later major version than the oldest driver");
     }
-    CHECK_FALSE(cu::detail::has_built_ins(gpu()));
     CHECK(fails(written<int>(1, 0, series_from(0, 1)), Kind::unsupported,
-                "need a driver for CUDA " + cu::detail::format_version(CUDA_VERSION)));
+                "need a driver for CUDA " + cu::detail::format_version(CUDA_VERSION / 1000 * 1000)));
 }
 
 TEST_CASE("on a GPU that the toolkit has dropped, a generator names the GPU that it needs") {
@@ -296,7 +295,5 @@ TEST_CASE("on a GPU that the toolkit has dropped, a generator names the GPU that
     if (CUDA_VERSION < 13000) {
         SKIP("needs CUDA 13");
     }
-    CHECK_FALSE(cu::detail::has_built_ins(gpu(0)));
-    CHECK(cu::detail::has_built_ins(gpu(1)));
     CHECK(fails(written<int>(1, 0, series_from(0, 1)), Kind::unsupported, "compute 7.5 or later"));
 }

@@ -207,3 +207,17 @@ TEST_CASE_FIXTURE(ThreeStreams, "an upload waits only while a callback before it
     CHECK(ferrocu_copy(b.native(), &value, other.as_ptr(), sizeof value) == FERROCU_OK);
     CHECK(is_held_up(b));
 }
+
+TEST_CASE_FIXTURE(ThreeStreams, "a buffer that goes to and fro does not wait for later work") {
+    const Gate start(a);
+    must(cu::fill(a, data, 2U));
+    must(cu::fill(b, data, 3U));
+    must(cu::fill(a, data, 4U));
+    // Work of the program's own, which the library cannot see.
+    const Gate unrelated(a);
+    must(cu::copy(b, data, other));
+    start.open();
+    CHECK(finishes(b));
+    unrelated.open();
+    CHECK(contents(other) == Words(count, 4));
+}

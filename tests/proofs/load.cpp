@@ -104,6 +104,7 @@ int main(int count, char** arguments) {
         {"mixed", [&](const cu::Context& context) { return run_steadily(context, seconds); }},
         {"transfer", load::run_transfer},
         {"huge", load::run_huge},
+        {"history", load::run_history},
     };
     std::vector<std::string> chosen;
     for (const std::string& word : std::vector<std::string>(arguments + 1, arguments + count)) {
@@ -112,14 +113,14 @@ int main(int count, char** arguments) {
             chosen.push_back(word);
         } else if (seconds = std::strtod(word.c_str(), &end);
                    *end != '\0' || std::isnan(seconds) || seconds <= 0 || seconds >= 1e9) {
-            std::fputs("Usage: load [SECONDS] [mixed] [transfer] [huge]\n"
-                       "By default it runs all three, and the mixed load takes 120 seconds.\n",
+            std::fputs("Usage: load [SECONDS] [mixed] [transfer] [huge] [history]\n"
+                       "By default it runs all four, and the mixed load takes 120 seconds.\n",
                        stderr);
             return 2;
         }
     }
     if (chosen.empty()) {
-        chosen = {"mixed", "transfer", "huge"};
+        chosen = {"mixed", "transfer", "huge", "history"};
     }
 
     const auto context = cu::Device::best().and_then(cu::Context::primary);

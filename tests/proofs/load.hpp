@@ -33,6 +33,9 @@ cu::Result<> run_transfer(const cu::Context& context);
 /// More than 2^32 elements through copy, fill, box and growth.
 cu::Result<> run_huge(const cu::Context& context);
 
+/// From 1,000 to 100,000 streams, workspaces and deferred buffers, and from 1 to 128 live streams.
+cu::Result<> run_history(const cu::Context& context);
+
 inline cu::Result<> require(bool condition, std::string_view what, std::string_view complaint) {
     if (!condition) {
         return cu::fail(cu::ErrorKind::other, what, complaint);

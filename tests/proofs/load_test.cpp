@@ -16,7 +16,7 @@ TEST_CASE("threads mix allocation, copies, growth and launches, and every byte i
 
 TEST_CASE("the load program's large parts pass at the simulator's scale") {
     SIMULATOR_ONLY()
-    const Outcome outcome = run({built("tests/proofs/load"), "transfer", "huge"});
+    const Outcome outcome = run({built("tests/proofs/load"), "transfer", "huge", "history"});
     expect_success(outcome);
-    CHECK(outcome.says("2 passed, 0 failed"));
+    CHECK(outcome.says("3 passed, 0 failed"));
 }

@@ -2,11 +2,14 @@ mixed_load = static_library('mixed_load', 'mixed.cpp',
   dependencies: [ferrocu_dep, test_kernels_dep], override_options: cpp20)
 
 # It takes minutes and a whole GPU, so it is run by hand.
-executable('load', 'load.cpp', 'large.cpp', link_with: mixed_load,
+executable('load', 'load.cpp', 'large.cpp', 'history.cpp', link_with: mixed_load,
   dependencies: [ferrocu_dep, sim_dep, dependency('threads')], override_options: cpp20)
 
-suites += executable('hostile_tests', 'hostile_test.cpp', 'load_test.cpp', link_with: mixed_load,
-  dependencies: [test_dep, test_kernels_dep], override_options: cpp20)
+suites += executable('hostile_tests', 'hostile_test.cpp', 'load_test.cpp', 'history_test.cpp',
+  link_with: mixed_load, dependencies: [test_dep, test_kernels_dep], override_options: cpp20)
+
+suites += executable('heap_tests', 'heap_test.cpp', link_with: static_lib, link_args: '-Wl,--wrap=_Znwm',
+  dependencies: [support_dep, internal_dep, test_kernels_dep, system_deps], override_options: cpp20)
 
 suites += executable('sweep_tests', 'sweep/sweep.cpp', 'sweep/sweep_test.cpp',
   'sweep/contexts.cpp', 'sweep/memory.cpp', 'sweep/transfers.cpp', 'sweep/c_layer.cpp',

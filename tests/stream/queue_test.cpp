@@ -48,7 +48,6 @@ TEST_CASE("the default stream is one stream, however it is reached") {
     const auto stream = must(cu::Stream::default_of(context()));
     CHECK(stream.native() == CU_STREAM_LEGACY);
     CHECK(stream != new_stream());
-    CHECK(fails(cu::Stream::borrow(nullptr), Kind::invalid_argument, "this thread has none"));
     const auto guard = must(context().enter());
     CHECK(must(cu::Stream::borrow(nullptr)) == stream);
     CHECK(must(cu::Stream::borrow(CU_STREAM_LEGACY)) == stream);
@@ -208,4 +207,83 @@ TEST_CASE("dropping the stream that began a capture ends it") {
     const auto guard = must(context().enter());
     must(api().stream_begin_capture(new_stream().native(), CU_STREAM_CAPTURE_MODE_GLOBAL));
     CHECK(context().synchronize());
+}
+
+TEST_CASE("on a thread with no context, the default stream is the primary context's") {
+    const auto expected = must(cu::Stream::default_of(context()));
+    std::jthread([&] {
+        CHECK(must(cu::Stream::borrow(nullptr)) == expected);
+        const auto own = must(cu::Stream::borrow(CU_STREAM_PER_THREAD));
+        CHECK(own.context() == context());
+        CHECK(own.synchronize().has_value());
+        CHECK(current_context() == nullptr);
+    }).join();
+}
+
+TEST_CASE("a wait for an event from outside a capture spares the capture") {
+    const auto stream = new_stream();
+    const auto other = new_stream();
+    auto word = must(cu::DeviceBuffer<int>::allocate(stream, 1));
+    for (const bool is_exposed : {false, true}) {
+        CAPTURE(is_exposed);
+        const auto finished = must(other.record());
+        must(finished.synchronize());
+        const auto unrecorded = must(cu::Event::create(context()));
+        const Gate gate(other);
+        const auto unfinished = must(other.record());
+        for (const cu::Event& event : {finished, unrecorded, unfinished}) {
+            CHECK((!is_exposed || event.native() != nullptr));
+        }
+        const auto graph = must(cu::Graph::capture(stream, [&] {
+            must(stream.wait_for(finished));
+            must(stream.wait_for(unrecorded));
+            CHECK(fails(stream.wait_for(unfinished), Kind::capture, "has not finished"));
+            return cu::fill(stream, word, is_exposed ? 2 : 1);
+        }));
+        gate.open();
+        must(graph.launch(stream));
+        CHECK(contents(word) == std::vector{is_exposed ? 2 : 1});
+    }
+}
+
+TEST_CASE("an event that other code recorded in the capture is waited for") {
+    const auto stream = new_stream();
+    const auto side = new_stream();
+    const auto event = must(stream.record());
+    auto word = must(cu::DeviceBuffer<int>::allocate(stream, 1));
+    const auto guard = must(context().enter());
+    const auto graph = must(cu::Graph::capture(stream, [&] {
+        must(side.wait_for(stream));
+        must(cu::fill(side, word, 7));
+        must(api().event_record(event.native(), side.native()));
+        return stream.wait_for(event);
+    }));
+    must(graph.launch(stream));
+    CHECK(contents(word) == std::vector{7});
+}
+
+TEST_CASE("handles, timers, guards, batches and host arrays are usable after a move") {
+    // NOLINTBEGIN(bugprone-use-after-move, performance-move-const-arg)
+    auto owner = context();
+    auto stream = new_stream();
+    auto event = must(stream.record());
+    auto timer = must(cu::Timer::start(stream));
+    auto guard = must(owner.enter());
+    auto array = must(cu::HostArray<int>::allocate(4));
+    auto buffer = must(cu::DeviceBuffer<int>::allocate(stream, 4));
+    cu::Batch batch;
+    must(batch.add(buffer, array));
+    const std::tuple taken{std::move(owner), std::move(stream), std::move(event), std::move(timer),
+                           std::move(guard), std::move(array),  std::move(batch)};
+    CHECK(owner == context());
+    must(stream.wait_for(event));
+    CHECK(timer.split().has_value());
+    CHECK(array.empty());
+    CHECK(fails(cu::copy(stream, buffer, array), Kind::invalid_argument, "destination has 0"));
+    CHECK(cu::Batch(batch).empty());
+    must(cu::copy(stream, batch));
+    std::vector<int> values(4);
+    must(batch.add(buffer, values));
+    CHECK(batch.size() == 1);
+    // NOLINTEND(bugprone-use-after-move, performance-move-const-arg)
 }

@@ -116,7 +116,9 @@ void Shard::release(Block& block) noexcept {
     if (home) {
         block.inherited = std::max(block.inherited, home->end_of_use(was_exposed));
     }
-    prune_uses(block, block.inherited, was_exposed);
+    if (!prune_uses(block, block.inherited, was_exposed)) {
+        return;
+    }
     lock_.lock();
     count(-static_cast<std::int64_t>(block.size));
     last_drop_ = std::max(last_drop_, block.inherited);

@@ -19,6 +19,8 @@ double cpu_seconds() {
     return static_cast<double>(now.tv_sec) + static_cast<double>(now.tv_nsec) / 1e9;
 }
 
+} // namespace
+
 Figure summarise(const std::string& name, std::vector<Sample> samples) {
     Figure figure{.name = name, .first = samples.front().wall};
     samples.erase(samples.begin());
@@ -31,8 +33,6 @@ Figure summarise(const std::string& name, std::vector<Sample> samples) {
     }
     return figure;
 }
-
-} // namespace
 
 cu::Result<Sample> time_of(const std::function<cu::Result<>()>& work, std::size_t operations) {
     const double cpu = cpu_seconds();

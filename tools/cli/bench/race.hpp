@@ -59,6 +59,9 @@ struct Figure {
     double first = 0;
 };
 
+/// The first sample is the warm-up.
+[[nodiscard]] Figure summarise(const std::string& name, std::vector<Sample> samples);
+
 struct Row {
     std::string topic{};
     std::string work;
@@ -122,5 +125,6 @@ private:
 [[nodiscard]] cu::Result<> bench_pinning(Bench& bench);
 [[nodiscard]] cu::Result<> bench_compute(Bench& bench);
 [[nodiscard]] cu::Result<> bench_shapes(Bench& bench);
+[[nodiscard]] cu::Result<> bench_history(Bench& bench);
 
 } // namespace cli

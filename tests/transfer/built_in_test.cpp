@@ -1,0 +1,71 @@
+// Loading a kernel waits for its context, so no copy or fill may be the one to load it.
+#include "probes.hpp"
+
+using namespace test;
+
+namespace {
+
+using Triple = std::array<char, 3>;
+
+/// A fill, a batch and a box, each of which would take a kernel.
+void expect_right_copies(const cu::Stream& stream) {
+    auto triples = must(cu::DeviceBuffer<Triple>::allocate(stream, 1000));
+    must(cu::fill(stream, triples, Triple{1, 2, 3}));
+
+    const auto sent = noise(mib);
+    auto device = must(cu::DeviceBuffer<std::uint8_t>::allocate(stream, mib));
+    cu::Batch batch;
+    for (std::size_t at = 0; at < mib; at += 64 * kib) {
+        must(batch.add(std::span(sent).subspan(at, 64 * kib), must(device.slice(at, 64 * kib))));
+    }
+    must(cu::copy(stream, batch));
+    std::vector<std::uint8_t> back(mib);
+    const cu::Placement left{{1024, 1024}};
+    const cu::Placement right{{1024, 1024}, {512}};
+    must(cu::copy_box(stream, device, left, back, left, {512, 1024}));
+    must(cu::copy_box(stream, device, right, back, right, {512, 1024}));
+    CHECK(back == sent);
+    CHECK(std::ranges::count(must(cu::download(stream, triples)), Triple{1, 2, 3}) == 1000);
+}
+
+void expect_kernels_beside_a_stall(const cu::Stream& stream, bool has_kernels) {
+    const Gate gate(stream.context(), foreign_stream(stream.context()));
+    if (ferrocu_sim() == nullptr) {
+        return expect_right_copies(stream);
+    }
+    CHECK((calls_in("cuLaunchKernel", [&] { expect_right_copies(stream); }) > 0) == has_kernels);
+}
+
+} // namespace
+
+TEST_CASE("the first fill, batch and box run while another stream waits for this thread") {
+    if (!is_child()) {
+        expect_success(run_this_case({"CUDA_MODULE_LOADING=EAGER"}));
+    }
+    IN_NEW_PROCESS("CUDA_MODULE_LOADING=LAZY");
+    const auto foreign = must(cu::Context::borrow(foreign_context()));
+    // The library has made no stream here, so it takes the routes with no kernel.
+    expect_kernels_beside_a_stall(must(cu::Stream::borrow(foreign_stream(foreign))), false);
+    expect_kernels_beside_a_stall(must(cu::Stream::create(foreign)), true);
+    // A context that the library opens has them from the start.
+    expect_kernels_beside_a_stall(must(cu::Stream::borrow(foreign_stream())), true);
+    expect_kernels_beside_a_stall(must(cu::Stream::create(must(cu::Context::partition(gpu(), 16)))),
+                                  true);
+}
+
+TEST_CASE("the first stream is made at once while a stream that the library knows is busy") {
+    IN_NEW_PROCESS();
+    const auto foreign = must(cu::Context::borrow(foreign_context()));
+    const auto busy = must(cu::Stream::default_of(foreign));
+    const Gate gate(busy);
+    expect_right_copies(must(cu::Stream::create(foreign)));
+    gate.open();
+    must(busy.synchronize());
+    expect_kernels_beside_a_stall(must(cu::Stream::create(foreign)), true);
+}
+
+TEST_CASE("the built-in kernels run on an older driver of the toolkit's major version") {
+    const std::string oldest = "FERROCU_SIM_DRIVER=" + std::to_string(CUDA_VERSION / 1000) + ".0";
+    ON_MACHINE(oldest);
+    expect_kernels_beside_a_stall(new_stream(), true);
+}
