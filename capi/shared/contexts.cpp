@@ -114,7 +114,7 @@ Result<> destroy_context(CUcontext handle) {
         }
     }
     drop_kept(*record);
-    detail::drain(detail::Drain::now);
+    detail::drain(detail::Drain::on_request);
     if (record->green == nullptr) {
         record->prepare_to_end();
         // This takes the context off the thread.

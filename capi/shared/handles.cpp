@@ -161,6 +161,10 @@ Result<Context> kept_context(ContextRecord& record) {
     if (!record.kept(detail::Kept::context)) {
         handles().drop_ended();
     }
+    // A caller in C has the context's handle, and works through the driver too.
+    if (!record.root->has_unknown_streams) {
+        record.root->has_unknown_streams = true;
+    }
     return detail::ContextAccess::keep_open(record);
 }
 

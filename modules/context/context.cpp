@@ -101,7 +101,7 @@ Result<ContextGuard> Context::enter() const {
 
 Result<> Context::synchronize() const {
     FERROCU_TRY(Timeline::synchronize_all(*record_));
-    drain(Drain::now);
+    drain(Drain::on_request);
     return record_->root->failures.take([](const FailureOrigin&) { return true; });
 }
 

@@ -111,23 +111,18 @@ Result<> join(const Link& link) {
     return {};
 }
 
-/// One guard's share of a link.
+/// One guard's share of a link. It is given up when this is dropped and queued kernels can no longer
+/// need it.
 struct LinkShare {
     Link link;
-    bool is_held = true;
+    ReleaseOnDrop leaving{{.context = link.from,
+                           .stalls = Stalls::on_context,
+                           .outlives_context = true,
+                           .run = [held = link] { return leave(held); }}};
 };
 
-/// Gives up a share that was taken, when it is dropped and queued kernels can no longer need it.
 std::shared_ptr<void> hold(const Context& from, const Context& to) {
-    return std::shared_ptr<LinkShare>(new LinkShare{Link(from, to)}, [](LinkShare* dropped) {
-        const std::unique_ptr<LinkShare> share(dropped);
-        if (share->is_held) {
-            release({.context = share->link.from,
-                     .stalls = Stalls::on_context,
-                     .outlives_context = true,
-                     .run = [link = share->link] { return leave(link); }});
-        }
-    });
+    return std::make_shared<LinkShare>(LinkShare{Link(from, to)});
 }
 
 Result<> give_up(LinkShare& share) {
@@ -135,7 +130,7 @@ Result<> give_up(LinkShare& share) {
     FERROCU_TRY(link.from->is_alive()
                     ? link.from->enter().and_then([&](const ContextScope&) { return leave(link); })
                     : leave(link));
-    share.is_held = false;
+    share.leaving.cancel();
     return {};
 }
 

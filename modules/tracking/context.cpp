@@ -63,6 +63,8 @@ struct ContextRecord::SlotsOwner {
         if (is_forked_child()) {
             return;
         }
+        // Pinned memory that was left for a later request would keep the context open.
+        const auto last_drain = gsl::finally([] { drain(Drain::if_free); });
         Objects<Slot> dropped_after_unlocking;
         const std::scoped_lock lock(context->mutex_);
         // Another thread may have opened the context meanwhile, and then it keeps the slots.

@@ -20,6 +20,7 @@ constexpr std::size_t most_busy_blockers = 8;
 /// release that has failed.
 constexpr std::uint64_t busy_context = std::uint64_t{1} << 62U;
 constexpr std::uint64_t busy_process = 2 * busy_context - 1;
+constexpr std::uint64_t unknown_streams = busy_process - 1;
 constexpr std::uint64_t failed_before = 2 * busy_context;
 
 struct DeferredReleases {
@@ -54,11 +55,27 @@ bool has_passed(const Fence& fence, bool may_wait) {
            ((may_wait || is_last_chance()) && timeline.wait(fence.point));
 }
 
-std::optional<Blocker> find_blocker(Release& job, bool may_wait) {
+thread_local bool is_exiting = false;
+
+bool is_in_passing(Drain how) noexcept {
+    return how == Drain::if_due || how == Drain::if_free;
+}
+
+/// cuMemHostUnregister waits for every stream, also for those that the library cannot ask.
+bool may_wait_for_unknown_streams(const Release& job) noexcept {
+    return job.stalls == Stalls::on_process && job.pinned_bytes != 0 &&
+           job.context->root->has_unknown_streams && job.context->root->has_handles() && pending_pinned <= most_dropped_pinned;
+}
+
+std::optional<Blocker> find_blocker(Release& job, Drain how) {
+    const bool may_wait = how == Drain::waiting;
     for (; !job.after.empty(); job.after.pop_back()) {
         if (const Fence& fence = job.after.back(); !has_passed(fence, may_wait)) {
             return Blocker{fence.timeline->serial(), fence.point};
         }
+    }
+    if (how < Drain::on_request && !is_exiting && may_wait_for_unknown_streams(job)) {
+        return Blocker{unknown_streams, 0};
     }
     const ContextRecord* root = job.stalls == Stalls::on_context ? job.context->root : nullptr;
     if (may_wait || job.stalls == Stalls::never || Timeline::all_idle(root)) {
@@ -83,11 +100,11 @@ Blocker next_drain_only() noexcept {
 }
 
 /// Gives what keeps the release from being over, if anything does.
-std::optional<Blocker> try_to_run(Pending& pending, bool may_wait) {
+std::optional<Blocker> try_to_run(Pending& pending, Drain how) {
     Release& job = pending.job;
     Result<> result;
     do {
-        if (const auto blocker = find_blocker(job, may_wait)) {
+        if (const auto blocker = find_blocker(job, how)) {
             return blocker;
         }
         result = run(job);
@@ -104,10 +121,10 @@ std::optional<Blocker> try_to_run(Pending& pending, bool may_wait) {
     return next_drain_only();
 }
 
-std::optional<Blocker> attempt(Pending& pending, bool may_wait) noexcept {
+std::optional<Blocker> attempt(Pending& pending, Drain how) noexcept {
     std::optional<Blocker> blocker;
     const bool was_tried = unless_heap_is_full([&] {
-        blocker = try_to_run(pending, may_wait);
+        blocker = try_to_run(pending, how);
         return true;
     });
     return was_tried ? blocker : next_drain_only();
@@ -129,14 +146,14 @@ PendingList::node_type take(std::uint64_t first, std::uint64_t last) {
 
 /// One pass over some of the blockers.
 struct DrainPass {
-    bool may_wait;
+    Drain how;
     std::size_t busy_left;
     bool has_progressed = false;
 
     void visit(std::uint64_t first, std::uint64_t last) {
         while (auto node = busy_left != 0 ? take(first, last) : PendingList::node_type()) {
             first = node.key().first;
-            const auto blocker = attempt(node.mapped(), may_wait);
+            const auto blocker = attempt(node.mapped(), how);
             if (blocker && node.mapped().attempts < most_attempts) {
                 if (blocker->first == first) {
                     lists().next_blocker = ++first;
@@ -158,10 +175,8 @@ struct DrainPass {
 
 /// Says whether any release is over.
 bool drain_once(Drain how) {
-    const bool is_in_passing = how == Drain::if_due || how == Drain::if_free;
-    DrainPass pass{how == Drain::waiting,
-                   is_in_passing ? most_busy_blockers : std::numeric_limits<std::size_t>::max()};
-    const std::uint64_t start = is_in_passing ? lists().next_blocker : 0;
+    DrainPass pass{how, is_in_passing(how) ? most_busy_blockers : std::numeric_limits<std::size_t>::max()};
+    const std::uint64_t start = is_in_passing(how) ? lists().next_blocker : 0;
     pass.visit(start, next_drain_only().first);
     if (start != 0) {
         pass.visit(0, start - 1);
@@ -175,6 +190,7 @@ thread_local bool has_drained_at_exit = false;
 /// Gives work that is about to finish a moment to, so that a program that dropped everything
 /// exits with nothing allocated.
 void drain_at_exit() {
+    is_exiting = true;
     for (int round = 0; round < 100 && pending_count != 0; ++round) {
         drain(Drain::if_free);
     }
@@ -209,8 +225,11 @@ void ReleaseOnDrop::start() noexcept {
     if (should_leak()) {
         return put(lists().leaked, std::move(node));
     }
-    const auto blocker = may_call_driver() ? attempt(node.mapped(), false) : next_drain_only();
+    pending_pinned += node.mapped().job.pinned_bytes;
+    const auto blocker =
+        may_call_driver() ? attempt(node.mapped(), Drain::if_free) : next_drain_only();
     if (!blocker) {
+        pending_pinned -= node.mapped().job.pinned_bytes;
         return;
     }
     [[maybe_unused]] static const int registered = std::atexit(drain_at_exit);
@@ -218,7 +237,6 @@ void ReleaseOnDrop::start() noexcept {
         [[maybe_unused]] const int again = std::atexit(drain_at_exit);
     }
     ++pending_count;
-    pending_pinned += node.mapped().job.pinned_bytes;
     node.key() = *blocker;
     put(lists().waiting, std::move(node));
 }
@@ -233,7 +251,7 @@ void drain(Drain how) noexcept {
     }
     std::unique_lock turn(lists().draining, std::try_to_lock);
     if (!turn) {
-        if (how == Drain::if_due || how == Drain::if_free) {
+        if (is_in_passing(how)) {
             return;
         }
         turn.lock();

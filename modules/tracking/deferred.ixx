@@ -74,11 +74,17 @@ enum class Drain {
     if_free,
     /// Runs what is ready.
     now,
+    /// Also unpins, which may wait for streams that the library does not know. It is for a caller
+    /// who has just waited, or has asked for the memory.
+    on_request,
     /// Waits for the GPU if it must, because memory has run out.
     waiting,
 };
 
 void drain(Drain how) noexcept;
+
+/// A host that runs out of memory kills the process, so dropped pinned memory gets a cap.
+inline constexpr std::size_t most_dropped_pinned = gib;
 
 [[nodiscard]] std::size_t deferred_pinned_bytes() noexcept;
 
