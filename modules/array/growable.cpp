@@ -7,8 +7,11 @@ import ferrocu.array;
 namespace ferrocu::detail {
 namespace {
 
-/// Each piece costs a driver call to make, and is freed whole or not at all.
-constexpr std::size_t largest_piece = gib;
+/// Each piece costs driver calls to make, and is freed whole or not at all. At most a sixteenth of
+/// what is below it, so that a cut anywhere leaves little over.
+std::size_t piece_at(std::size_t offset) noexcept {
+    return std::clamp(std::bit_floor(offset / 16), 16 * mib, gib);
+}
 
 /// A block reserves addresses for the whole GPU until an eighth of a process's are taken, and from
 /// then on only a multiple of its size.
@@ -17,23 +20,31 @@ constexpr std::size_t modest_factor = 16;
 
 std::atomic<std::size_t> addresses_taken = 0;
 
+/// Made ahead, so that a drop allocates nothing. The memory is unmapped when the job is dropped.
+Release unmapping(AllocatorImpl& allocator, const std::shared_ptr<Reservation>& addresses) {
+    Release job;
+    job.run = [addresses, impl = allocator.shared_from_this()] {
+        for (const auto& [start, size] : addresses->pieces()) {
+            impl->counters->reserved -= size;
+        }
+        return Result<>();
+    };
+    return job;
+}
+
 } // namespace
 
 GrowableOwner::GrowableOwner(AllocatorImpl& allocator, std::shared_ptr<Reservation> addresses,
                              std::size_t granule)
-    : SingleOwner({}, addresses->address(), 0), impl_(allocator.shared_from_this()),
-      addresses_(std::move(addresses)), granule_(granule) {
+    : SingleOwner(unmapping(allocator, addresses), addresses->address(), 0),
+      impl_(allocator.shared_from_this()), addresses_(std::move(addresses)), granule_(granule) {
     context = allocator.context;
     addresses_taken += max_size();
     on_drop = [this](Block& dropped) { impl_->counters->forget_site(dropped); };
-    on_release = [this](Block& released, Release& frees) {
+    on_release = [this](Block& released, Release& /*frees*/) {
         addresses_taken -= max_size();
         impl_->counters->live -= static_cast<std::int64_t>(released.size);
-        // The memory is unmapped when the job is dropped, and `mapped` with it.
-        frees.run = [mapped = std::move(addresses_), impl = impl_, size = released.size] {
-            impl->counters->reserved -= size;
-            return Result<>();
-        };
+        addresses_.reset();
     };
 }
 
@@ -43,8 +54,9 @@ Block* GrowableOwner::reserve(AllocatorImpl& allocator, Timeline& home, std::siz
     if (granule == 0 || bytes > total) {
         return nullptr;
     }
-    const std::size_t modest = std::min(total, modest_factor * bytes);
-    for (const std::size_t reach : {addresses_taken < address_budget ? total : modest, modest}) {
+    const std::size_t most = std::min(total, std::max(address_share(), 2 * bytes));
+    const std::size_t modest = std::min(most, modest_factor * bytes);
+    for (const std::size_t reach : {addresses_taken < address_budget ? most : modest, modest}) {
         if (auto addresses = Reservation::create(allocator.context, reach, granule)) {
             auto* owner = new GrowableOwner(allocator, std::move(*addresses), granule);
             owner->home = home.shared_from_this();
@@ -61,11 +73,11 @@ GrowableOwner* GrowableOwner::of(const Block* block) noexcept {
 Result<> GrowableOwner::extend(std::size_t bytes) {
     UsageCounters& counters = *impl_->counters;
     const std::size_t added = round_up(bytes, granule_) - block.size;
-    FERROCU_TRY(counters.reserve(added, granule_));
-    if (auto mapped = addresses_->map(block.address + block.size, added, largest_piece); !mapped) {
-        counters.reserved -= added;
-        return mapped;
-    }
+    Charge charge = FERROCU_TRY(counters.reserve(added, granule_));
+    FERROCU_TRY(addresses_->map(block.address + block.size, added, [&](std::size_t offset) {
+        return round_up(piece_at(offset), granule_);
+    }));
+    charge.keep();
     counters.raise_peak(counters.live += static_cast<std::int64_t>(added));
     resize(block, block.size + added);
     return {};
@@ -92,9 +104,6 @@ std::size_t GrowableOwner::cut_for(std::size_t bytes) const noexcept {
 }
 
 Result<> GrowableOwner::cut(std::size_t size) {
-    FERROCU_TRY(home->wait(home->end_of_use(block.is_exposed)));
-    FERROCU_TRY(wait_for(unfinished_uses(block)));
-    ++block.generation;
     while (block.size > size) {
         const auto [start, length] = *addresses_->pieces().rbegin();
         FERROCU_TRY(addresses_->unmap(start));

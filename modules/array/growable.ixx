@@ -28,7 +28,7 @@ public:
     /// The least that the block can be cut to and still hold `bytes`.
     [[nodiscard]] std::size_t cut_for(std::size_t bytes) const noexcept;
 
-    /// Waits for the block's users, ends its spans, and frees it from `size` on.
+    /// Frees the block from `size` on. No stream may be using that.
     [[nodiscard]] Result<> cut(std::size_t size);
 
 private:

@@ -152,28 +152,62 @@ Result<> grow(const Growth& growth, Block*& block, std::size_t kept, std::size_t
     return move_into(growth, FERROCU_TRY(obtain(growth, needed, wanted)), block, kept, added);
 }
 
+/// A graph that holds the block may use all of it, and so may the user's own copies of host memory.
+bool can_cut(const Growth& growth, const Block& block) noexcept {
+    return block.holders == 1 && !is_on_host(growth) &&
+           (GrowableOwner::of(&block) != nullptr || is_pooled(block));
+}
+
+/// The least that the block can have without moving, and still hold `bytes`.
+std::size_t least_in_place(const Growth& growth, const Block& block, std::size_t bytes) noexcept {
+    if (!can_cut(growth, block)) {
+        return block.size;
+    }
+    const GrowableOwner* mapped = GrowableOwner::of(&block);
+    return mapped != nullptr ? mapped->cut_for(bytes) : pooled_cut_for(block, bytes);
+}
+
+/// Waits for the block's users, ends its spans, and frees it from `size` on.
+Result<> cut(Block& block, std::size_t size) {
+    Timeline& home = *block.owner->home;
+    FERROCU_TRY(home.wait(home.end_of_use(block.is_exposed)));
+    FERROCU_TRY(wait_for(unfinished_uses(block)));
+    ++block.generation;
+    if (GrowableOwner* mapped = GrowableOwner::of(&block)) {
+        return mapped->cut(size);
+    }
+    cut_pooled(block, size);
+    return {};
+}
+
 Result<> shrink_block(const Growth& growth, Block*& block, std::size_t kept) {
     if (kept == 0) {
         replace(growth, block, nullptr);
         return {};
     }
-    // A graph that holds the block may use all of it.
-    if (GrowableOwner* mapped = GrowableOwner::of(block);
-        mapped != nullptr && block->holders == 1) {
-        if (const std::size_t size = mapped->cut_for(kept); size < 2 * kept) {
-            return size == block->size ? Result<>() : mapped->cut(size);
+    const std::size_t size = least_in_place(growth, *block, kept);
+    // A move needs memory itself. But it does not wait, and it can free more than a cut.
+    if (size >= 2 * kept || GrowableOwner::of(block) == nullptr || block->holders != 1) {
+        auto fresh = obtain(growth, kept, kept);
+        // Sizes are rounded up, so there may be nothing to gain.
+        if (fresh && (*fresh)->size < block->size && (*fresh)->size <= size) {
+            return move_into(growth, std::move(*fresh), block, kept, {});
+        }
+        if (!fresh &&
+            (fresh.error().kind() != ErrorKind::out_of_memory || !can_cut(growth, *block))) {
+            return fail(std::move(fresh.error()));
         }
     }
-    UniqueBlock fresh = FERROCU_TRY(obtain(growth, kept, kept));
-    // Sizes are rounded up, so there may be nothing to gain.
-    return fresh->size < block->size ? move_into(growth, std::move(fresh), block, kept, {})
-                                     : Result<>();
+    return size == block->size ? Result<>() : cut(*block, size);
 }
 
-Result<> described(Result<> result, const char* change, std::size_t from, std::size_t to) {
-    return std::move(result).map_error([&](const CudaError& error) {
-        return error.during(
-            concat(change, " a vector from ", format_size(from), " to ", format_size(to)));
+Result<> described(const char* change, std::size_t from, std::size_t to,
+                   FunctionRef<Result<>()> work) {
+    return guard_host_heap([&] {
+        return work().map_error([&](const CudaError& error) {
+            return error.during(
+                concat(change, " a vector from ", format_size(from), " to ", format_size(to)));
+        });
     });
 }
 
@@ -199,25 +233,29 @@ Result<> Growth::reserve(Block*& block, std::size_t kept, std::size_t bytes, Fit
         return {};
     }
     const std::size_t wanted = fit == Fit::exact ? bytes : with_headroom(*this, capacity, bytes);
-    return described(grow(*this, block, kept, bytes, wanted, {}), "grow", capacity, bytes);
+    return described("grow", capacity, bytes,
+                     [&] { return grow(*this, block, kept, bytes, wanted, {}); });
 }
 
 Result<> Growth::append(Block*& block, std::size_t kept, const Region& added) const {
     const std::size_t capacity = capacity_of(block);
     const std::size_t bytes = FERROCU_TRY(size_in_bytes(kept + added.bytes, 1));
-    Result<> result = check_alive({&added, 1});
-    if (result && added.bytes != 0) {
-        result = bytes <= capacity ? write(*this, added, *block, kept)
-                                   : grow(*this, block, kept, bytes,
-                                          with_headroom(*this, capacity, bytes), added);
-    }
-    return described(std::move(result), "grow", kept, bytes);
+    return described("grow", kept, bytes, [&]() -> Result<> {
+        FERROCU_TRY(check_alive({&added, 1}));
+        if (added.bytes == 0) {
+            return {};
+        }
+        return bytes <= capacity
+                   ? write(*this, added, *block, kept)
+                   : grow(*this, block, kept, bytes, with_headroom(*this, capacity, bytes), added);
+    });
 }
 
 Result<> Growth::shrink(Block*& block, std::size_t kept) const {
     const std::size_t capacity = capacity_of(block);
-    return kept == capacity ? Result<>()
-                            : described(shrink_block(*this, block, kept), "shrink", capacity, kept);
+    return kept == capacity ? Result<>() : described("shrink", capacity, kept, [&] {
+        return shrink_block(*this, block, kept);
+    });
 }
 
 } // namespace ferrocu::detail

@@ -6,6 +6,7 @@
 #include <cuda.h>
 
 import ferrocu.driver.detail;
+import ferrocu.tracking.caches;
 import ferrocu.kernel.detail;
 import ferrocu.builtin;
 
@@ -112,7 +113,7 @@ void load_ahead(ContextRecord& root) {
 
 Result<> launch_built_in(BuiltIn kernel, Operation& operation, const Grid& grid, const void* job) {
     if (!operation.root.has_built_ins) [[unlikely]] {
-        FERROCU_TRY(load_if_supported(operation.root));
+        FERROCU_TRY(retry_when_full([&] { return load_if_supported(operation.root); }));
     }
     CUkernel handle = process_wide<BuiltInKernels>().kernels[static_cast<std::size_t>(kernel)];
     void* argument = const_cast<void*>(job);

@@ -3,6 +3,7 @@
 #include <cuda.h>
 
 import ferrocu.driver.detail;
+import ferrocu.tracking.caches;
 import ferrocu.context.detail;
 
 namespace ferrocu {
@@ -46,10 +47,11 @@ Result<Context> Context::create(const Device& device, ContextOptions options) {
     FERROCU_TRY(driver::load());
     const RelaxedCaptureScope relaxed;
     CUcontext handle = nullptr;
-    FERROCU_TRY(api()
-                    .ctx_create(&handle, nullptr, 0,
-                                flags_for(options.scheduling) | CU_CTX_MAP_HOST, device.native())
-                    .map_error(opening(device)));
+    const auto open = [&] {
+        return api().ctx_create(&handle, nullptr, 0,
+                                flags_for(options.scheduling) | CU_CTX_MAP_HOST, device.native());
+    };
+    FERROCU_TRY(retry_when_full(open, &device).map_error(opening(device)));
     // The driver made it current.
     call_with_retry(api().ctx_pop_current, nullptr);
     auto context = borrow(handle);

@@ -3,6 +3,7 @@
 #include <cuda.h>
 
 import ferrocu.driver.detail;
+import ferrocu.tracking.caches;
 import ferrocu.context.detail;
 
 namespace ferrocu {
@@ -113,8 +114,12 @@ Result<Context> detail::make_partition(const Device& device, std::span<CUdevReso
     const RelaxedCaptureScope relaxed;
     FERROCU_TRY(api().dev_resource_generate_desc(&description, groups.data(),
                                                  gsl::narrow_cast<unsigned>(groups.size())));
-    FERROCU_TRY(
-        api().green_ctx_create(&green, description, device.native(), CU_GREEN_CTX_DEFAULT_STREAM));
+    FERROCU_TRY(retry_when_full(
+        [&] {
+            return api().green_ctx_create(&green, description, device.native(),
+                                          CU_GREEN_CTX_DEFAULT_STREAM);
+        },
+        &device));
     auto context =
         api().ctx_from_green_ctx(&handle, green).and_then([&] { return Context::borrow(handle); });
     if (context) {

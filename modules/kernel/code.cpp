@@ -4,6 +4,7 @@
 #include <cudaTypedefs.h>
 
 import ferrocu.driver.detail;
+import ferrocu.tracking.caches;
 import ferrocu.trace;
 import ferrocu.kernel.detail;
 import ferrocu.kernel.image;
@@ -48,7 +49,7 @@ CudaError explain(CUresult code, const Device& device, const char* ptx) {
 CUresult load_now(CUlibrary library) {
     static const driver::Entry<PFN_cuLibraryGetModule_v12000> get("cuLibraryGetModule", 12000);
     CUmodule loaded = nullptr;
-    return get.raw(&loaded, library);
+    return retry_raw_when_full([&] { return get.raw(&loaded, library); });
 }
 
 KernelDeclarations declarations_in(const Image& image, ImageFormat format) {
@@ -91,8 +92,10 @@ Result<Module> Module::load_bytes(const Context& context, std::span<const std::b
 
         const auto scope = FERROCU_TRY(record_of(context).enter());
         CUlibrary handle = nullptr;
-        CUresult code = api().library_load_data.raw(&handle, image.data(), nullptr, nullptr, 0,
-                                                    nullptr, nullptr, 0);
+        CUresult code = retry_raw_when_full([&] {
+            return api().library_load_data.raw(&handle, image.data(), nullptr, nullptr, 0, nullptr,
+                                               nullptr, 0);
+        });
         Module loaded(context, handle);
         if (code == CUDA_SUCCESS) {
             // Unloading waits for every context that the kernels were launched in.

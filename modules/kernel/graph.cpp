@@ -3,6 +3,7 @@
 #include <cuda.h>
 
 import ferrocu.driver.detail;
+import ferrocu.tracking.caches;
 import ferrocu.trace;
 import ferrocu.context.detail;
 import ferrocu.stream.detail;
@@ -101,8 +102,8 @@ Result<CUgraphExec> instantiate(Capture& capture, const Stream& stream) {
     const auto scope = FERROCU_TRY(target_of(stream).enter(CaptureMode::relaxed));
     CUgraphExec handle = nullptr;
     // Without the flag, a cuMemAllocAsync that the capture did not free fails the second launch.
-    FERROCU_TRY(api().graph_instantiate_with_flags(
-        &handle, graph, CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH));
+    FERROCU_TRY(retry_when_full([&] { return api().graph_instantiate_with_flags(
+        &handle, graph, CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH); }));
     return handle;
 }
 
@@ -153,8 +154,10 @@ Result<> Graph::launch(const Stream& stream) const {
         if (capture != nullptr && capture->can_fail) {
             operation.timeline->note_graph(capture->serial());
         }
-        const std::scoped_lock lock(state_->mutex);
-        Result<> launched = api().graph_launch(state_->handle, operation.stream);
+        Result<> launched = retry_when_full([&] {
+            const std::scoped_lock lock(state_->mutex);
+            return api().graph_launch(state_->handle, operation.stream);
+        });
         if (!launched && capture == nullptr &&
             launched.error().code() == CUDA_ERROR_INVALID_VALUE) {
             return fail(

@@ -4,6 +4,7 @@
 #include <cudaTypedefs.h>
 
 import ferrocu.driver.detail;
+import ferrocu.tracking.caches;
 import ferrocu.context.detail;
 import ferrocu.stream.detail;
 import ferrocu.kernel.detail;
@@ -76,7 +77,7 @@ Result<KernelAttributes> prepare(CUkernel kernel, const Device& device, bool is_
 /// Loads the kernel into the context that is current, if it is not there yet.
 Result<CUfunction> function_of(CUkernel kernel) {
     CUfunction function = nullptr;
-    FERROCU_TRY(api().kernel_get_function(&function, kernel));
+    FERROCU_TRY(retry_when_full([&] { return api().kernel_get_function(&function, kernel); }));
     return function;
 }
 
@@ -209,10 +210,12 @@ Result<> detail::launch_kernel(CUstream stream, CUfunction kernel, const Grid& g
                              format(largest_grid)));
     }
     const auto narrow = [](std::size_t count) { return static_cast<unsigned>(count); };
-    return api().launch_kernel(kernel, narrow(grid.blocks.x), narrow(grid.blocks.y),
-                               narrow(grid.blocks.z), narrow(grid.threads.x),
-                               narrow(grid.threads.y), narrow(grid.threads.z),
-                               narrow(grid.shared_bytes), stream, arguments, nullptr);
+    return retry_when_full([&] {
+        return api().launch_kernel(kernel, narrow(grid.blocks.x), narrow(grid.blocks.y),
+                                   narrow(grid.blocks.z), narrow(grid.threads.x),
+                                   narrow(grid.threads.y), narrow(grid.threads.z),
+                                   narrow(grid.shared_bytes), stream, arguments, nullptr);
+    });
 }
 
 Result<Kernel> detail::KernelAccess::open(KernelState state, const char* symbol,

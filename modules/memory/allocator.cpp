@@ -35,7 +35,7 @@ struct StandardAllocator {
     std::mutex mutex;
     std::weak_ptr<AllocatorImpl> impl;
     /// Those of the latest, which has the settings even once it is gone.
-    std::shared_ptr<UsageCounters> counters = std::make_shared<UsageCounters>();
+    std::shared_ptr<UsageCounters> counters;
 };
 
 std::shared_ptr<AllocatorImpl> standard_impl(const ContextRef& root, Slot slot) {
@@ -44,28 +44,56 @@ std::shared_ptr<AllocatorImpl> standard_impl(const ContextRef& root, Slot slot) 
     const std::scoped_lock lock(standard->mutex);
     auto impl = standard->impl.lock();
     if (!impl) {
-        const auto old = std::exchange(standard->counters, std::make_shared<UsageCounters>());
-        standard->counters->limit = old->limit.load();
-        standard->counters->keeps_sites = old->keeps_sites.load();
+        auto counters = std::make_shared<UsageCounters>(
+            slot == Slot::pinned_memory ? MemoryKind::pinned : MemoryKind::device);
+        if (const auto& old = standard->counters) {
+            counters->limit = old->limit.load();
+            counters->cache_limit = old->cache_limit.load();
+            counters->keeps_sites = old->keeps_sites.load();
+        }
+        standard->counters = std::move(counters);
         standard->impl = impl = make_impl(root, slot, standard->counters);
     }
     return impl;
 }
 
+/// What the copies of an `Allocator` share.
+struct Handle {
+    explicit Handle(const std::shared_ptr<AllocatorImpl>& impl)
+        : closing({.run = [impl] {
+              impl->close();
+              return Result<>();
+          }}) {
+        impl->open();
+    }
+
+    ReleaseOnDrop closing;
+};
+
+Result<void*> allocate_from(MemoryResource& resource, std::size_t bytes) {
+    const auto threw = [](ErrorKind kind, std::string_view what) {
+        return fail(kind, "allocate", concat("the memory resource threw ", what));
+    };
+    try {
+        return resource.allocate(bytes);
+    } catch (const std::bad_alloc& exception) {
+        return threw(ErrorKind::out_of_memory, quote(exception.what()));
+    } catch (const std::exception& exception) {
+        return threw(ErrorKind::other, quote(exception.what()));
+    } catch (...) {
+        return threw(ErrorKind::other, "an exception");
+    }
+}
+
 } // namespace
 
 Allocator::Allocator(const std::shared_ptr<AllocatorImpl>& allocator)
-    : impl_(allocator.get(), [held = allocator](AllocatorImpl*) mutable {
-          release({.run = [kept = std::move(held)] {
-              kept->close();
-              return Result<>();
-          }});
-      }) {
-    // So that its cache is available when another allocator runs out.
-    if (!allocator->is_listed.exchange(true)) {
-        LiveObjects<AllocatorImpl>::add(allocator);
+    : impl_(std::make_shared<Handle>(allocator), allocator.get()) {
+    // So that its cache is available when memory runs out.
+    if (!allocator->is_listed) {
+        LiveObjects<MemoryCache>::add(allocator);
+        allocator->is_listed = true;
     }
-    allocator->open();
 }
 
 const Allocator& AllocatorAccess::in_slot(const Context& context, Slot slot) {
@@ -90,22 +118,30 @@ Result<Allocator> Allocator::standard(const Context& context, MemoryKind kind) {
     if (kind == MemoryKind::pageable) {
         return fail(ErrorKind::invalid_argument, "find an allocator", "pageable memory has none");
     }
-    return AllocatorAccess::in_slot(context, slot_for(kind, true));
+    return guard_host_heap([&]() -> Result<Allocator> {
+        return AllocatorAccess::in_slot(context, slot_for(kind, true));
+    });
 }
 
 Result<Allocator> Allocator::plain(const Context& context) {
     FERROCU_TRY(driver::load());
-    return AllocatorAccess::in_slot(context, Slot::plain_memory);
+    return guard_host_heap([&]() -> Result<Allocator> {
+        return AllocatorAccess::in_slot(context, Slot::plain_memory);
+    });
 }
 
 Result<Allocator> Allocator::pool(const Context& context) {
     FERROCU_TRY(driver::load());
-    return Allocator(
-        make_pool(root_of(context), MemoryKind::device, std::make_shared<UsageCounters>()));
+    return guard_host_heap([&]() -> Result<Allocator> {
+        return Allocator(
+            make_pool(root_of(context), MemoryKind::device, std::make_shared<UsageCounters>()));
+    });
 }
 
 Result<Allocator> Allocator::driver_pool(const Context& context) {
-    return Allocator(FERROCU_TRY(make_driver_pool(root_of(context))));
+    return guard_host_heap([&]() -> Result<Allocator> {
+        return Allocator(FERROCU_TRY(make_driver_pool(root_of(context))));
+    });
 }
 
 Result<Allocator> Allocator::custom(const Context& context,
@@ -117,18 +153,22 @@ Result<Allocator> Allocator::custom(const Context& context,
     const auto root = root_of(context);
     auto obtain = [root, resource = std::move(resource)](std::size_t bytes) -> Result<RawMemory> {
         const auto scope = FERROCU_TRY(root->enter());
-        void* pointer = FERROCU_TRY(resource->allocate(bytes));
-        if (pointer == nullptr) {
+        // Made first, so that nothing can fail once the resource has given its memory.
+        const auto pointer = std::make_shared<void*>();
+        Release job{.context = root, .run = [resource, pointer, bytes] {
+                        resource->deallocate(*pointer, bytes);
+                        return Result<>();
+                    }};
+        *pointer = FERROCU_TRY(allocate_from(*resource, bytes));
+        if (*pointer == nullptr) {
             return fail(ErrorKind::out_of_memory, "allocate", "the resource gave a null pointer");
         }
-        return RawMemory{reinterpret_cast<std::uintptr_t>(pointer),
-                         {.context = root, .run = [resource, pointer, bytes] {
-                              resource->deallocate(pointer, bytes);
-                              return Result<>();
-                          }}};
+        return RawMemory{reinterpret_cast<std::uintptr_t>(*pointer), std::move(job)};
     };
-    return Allocator(make_direct_allocator(root, MemoryKind::device,
-                                           std::make_shared<UsageCounters>(), std::move(obtain)));
+    return guard_host_heap([&]() -> Result<Allocator> {
+        return Allocator(make_direct_allocator(
+            root, MemoryKind::device, std::make_shared<UsageCounters>(), std::move(obtain)));
+    });
 }
 
 MemoryKind Allocator::kind() const noexcept {
@@ -153,9 +193,19 @@ void Allocator::set_limit(std::optional<std::size_t> bytes) const noexcept {
     impl_->counters->limit = bytes.value_or(SIZE_MAX);
 }
 
+Result<> Allocator::set_cache_limit(std::optional<std::size_t> bytes) const {
+    const auto scope = FERROCU_TRY(impl_->context->enter());
+    const std::size_t old = impl_->counters->cache_limit.exchange(bytes.value_or(SIZE_MAX));
+    Result<> applied = impl_->apply_cache_limit();
+    if (!applied) {
+        impl_->counters->cache_limit = old;
+    }
+    return applied;
+}
+
 Result<> Allocator::trim() const {
     const auto scope = FERROCU_TRY(impl_->context->enter());
-    drain(Drain::now);
+    drain(Drain::on_request);
     return impl_->trim();
 }
 

@@ -35,7 +35,7 @@ struct Allocation {
 };
 
 /// Your own supply of device memory, for `Allocator::custom`. Both calls come with the context
-/// current, on any thread, and never in a host callback.
+/// current, on any thread, and never in a host callback. What `allocate` throws becomes an error.
 class MemoryResource {
 public:
     MemoryResource() = default;
@@ -82,6 +82,11 @@ public:
 
     /// Caps the reserved bytes from now on; a pool rounds the cap up to 2 MiB. No value lifts it.
     void set_limit(std::optional<std::size_t> bytes) const noexcept;
+
+    /// Bounds the cached bytes: what is dropped beyond this goes back to the driver once the GPU
+    /// has finished with it. No value lifts the bound. It starts as `FERROCU_CACHE_LIMIT` for
+    /// device memory, and as 1 GiB for pinned.
+    [[nodiscard]] Result<> set_cache_limit(std::optional<std::size_t> bytes) const;
 
     /// Gives back to the driver the cached memory that the GPU has finished with. It does not wait.
     [[nodiscard]] Result<> trim() const;

@@ -2,8 +2,6 @@
 
 #include <cuda.h>
 
-#include <cstdint>
-
 import ferrocu.driver.detail;
 import ferrocu.stream.detail;
 import ferrocu.memory.mapping;
@@ -21,26 +19,48 @@ public:
     Result<Block*> allocate(const Stream* stream, std::size_t bytes) final {
         FERROCU_TRY(check_stream(stream));
         drain(Drain::if_due);
-        FERROCU_TRY(counters->reserve(bytes));
-        Point ready = 0;
-        auto memory = obtain(stream, bytes, ready);
-        if (!memory) {
-            counters->reserved -= bytes;
-            return fail(std::move(memory.error()));
+        if (kind != MemoryKind::device) {
+            limit_dropped_host_memory();
         }
-        counters->raise_peak(counters->live += static_cast<std::int64_t>(bytes));
-
-        auto& owner = *new SingleOwner(std::move(memory->release), memory->address, bytes);
-        owner.home = stream != nullptr ? timeline_of(*stream).shared_from_this() : nullptr;
-        owner.block.inherited = ready;
-        owner.on_drop = [this](Block& block) { counters->forget_site(block); };
-        owner.on_release = [this, self = shared_from_this()](Block& block, Release& job) {
-            prepare_release(block, job);
+        // All that a drop needs is made now, and before there is any memory to lose.
+        Charge charge = FERROCU_TRY(counters->reserve(bytes));
+        const auto held = std::make_shared<Held>(Held{shared_from_this(), std::move(charge), {}});
+        UniqueBlock block(&(new SingleOwner({.context = context}, 0, bytes))->block);
+        auto& owner = static_cast<SingleOwner&>(*block->owner);
+        owner.on_drop = [this](Block& dropped) { counters->forget_site(dropped); };
+        std::function<Result<>()> run = [held] { return held->free(); };
+        std::function<void(Block&, Release&)> on_release = [this, held](Block& released,
+                                                                        Release& job) {
+            counters->live -= static_cast<std::int64_t>(released.size);
+            if (free_at_once(released)) {
+                job.run = nullptr;
+            }
         };
-        return &owner.block;
+
+        Point ready = 0;
+        RawMemory memory = FERROCU_TRY(obtain(stream, bytes, ready));
+        held->free = std::move(memory.release.run);
+        memory.release.run = std::move(run);
+        memory.release.after = std::move(owner.job.after);
+        // Managed memory that the GPU has no room for is the host's too.
+        memory.release.pinned_bytes = kind != MemoryKind::device ? bytes : 0;
+        owner.job = std::move(memory.release);
+        owner.on_release = std::move(on_release);
+        owner.home = stream != nullptr ? timeline_of(*stream).shared_from_this() : nullptr;
+        block->address = memory.address;
+        block->inherited = ready;
+        counters->raise_peak(counters->live += static_cast<std::int64_t>(bytes));
+        return block.release();
     }
 
 private:
+    /// The bytes count as reserved until the release is over, however it ends.
+    struct Held {
+        std::shared_ptr<AllocatorImpl> allocator;
+        Charge charge;
+        std::function<Result<>()> free;
+    };
+
     /// `ready` is the point on the stream from which the memory can be used, if not at once.
     virtual Result<RawMemory> obtain(const Stream* /*stream*/, std::size_t bytes,
                                      Point& /*ready*/) {
@@ -50,39 +70,28 @@ private:
     /// Frees a block with no need to wait, if there is a way.
     virtual bool free_at_once(Block& /*block*/) { return false; }
 
-    void prepare_release(Block& block, Release& job) {
-        counters->live -= static_cast<std::int64_t>(block.size);
-        // Counted as reserved until the release is over, however it ends.
-        const std::shared_ptr<void> counted(nullptr,
-                                            [self = shared_from_this(), bytes = block.size](void*) {
-                                                self->counters->reserved -= bytes;
-                                            });
-        if (free_at_once(block)) {
-            job.run = nullptr;
-        } else {
-            job.run = [counted, run = std::move(job.run)] { return run(); };
-        }
-    }
-
     RawAllocator raw_;
 };
 
 class DriverPool final : public DirectAllocator {
 public:
     DriverPool(const ContextRef& root, CUmemoryPool pool)
-        : DirectAllocator(root, MemoryKind::device, std::make_shared<UsageCounters>()),
-          pool_(pool) {}
-
-    ~DriverPool() override {
-        release({.context = context, .outlives_context = true, .run = [pool = pool_] {
-                     unregister_pool(pool);
-                     return api().mem_pool_destroy(pool);
-                 }});
-    }
+        : DirectAllocator(root, MemoryKind::device, std::make_shared<UsageCounters>()), pool_(pool),
+          ending_({.context = context, .outlives_context = true, .run = [pool] {
+                      unregister_pool(pool);
+                      return api().mem_pool_destroy(pool);
+                  }}) {}
 
     Result<> trim() override {
         const RelaxedCaptureScope relaxed;
         return api().mem_pool_trim_to(pool_, 0);
+    }
+
+    Result<> apply_cache_limit() override {
+        const RelaxedCaptureScope relaxed;
+        // By default any synchronise would empty it.
+        cuuint64_t kept = counters->cache_limit;
+        return api().mem_pool_set_attribute(pool_, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &kept);
     }
 
     void wait_for_dropped() override {
@@ -112,6 +121,9 @@ private:
         const auto scope = FERROCU_TRY(target_of(*stream).enter(CaptureMode::relaxed));
         FERROCU_TRY(refuse_capture(stream->native(), "allocate",
                                    "under capture the driver's pool would give it to the graph"));
+        if (const std::scoped_lock lock(mutex_); frees_.capacity() < frees_.size() + spare_frees) {
+            frees_.reserve(2 * (frees_.size() + spare_frees));
+        }
         CUdeviceptr address = 0;
         FERROCU_TRY(api().mem_alloc_from_pool_async(&address, bytes, pool_, stream->native()));
         ready = timeline_of(*stream).record_use();
@@ -127,11 +139,12 @@ private:
         }
         Timeline& home = *block.owner->home;
         const auto scope = context->enter();
-        if (!scope || !home.try_on_stream(
-                          [&] { return api().mem_free_async(block.address, home.stream()); })) {
+        const std::scoped_lock lock(mutex_);
+        if (!scope || frees_.size() == frees_.capacity() || !home.try_on_stream([&] {
+                return api().mem_free_async(block.address, home.stream());
+            })) {
             return false;
         }
-        const std::scoped_lock lock(mutex_);
         std::erase_if(frees_, [&](const Fence& free) {
             return free.timeline.get() == &home || free.timeline->has_passed(free.point);
         });
@@ -139,7 +152,11 @@ private:
         return true;
     }
 
+    /// Room that an allocation leaves in `frees_`, since a drop cannot make more.
+    static constexpr std::size_t spare_frees = 64;
+
     CUmemoryPool pool_;
+    ReleaseOnDrop ending_;
     std::mutex mutex_;
     /// The latest free queued on each stream. The driver cannot trim that memory any earlier.
     std::vector<Fence> frees_;
@@ -161,11 +178,10 @@ Result<std::shared_ptr<AllocatorImpl>> make_driver_pool(const ContextRef& contex
     properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
     properties.location.id = context->device.ordinal();
     CUmemoryPool pool = nullptr;
-    FERROCU_TRY(api().mem_pool_create(&pool, &properties));
+    FERROCU_TRY(default_cache_limit(MemoryKind::device));
+    FERROCU_TRY(retry_when_full([&] { return api().mem_pool_create(&pool, &properties); }));
     std::shared_ptr<AllocatorImpl> allocator = std::make_shared<DriverPool>(context, pool);
-    // By default any synchronise would empty it.
-    cuuint64_t keep_all = UINT64_MAX;
-    FERROCU_TRY(api().mem_pool_set_attribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &keep_all));
+    FERROCU_TRY(allocator->apply_cache_limit());
     FERROCU_TRY(register_pool(*context, pool));
     return allocator;
 }

@@ -11,16 +11,20 @@ import ferrocu.memory.impl;
 namespace ferrocu::detail {
 namespace {
 
-/// The allocators whose caches could make room for this one.
-std::vector<std::shared_ptr<AllocatorImpl>> competitors_of(AllocatorImpl& allocator,
-                                                           const CudaError& error) {
-    // Others cannot help if it was the allocator's own limit, and not the driver, that refused.
-    auto found = LiveObjects<AllocatorImpl>::find([&](const AllocatorImpl& other) {
-        return error.code() != CUDA_SUCCESS && other.context->device == allocator.context->device &&
-               (other.kind == MemoryKind::pinned) == (allocator.kind == MemoryKind::pinned);
-    });
-    found.insert(found.begin(), allocator.shared_from_this());
-    return found;
+/// A host that runs out of memory kills the process, so what it holds for no buffer has a cap.
+constexpr std::size_t most_idle_on_host = gib;
+
+Result<std::size_t> read_cache_limit() {
+    const std::string text = setting("FERROCU_CACHE_LIMIT");
+    if (text.empty()) {
+        return SIZE_MAX;
+    }
+    const auto bytes = parse_size(text);
+    if (!bytes) {
+        return fail(ErrorKind::invalid_setting, "read FERROCU_CACHE_LIMIT",
+                    concat(quote(text), " is no size; ", bytes.error()));
+    }
+    return *bytes;
 }
 
 bool could_ever_fit(const AllocatorImpl& allocator, std::size_t bytes) {
@@ -37,7 +41,7 @@ CudaError explain(AllocatorImpl& allocator, std::size_t bytes, const CudaError& 
                                              ? concat(" on GPU ", device.ordinal())
                                              : concat(" of ", name_of(allocator.kind), " memory"));
     if (error.kind() != ErrorKind::out_of_memory) {
-        return error.during(operation);
+        return error.kind() == ErrorKind::invalid_setting ? error : error.during(operation);
     }
     const auto live = static_cast<std::size_t>(allocator.live_bytes());
     std::string note =
@@ -59,30 +63,21 @@ CudaError explain(AllocatorImpl& allocator, std::size_t bytes, const CudaError& 
             error.code()};
 }
 
-Result<> retry(AllocatorImpl& allocator, std::size_t bytes, CudaError error,
-               const std::function<Result<>()>& attempt) {
-    // Cheapest first. After waiting, the cache often fits the request without being given back.
-    enum Step { trim, wait, trim_again };
-    for (const Step step : {trim, wait, trim_again}) {
-        if (error.kind() != ErrorKind::out_of_memory || !could_ever_fit(allocator, bytes)) {
-            break;
-        }
-        for (const auto& competitor : competitors_of(allocator, error)) {
-            if (step == wait) {
-                competitor->wait_for_dropped();
-            } else {
-                // One that cannot trim leaves the next try to say what is wrong.
-                [[maybe_unused]] const auto trimmed = competitor->trim();
-            }
-        }
-        drain(step == trim ? Drain::now : Drain::waiting);
-        auto result = attempt();
-        if (result) {
-            return {};
-        }
-        error = std::move(result.error());
-    }
-    return fail(explain(allocator, bytes, error));
+Result<> retry(AllocatorImpl& allocator, std::size_t bytes, const CudaError& error,
+               FunctionRef<Result<>()> attempt) {
+    const auto could_help = [&](const MemoryCache& other, const CudaError& latest) {
+        // Others cannot if it was the allocator's own limit, and not the driver, that refused.
+        return &other == &allocator ||
+               (latest.code() != CUDA_SUCCESS &&
+                (allocator.kind == MemoryKind::pinned
+                     ? other.kind == MemoryKind::pinned
+                     : other.kind != MemoryKind::pinned &&
+                           other.context->device == allocator.context->device));
+    };
+    const Result<> result = could_ever_fit(allocator, bytes)
+                                ? make_room_and_retry(error, could_help, attempt)
+                                : fail(error);
+    return result ? result : fail(explain(allocator, bytes, result.error()));
 }
 
 [[gnu::noinline]] Result<Block*> allocate_again(AllocatorImpl& allocator, const Stream* stream,
@@ -119,11 +114,11 @@ Result<Block*> allocate_new(AllocatorImpl& allocator, const Stream* stream, std:
                                                      std::size_t bytes,
                                                      const std::source_location& site) {
     if (stream == nullptr) {
-        Block* block = FERROCU_TRY(allocate_new(allocator, stream, bytes));
+        UniqueBlock block(FERROCU_TRY(allocate_new(allocator, stream, bytes)));
         if (CaptureRecord* capture = CaptureRecord::of_this_thread()) {
             capture->hold(*block, {});
         }
-        return block;
+        return block.release();
     }
     const StreamTarget& target = target_of(*stream);
     const auto scope = FERROCU_TRY(target.enter());
@@ -135,12 +130,63 @@ Result<Block*> allocate_new(AllocatorImpl& allocator, const Stream* stream, std:
     if (Block* reused = FERROCU_TRY(capture->reuse(source, bytes))) {
         return reused;
     }
-    Block* block = FERROCU_TRY(allocate_new(allocator, stream, bytes));
+    UniqueBlock block(FERROCU_TRY(allocate_new(allocator, stream, bytes)));
     capture->hold(*block, source);
-    return block;
+    return block.release();
 }
 
 } // namespace
+
+CudaError host_heap_exhausted() noexcept {
+    try {
+        return {ErrorKind::out_of_memory, "allocate", "out of memory on the host"};
+    } catch (const std::bad_alloc&) {
+        // Short enough to fit inside a std::string.
+        return {ErrorKind::out_of_memory, "host", "no memory"};
+    }
+}
+
+Result<std::size_t> default_cache_limit(MemoryKind kind) {
+    struct Setting {
+        Result<std::size_t> bytes = read_cache_limit();
+    };
+    return kind == MemoryKind::device ? process_wide<Setting>().bytes : most_idle_on_host;
+}
+
+std::atomic<std::size_t> dropped_pooled_pinned = 0;
+
+bool has_too_much_dropped() noexcept {
+    return dropped_pooled_pinned + deferred_pinned_bytes() >= most_dropped_pinned;
+}
+
+void limit_dropped_host_memory() {
+    for (const bool may_wait : {false, true}) {
+        if (!has_too_much_dropped()) {
+            return;
+        }
+        for (const auto& cache : LiveObjects<MemoryCache>::find(
+                 [](const MemoryCache& each) { return each.kind == MemoryKind::pinned; })) {
+            if (may_wait) {
+                cache->wait_for_dropped();
+            }
+            cache->poll_dropped();
+        }
+        // Unpinning waits for every stream in the process, so it is the last resort.
+        drain(may_wait && has_too_much_dropped() ? Drain::waiting : Drain::on_request);
+    }
+}
+
+bool UsageCounters::is_over_cache_limit() noexcept {
+    const std::size_t most = cache_limit.load(std::memory_order_relaxed);
+    if (most == SIZE_MAX) {
+        return false;
+    }
+    const std::size_t now = cached();
+    if (now < untrimmable) {
+        untrimmable = now;
+    }
+    return now > most && now >= untrimmable + huge_page;
+}
 
 void mark_inherited(const Stream& stream, const Block& block) noexcept {
     Timeline& home = timeline_of(stream);
@@ -158,11 +204,11 @@ void mark_inherited(const Stream& stream, const Block& block) noexcept {
     }
 }
 
-Result<> UsageCounters::reserve(std::size_t bytes, std::size_t granule) {
+Result<Charge> UsageCounters::reserve(std::size_t bytes, std::size_t granule) {
     const std::size_t most = round_up(std::min(limit.load(), 2 * largest_size), granule);
     for (std::size_t held = reserved; held + bytes <= most;) {
         if (reserved.compare_exchange_weak(held, held + bytes)) {
-            return {};
+            return Charge(reserved, bytes);
         }
     }
     return fail(ErrorKind::out_of_memory, "allocate", "the limit is reached");
@@ -200,15 +246,17 @@ Result<Block*> allocate(AllocatorImpl& allocator, const Stream* stream, std::siz
                                ? allocate_new(allocator, stream, bytes)
                                : allocate_in_capture(allocator, stream, bytes, site);
     if (allocator.counters->keeps_sites.load(std::memory_order_relaxed) && block) [[unlikely]] {
-        allocator.counters->keep_site(**block, bytes, site);
+        UniqueBlock owned(*block);
+        allocator.counters->keep_site(*owned, bytes, site);
+        return owned.release();
     }
     return block;
 }
 
 Result<> retry_when_full(AllocatorImpl& allocator, std::size_t bytes,
-                         const std::function<Result<>()>& attempt) {
+                         FunctionRef<Result<>()> attempt) {
     auto result = attempt();
-    return result ? result : retry(allocator, bytes, std::move(result.error()), attempt);
+    return result ? result : retry(allocator, bytes, result.error(), attempt);
 }
 
 } // namespace ferrocu::detail

@@ -1,6 +1,7 @@
 #include <ferrocu/try.hpp>
 
 #include <cuda.h>
+#include <sys/resource.h>
 
 import ferrocu.driver.detail;
 import ferrocu.memory.mapping;
@@ -8,6 +9,9 @@ import ferrocu.memory;
 
 namespace ferrocu::detail {
 namespace {
+
+/// Mapping more than this only to undo it costs more than asking first.
+constexpr std::size_t most_unchecked_pieces = 8;
 
 CUmemAllocationProp properties_for(const ContextRecord& context) {
     CUmemAllocationProp properties{};
@@ -23,6 +27,20 @@ Result<> map_piece(const CUmemAllocationProp& properties, std::uint64_t address,
     // The mapping keeps the memory, so unmapping is all that it takes to free it.
     const auto release_handle = gsl::finally([&] { call_with_retry(api().mem_release, memory); });
     return api().mem_map(address, size, 0, memory, 0);
+}
+
+/// Fails early if the GPU has no room. The driver may find more than cuMemGetInfo says, as where it
+/// shares the host's memory, so only a real request counts.
+Result<> check_room(const CUmemAllocationProp& properties, std::size_t size) {
+    std::size_t free = 0;
+    std::size_t total = 0;
+    FERROCU_TRY(api().mem_get_info(&free, &total));
+    if (size > free) {
+        CUmemGenericAllocationHandle memory = 0;
+        FERROCU_TRY(api().mem_create(&memory, size, &properties, 0));
+        call_with_retry(api().mem_release, memory);
+    }
+    return {};
 }
 
 /// All memory that peers need a grant for, with the id of the root context that it belongs to.
@@ -90,48 +108,67 @@ Result<std::size_t> mapping_granule(const ContextRecord& context) {
     return granule;
 }
 
+std::size_t address_share() noexcept {
+    rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
+    getrlimit(RLIMIT_AS, &limit);
+    return limit.rlim_cur / 32;
+}
+
 Result<std::shared_ptr<Reservation>> Reservation::create(const ContextRef& context,
                                                          std::size_t size, std::size_t granule) {
     const auto scope = FERROCU_TRY(context->enter());
+    const bool is_rdma_capable =
+        FERROCU_TRY(context->device.attribute(
+            CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED)) != 0;
+    std::shared_ptr<Reservation> made(new Reservation(context, is_rdma_capable));
     size = round_up(size, granule);
     CUdeviceptr address = 0;
     FERROCU_TRY(api().mem_address_reserve(&address, size, granule, 0, 0));
-    return std::shared_ptr<Reservation>(new Reservation(context, address, size));
+    made->state_->address = address;
+    made->state_->size = size;
+    return made;
 }
 
-Reservation::Reservation(ContextRef context, std::uint64_t address, std::size_t size)
-    : context_(std::move(context)), address_(address), size_(size) {
+Reservation::Reservation(ContextRef context, bool is_rdma_capable)
+    : context_(std::move(context)), is_rdma_capable_(is_rdma_capable),
+      ending_({.context = context_, .outlives_context = true}) {
+    ending_.job().run = [state = state_]() -> Result<> {
+        // Not in the destructor: a host callback must not wait for this lock.
+        const std::scoped_lock lock(grantable().mutex);
+        Pieces& left = state->pieces;
+        grantable().reservations.erase(&left);
+        for (; !left.empty(); left.erase(left.begin())) {
+            FERROCU_TRY(api().mem_unmap(left.begin()->first, left.begin()->second));
+        }
+        return state->size != 0 ? api().mem_address_free(state->address, state->size) : Result<>();
+    };
     const std::scoped_lock lock(grantable().mutex);
-    grantable().reservations[pieces_.get()] = context_->root->id;
+    grantable().reservations[&state_->pieces] = context_->root->id;
 }
 
-Reservation::~Reservation() {
-    release({.context = context_,
-             .outlives_context = true,
-             .run = [left = pieces_, address = address_, size = size_]() -> Result<> {
-                 // Not in the destructor: a host callback must not wait for this lock.
-                 const std::scoped_lock lock(grantable().mutex);
-                 grantable().reservations.erase(left.get());
-                 for (; !left->empty(); left->erase(left->begin())) {
-                     FERROCU_TRY(api().mem_unmap(left->begin()->first, left->begin()->second));
-                 }
-                 return api().mem_address_free(address, size);
-             }});
-}
-
-Result<> Reservation::map(std::uint64_t address, std::size_t size, std::size_t piece) {
+Result<> Reservation::map(std::uint64_t address, std::size_t size,
+                          FunctionRef<std::size_t(std::size_t offset)> piece_at) {
     const auto scope = FERROCU_TRY(context_->enter());
-    const auto properties = properties_for(*context_);
+    auto properties = properties_for(*context_);
+    // Without it, a network card cannot be given the memory.
+    properties.allocFlags.gpuDirectRDMACapable = is_rdma_capable_ ? 1 : 0;
     Pieces added;
+    for (std::uint64_t start = address, end = address + size; start < end;) {
+        const std::size_t length = std::min(piece_at(start - state_->address), end - start);
+        added[start] = length;
+        start += length;
+    }
+    if (added.size() > most_unchecked_pieces) {
+        FERROCU_TRY(check_room(properties, size));
+    }
+    auto unmapped = added.begin();
     const auto undo = gsl::finally([&] {
-        for (const auto& [start, length] : added) {
-            call_with_retry(api().mem_unmap, start, length);
+        for (auto piece = added.begin(); !added.empty() && piece != unmapped; ++piece) {
+            call_with_retry(api().mem_unmap, piece->first, piece->second);
         }
     });
-    for (std::size_t done = 0; done < size; done += piece) {
-        const std::size_t length = std::min(piece, size - done);
-        FERROCU_TRY(map_piece(properties, address + done, length));
-        added[address + done] = length;
+    for (; unmapped != added.end(); ++unmapped) {
+        FERROCU_TRY(map_piece(properties, unmapped->first, unmapped->second));
     }
     const std::scoped_lock lock(grantable().mutex);
     std::vector access{access_for(properties.location.id, true)};
@@ -139,15 +176,15 @@ Result<> Reservation::map(std::uint64_t address, std::size_t size, std::size_t p
         access.push_back(access_for(ordinal, true));
     }
     FERROCU_TRY(api().mem_set_access(address, size, access.data(), access.size()));
-    pieces_->merge(added);
+    state_->pieces.merge(added);
     return {};
 }
 
 Result<> Reservation::unmap(std::uint64_t address) {
     const auto scope = FERROCU_TRY(context_->enter());
     const std::scoped_lock lock(grantable().mutex);
-    FERROCU_TRY(api().mem_unmap(address, pieces_->at(address)));
-    pieces_->erase(address);
+    FERROCU_TRY(api().mem_unmap(address, pieces().at(address)));
+    state_->pieces.erase(address);
     return {};
 }
 

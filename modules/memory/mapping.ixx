@@ -13,6 +13,10 @@ export namespace ferrocu::detail {
 /// The step of every size and address here, or 0 if the GPU cannot map memory this way.
 [[nodiscard]] Result<std::size_t> mapping_granule(const ContextRecord& context);
 
+/// The most addresses that one reservation should take ahead of need. Under `ulimit -v`, the rest
+/// of the program needs some too.
+[[nodiscard]] std::size_t address_share() noexcept;
+
 /// Not thread-safe. cuMemUnmap does not wait for queued work, so the GPU must be finished with a
 /// piece before it is unmapped, and with all before this is dropped.
 class Reservation {
@@ -23,28 +27,32 @@ public:
     [[nodiscard]] static Result<std::shared_ptr<Reservation>>
     create(const ContextRef& context, std::size_t size, std::size_t granule);
 
-    Reservation(const Reservation&) = delete;
-    Reservation& operator=(const Reservation&) = delete;
-    ~Reservation();
+    [[nodiscard]] std::uint64_t address() const noexcept { return state_->address; }
+    [[nodiscard]] std::size_t size() const noexcept { return state_->size; }
+    [[nodiscard]] const Pieces& pieces() const noexcept { return state_->pieces; }
 
-    [[nodiscard]] std::uint64_t address() const noexcept { return address_; }
-    [[nodiscard]] std::size_t size() const noexcept { return size_; }
-    [[nodiscard]] const Pieces& pieces() const noexcept { return *pieces_; }
-
-    /// Backs the range in pieces of at most `piece` bytes: all of it, or none.
-    [[nodiscard]] Result<> map(std::uint64_t address, std::size_t size, std::size_t piece);
+    /// Backs the range: all of it, or none. `piece_at` gives the most that the piece at an offset
+    /// in the reservation may have.
+    [[nodiscard]] Result<> map(std::uint64_t address, std::size_t size,
+                               FunctionRef<std::size_t(std::size_t offset)> piece_at);
 
     /// Frees the piece that starts at `address`.
     [[nodiscard]] Result<> unmap(std::uint64_t address);
 
 private:
-    Reservation(ContextRef context, std::uint64_t address, std::size_t size);
+    /// Shared with the release, because `grant_peer` may still reach the pieces until that has run.
+    struct State {
+        std::uint64_t address = 0;
+        std::size_t size = 0;
+        Pieces pieces;
+    };
+
+    Reservation(ContextRef context, bool is_rdma_capable);
 
     ContextRef context_;
-    std::uint64_t address_;
-    std::size_t size_;
-    /// Shared with the release, because `grant_peer` may still reach them until that has run.
-    std::shared_ptr<Pieces> pieces_ = std::make_shared<Pieces>();
+    bool is_rdma_capable_;
+    std::shared_ptr<State> state_ = std::make_shared<State>();
+    ReleaseOnDrop ending_;
 };
 
 /// Lets another GPU reach a root context's reservations and driver pools, which the driver's peer

@@ -9,11 +9,13 @@ namespace ferrocu::detail {
 Result<Block*> allocate_block(const Stream* stream, const Context* context,
                               const Allocator* allocator, MemoryKind kind, std::size_t count,
                               std::size_t element_size, std::source_location site) {
-    AllocatorImpl& impl = allocator != nullptr
-                              ? *FERROCU_TRY(impl_of(*allocator, kind))
-                              : impl_in(stream != nullptr ? stream->context() : *context,
-                                        slot_for(kind, stream != nullptr));
-    return allocate(impl, stream, count, element_size, site);
+    return guard_host_heap([&]() -> Result<Block*> {
+        AllocatorImpl& impl = allocator != nullptr
+                                  ? *FERROCU_TRY(impl_of(*allocator, kind))
+                                  : impl_in(stream != nullptr ? stream->context() : *context,
+                                            slot_for(kind, stream != nullptr));
+        return allocate(impl, stream, count, element_size, site);
+    });
 }
 
 CudaError slice_error(std::size_t offset, std::size_t count, std::size_t size) {

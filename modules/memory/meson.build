@@ -1,7 +1,9 @@
 module = {
   'partitions': ['allocator', 'span', 'buffer', 'pinned', 'managed'],
   'shared': ['mapping', 'raw', 'impl'],
-  'inner': ['allocators', 'pool/heap', 'pool/backing', 'pool/shard'],
+  'inner': ['allocators', 'pool/heap', 'pool/backing', 'pool/shard', 'pool/table',
+            'pool/arena'],
   'sources': ['allocator', 'direct', 'fork', 'impl', 'managed', 'mapping', 'memory', 'pinned',
-              'pool/backing', 'pool/heap', 'pool/pool', 'pool/shard', 'raw'],
+              'pool/arena', 'pool/backing', 'pool/heap', 'pool/pool', 'pool/shard', 'pool/table',
+              'raw'],
 }

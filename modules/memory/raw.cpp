@@ -9,9 +9,6 @@ import ferrocu.memory;
 namespace ferrocu::detail {
 namespace {
 
-/// A host that runs out of memory kills the process, so dropped pinned memory gets a cap.
-constexpr std::size_t most_deferred_pinned = gib;
-
 /// Other threads and processes take memory too, so the room is checked again after this much.
 constexpr std::size_t populated_at_a_time = 256 * mib;
 
@@ -50,9 +47,6 @@ Result<> register_range(const void* data, std::size_t bytes, bool is_read_only) 
 }
 
 Result<RawMemory> allocate_pinned(const ContextRef& context, std::size_t bytes) {
-    if (deferred_pinned_bytes() > most_deferred_pinned) {
-        drain(Drain::waiting);
-    }
     Release job{.context = context, .stalls = Stalls::on_process, .pinned_bytes = bytes};
     // Kernels are given the host's address, which on some systems is not that of registered memory.
     if (context->shares_pinned_addresses) {

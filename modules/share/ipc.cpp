@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 import ferrocu.driver.detail;
+import ferrocu.tracking.caches;
 import ferrocu.context.detail;
 import ferrocu.stream.detail;
 import ferrocu.memory;
@@ -152,9 +153,11 @@ Result<Region> detail::open_region(const Context& context, std::span<const std::
     const auto scope = FERROCU_TRY(root.enter());
     drain(Drain::now);
     CUdeviceptr base = 0;
-    if (const CUresult code =
-            api().ipc_open_mem_handle.raw(&base, std::bit_cast<CUipcMemHandle>(fields.native),
-                                          CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
+    if (const CUresult code = retry_raw_when_full([&] {
+            return api().ipc_open_mem_handle.raw(&base,
+                                                 std::bit_cast<CUipcMemHandle>(fields.native),
+                                                 CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
+        });
         code != CUDA_SUCCESS) {
         return fail(open_error(code, fields));
     }
@@ -171,7 +174,9 @@ Result<Region> detail::open_region(const Context& context, std::span<const std::
 Result<Event> create_ipc_event(const Context& context) {
     const auto scope = FERROCU_TRY(record_of(context).enter());
     CUevent handle = nullptr;
-    FERROCU_TRY(api().event_create(&handle, CU_EVENT_INTERPROCESS | CU_EVENT_DISABLE_TIMING));
+    FERROCU_TRY(retry_when_full([&] {
+        return api().event_create(&handle, CU_EVENT_INTERPROCESS | CU_EVENT_DISABLE_TIMING);
+    }));
     return EventAccess::adopt(context, handle);
 }
 

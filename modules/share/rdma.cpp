@@ -134,6 +134,7 @@ Result<PinnedBuffer<std::byte>> detail::allocate_pinned_for_rdma(const Context& 
     }
     FERROCU_TRY(driver::load());
     drain(Drain::if_due);
+    limit_dropped_host_memory();
     // The driver packs small allocations, and an export must not give away their neighbours.
     void* data = FERROCU_TRY(allocate_driver_pinned(context, size + page));
     Release frees{.context = record_of(context).root->ref(),

@@ -3,6 +3,7 @@
 #include <cuda.h>
 
 import ferrocu.driver.detail;
+import ferrocu.tracking.caches;
 import ferrocu.context.detail;
 import ferrocu.stream.detail;
 
@@ -38,9 +39,11 @@ void pass(EventState& event, const std::optional<Checkpoint>& before) {
 Result<Event> Event::create(const Context& context, EventOptions options) {
     const auto scope = FERROCU_TRY(record_of(context).enter());
     CUevent handle = nullptr;
-    FERROCU_TRY(api().event_create(
-        &handle, (options.timed ? CU_EVENT_DEFAULT : CU_EVENT_DISABLE_TIMING) |
-                     (options.sleeps ? CU_EVENT_BLOCKING_SYNC : CU_EVENT_DEFAULT)));
+    FERROCU_TRY(retry_when_full([&] {
+        return api().event_create(&handle,
+                                  (options.timed ? CU_EVENT_DEFAULT : CU_EVENT_DISABLE_TIMING) |
+                                      (options.sleeps ? CU_EVENT_BLOCKING_SYNC : CU_EVENT_DEFAULT));
+    }));
     return EventAccess::adopt(context, handle);
 }
 

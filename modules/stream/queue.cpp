@@ -3,6 +3,7 @@
 #include <cuda.h>
 
 import ferrocu.driver.detail;
+import ferrocu.tracking.caches;
 import ferrocu.context.detail;
 import ferrocu.stream.detail;
 
@@ -186,11 +187,15 @@ Result<CUstream> detail::create_stream(ContextRecord& context, int priority) {
         if (!context.is_alive()) {
             return fail(CUDA_ERROR_CONTEXT_IS_DESTROYED, "create a stream");
         }
-        FERROCU_TRY(api().green_ctx_stream_create(&handle, context.green, CU_STREAM_NON_BLOCKING,
-                                                  priority));
+        FERROCU_TRY(retry_when_full([&] {
+            return api().green_ctx_stream_create(&handle, context.green, CU_STREAM_NON_BLOCKING,
+                                                 priority);
+        }));
     } else {
         const auto scope = FERROCU_TRY(ContextScope::enter(context));
-        FERROCU_TRY(api().stream_create_with_priority(&handle, CU_STREAM_NON_BLOCKING, priority));
+        FERROCU_TRY(retry_when_full([&] {
+            return api().stream_create_with_priority(&handle, CU_STREAM_NON_BLOCKING, priority);
+        }));
     }
     return handle;
 }

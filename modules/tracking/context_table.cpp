@@ -3,6 +3,7 @@
 #include <cuda.h>
 
 import ferrocu.driver.detail;
+import ferrocu.tracking.caches;
 import ferrocu.tracking;
 
 namespace ferrocu::detail {
@@ -137,7 +138,8 @@ Result<ContextRef> open_primary(const Device& device) {
     int was_active = 0;
     FERROCU_TRY(api().device_primary_ctx_get_state(device.native(), &flags, &was_active));
     CUcontext handle = nullptr;
-    FERROCU_TRY(api().device_primary_ctx_retain(&handle, device.native()));
+    FERROCU_TRY(retry_when_full(
+        [&] { return api().device_primary_ctx_retain(&handle, device.native()); }, &device));
     // The first ContextRef retains it again.
     const auto undo =
         gsl::finally([&] { call_with_retry(api().device_primary_ctx_release, device.native()); });

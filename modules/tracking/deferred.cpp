@@ -197,14 +197,6 @@ void drain_at_exit() {
     has_drained_at_exit = true;
 }
 
-/// Keeps it without the lists, whose locks may be held by a thread that a forked child lacks.
-void forget(PendingList::node_type node) noexcept {
-    [[maybe_unused]] static Pending* volatile forgotten;
-    forgotten = &node.mapped();
-    alignas(PendingList::node_type) std::byte never_destroyed[sizeof node];
-    new (never_destroyed) PendingList::node_type(std::move(node));
-}
-
 } // namespace
 
 ReleaseOnDrop::ReleaseOnDrop(Release job) {
@@ -214,17 +206,25 @@ ReleaseOnDrop::ReleaseOnDrop(Release job) {
     node_ = one.extract(one.emplace(Blocker(), Pending{std::move(job)}));
 }
 
+void ReleaseOnDrop::leak() noexcept {
+    if (!is_forked_child()) {
+        return put(lists().leaked, std::move(node_));
+    }
+    // The lists' locks may be held by a thread that this process does not have.
+    [[maybe_unused]] static Release* volatile forgotten;
+    forgotten = &job();
+    alignas(List::node_type) std::byte never_destroyed[sizeof node_];
+    new (never_destroyed) List::node_type(std::move(node_));
+}
+
 void ReleaseOnDrop::start() noexcept {
     if (node_.empty()) {
         return;
     }
-    List::node_type node = std::move(node_);
-    if (is_forked_child()) {
-        return forget(std::move(node));
-    }
     if (should_leak()) {
-        return put(lists().leaked, std::move(node));
+        return leak();
     }
+    List::node_type node = std::move(node_);
     pending_pinned += node.mapped().job.pinned_bytes;
     const auto blocker =
         may_call_driver() ? attempt(node.mapped(), Drain::if_free) : next_drain_only();

@@ -57,6 +57,7 @@ public:
     /// Each leaves this empty.
     void start() noexcept;
     void cancel() noexcept { node_ = {}; }
+    void leak() noexcept;
 
 private:
     List::node_type node_;

@@ -62,7 +62,7 @@ TEST_CASE("a large vector grows in place, past 2^32 elements, with no doubled pe
     CHECK(vector.capacity() == 9 * gib + 256 * mib);
 }
 
-TEST_CASE("growing in place maps one piece, and neither copies nor waits") {
+TEST_CASE("growing in place maps a few pieces, and neither copies nor waits") {
     SIMULATOR_ONLY()
     Vector vector = marked(8 * gib);
     const auto count = [](std::initializer_list<const char*> names) {
@@ -77,8 +77,8 @@ TEST_CASE("growing in place maps one piece, and neither copies nor waits") {
     const Gate gate(vector.stream());
     const auto all = count({nullptr});
     must(vector.resize(9 * gib));
-    CHECK(maps() == before + 3);
-    CHECK(count({nullptr}) <= all + 12);
+    CHECK(maps() == before + 5);
+    CHECK(count({nullptr}) <= all + 15);
 }
 
 TEST_CASE("a vector keeps its elements as it leaves the pool and comes back") {
@@ -123,6 +123,34 @@ TEST_CASE("shrinking frees the end in place, once the work there is done") {
     mark(vector, 300 * mib);
     CHECK(is_marked(vector, 300 * mib));
     CHECK(cu::fill(must(kept.slice(0, 1)), 0));
+}
+
+TEST_CASE("shrinking on a full GPU frees the spare memory, and needs none") {
+    ON_MACHINE("FERROCU_SIM_GPUS=h100/2GiB")
+    cu::VectorOptions options;
+    SUBCASE("a mapped vector") {}
+    SUBCASE("a vector in a pool") {
+        options.allocator = pool();
+    }
+    Vector vector = must(Vector::allocate(new_stream(), gib, options));
+    std::vector<cu::DeviceBuffer<char>> rivals;
+    for (const std::size_t size : {700 * mib + 1, 100 * mib, 3 * mib}) {
+        CAPTURE(size);
+        rivals.push_back(must(cu::DeviceBuffer<char>::allocate(context(), free_memory())));
+        must(vector.resize(size));
+        mark(vector, size);
+        const auto span = vector.span();
+        const std::size_t before = vector.capacity();
+        must(vector.shrink_to_fit());
+        CHECK(vector.capacity() >= size);
+        CHECK(vector.capacity() <= size + std::max(size / 16, 16 * mib));
+        CHECK(free_memory() + 2 * mib >= before - vector.capacity());
+        CHECK(is_marked(vector, size));
+        CHECK(fails(cu::fill(span, 0), ErrorKind::expired));
+    }
+    vector = must(Vector::allocate(vector.stream()));
+    free_memory();
+    CHECK(pool().usage().reserved == 0);
 }
 
 TEST_CASE("free memory returns after vectors of awkward sizes") {

@@ -215,3 +215,21 @@ TEST_CASE("the host sees a pinned vector's elements as soon as it has changed") 
     must(vector.append(Ints(8, 9)));
     CHECK(contents(device) == Ints{2, 3, 0, 1});
 }
+
+// NOLINTBEGIN(bugprone-use-after-move, clang-analyzer-cplusplus.Move)
+TEST_CASE_TEMPLATE("a moved-from vector is empty, and can be filled again", V,
+                   cu::DeviceVector<int>, cu::PinnedVector<int>, cu::ManagedVector<int>) {
+    const auto stream = new_stream();
+    V vector = must(V::allocate(stream, 10));
+    V taken = std::move(vector);
+    for (int round = 0; round < 2; ++round) {
+        CHECK((vector.empty() && vector.capacity() == 0 && vector.stream() == stream));
+        vector.set_ordered(true);
+        vector.clear();
+        must(vector.shrink_to_fit());
+        must(vector.push_back(7));
+        CHECK(contents(vector) == std::vector{7});
+        taken = std::move(vector);
+    }
+}
+// NOLINTEND(bugprone-use-after-move, clang-analyzer-cplusplus.Move)

@@ -1,3 +1,5 @@
+#include <stdexcept>
+
 #include "supplies.hpp"
 
 using namespace test;
@@ -160,6 +162,80 @@ TEST_CASE("a full resource gets its dropped buffers back before it is given up o
     CHECK(opener.has_opened());
     CHECK(fails(Bytes::allocate(stream, custom, 40 * mib), Kind::out_of_memory, "40 MiB live"));
 }
+
+TEST_CASE("a resource that throws gives an error, and leaves the accounts as they were") {
+    struct Thrower final : cu::MemoryResource {
+        cu::Result<void*> allocate(std::size_t bytes) override {
+            if (bytes == 1) {
+                throw std::runtime_error("no licence");
+            }
+            if (bytes == 2) {
+                throw std::bad_alloc();
+            }
+            throw bytes;
+        }
+        void deallocate(void* /*pointer*/, std::size_t /*bytes*/) noexcept override { ++freed; }
+        int freed = 0;
+    };
+    const auto resource = std::make_shared<Thrower>();
+    const auto custom = must(cu::Allocator::custom(context(), resource));
+    CUcontext current = current_context();
+    CHECK(fails(Bytes::allocate(custom, 1), Kind::other, "resource threw \"no licence\""));
+    CHECK(fails(Bytes::allocate(custom, 2), Kind::out_of_memory, "allocate 2 B"));
+    CHECK(fails(Bytes::allocate(new_stream(), custom, 3), Kind::other, "threw an exception"));
+    CHECK(custom.usage().reserved == 0);
+    CHECK(custom.usage().peak == 0);
+    CHECK(resource->freed == 0);
+    CHECK(current_context() == current);
+}
+
+TEST_CASE("a network card can be given pool and vector memory, where the GPU allows") {
+    const auto stream = new_stream();
+    const auto guard = must(context().enter());
+    const auto is_capable = [](CUdeviceptr address) {
+        auto which = CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE;
+        int value = 0;
+        void* output = &value;
+        must(api().pointer_get_attributes(1, &which, &output, address));
+        return value != 0;
+    };
+    const bool is_supported =
+        must(gpu().attribute(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED)) != 0;
+    CHECK(is_capable(must(Bytes::allocate(stream, kib)).native()) == is_supported);
+    CHECK(is_capable(must(cu::DeviceVector<char>::allocate(stream, 16 * mib)).native()) ==
+          is_supported);
+}
+
+TEST_CASE("a GPU that no network card can reach still has a pool") {
+    ON_MACHINE("FERROCU_SIM_GPUS=rtx5090");
+    REQUIRE(must(gpu().attribute(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED)) ==
+            0);
+    CHECK(Bytes::allocate(new_stream(), kib).has_value());
+}
+
+// NOLINTBEGIN(bugprone-use-after-move, clang-analyzer-cplusplus.Move, performance-move-const-arg)
+TEST_CASE("a moved-from buffer is empty, and a moved-from allocator still works") {
+    const auto stream = new_stream();
+    for_each_supply([&](cu::Allocator allocator, const auto& make) {
+        auto buffer = must(make(stream, kib));
+        auto taken = std::move(buffer);
+        CHECK((buffer.empty() && buffer.as_ptr() == nullptr && buffer.unordered().empty()));
+        CHECK(fails(buffer.slice(0, 1), Kind::invalid_argument));
+        buffer.set_ordered(false);
+        must(cu::fill(stream, buffer, 1));
+        must(cu::note_use(stream, buffer));
+        CHECK(fails(cu::copy(stream, buffer, taken), Kind::invalid_argument));
+        CHECK(std::move(buffer).into_shared()->empty());
+        buffer = std::move(taken);
+        CHECK(buffer.size() == kib);
+
+        const cu::Allocator other = std::move(allocator);
+        CHECK(allocator == other);
+        CHECK(allocator.usage().live >= kib);
+        must(allocator.trim());
+    });
+}
+// NOLINTEND(bugprone-use-after-move, clang-analyzer-cplusplus.Move, performance-move-const-arg)
 
 TEST_CASE("a dropped pool keeps only what its buffers need, and ends with the last") {
     SIMULATOR_ONLY();

@@ -1,8 +1,11 @@
+#include <barrier>
 #include <cmath>
 #include <deque>
 #include <random>
 
 #include "supplies.hpp"
+
+#include <ferrocu/stream.detail.hpp>
 
 using namespace test;
 
@@ -170,6 +173,95 @@ TEST_CASE("eight streams on the mixed trace seldom need each other's memory") {
     };
     play();
     CHECK(calls_in("cuStreamQuery", play) < 160);
+}
+
+TEST_CASE("any number of streams in turn soon make no driver call, on one thread or on eight") {
+    SIMULATOR_ONLY();
+    const auto pool = must(cu::Allocator::pool(context()));
+    std::vector<cu::Stream> streams;
+    while (streams.size() < 128) {
+        streams.push_back(new_stream());
+    }
+    for (const auto& row : {std::pair(1, 4 * kib), std::pair(1, mib), std::pair(8, 4 * kib)}) {
+        const int threads = row.first;
+        const std::size_t size = row.second;
+        INFO(threads, " threads, ", size, " bytes");
+        std::uint64_t calls = 0;
+        std::barrier turn(threads, [&]() noexcept { calls = ferrocu_sim()->calls(nullptr); });
+        const auto go_round = [&] {
+            for (int round = 0; round < 8; ++round) {
+                turn.arrive_and_wait();
+                for (const cu::Stream& stream : streams) {
+                    must(Bytes::allocate(stream, pool, size));
+                }
+            }
+        };
+        must(pool.trim());
+        {
+            std::vector<std::jthread> team(static_cast<std::size_t>(threads));
+            std::ranges::generate(team, [&] { return std::jthread(go_round); });
+        }
+        CHECK(ferrocu_sim()->calls(nullptr) == calls);
+    }
+}
+
+TEST_CASE("the cost of a short-lived stream does not grow with the number before it") {
+    SIMULATOR_ONLY();
+    const std::array pools{must(cu::Allocator::pool(context())),
+                           must(cu::Allocator::pool(context()))};
+    std::vector<Bytes> kept;
+    bool keeps_buffers = false;
+    SUBCASE("its buffers, from two pools, are dropped") {}
+    SUBCASE("its buffers are kept") {
+        keeps_buffers = true;
+    }
+    std::vector<std::weak_ptr<cu::detail::Timeline>> timelines;
+    const auto play = [&] {
+        for (int round = 0; round < 250; ++round) {
+            const auto stream = new_stream();
+            timelines.push_back(cu::detail::timeline_of(stream).weak_from_this());
+            for (const cu::Allocator& pool : pools) {
+                must(cu::fill(stream, kept.emplace_back(must(Bytes::allocate(stream, pool, kib))),
+                              1));
+            }
+            must(stream.synchronize());
+            kept.resize(keeps_buffers ? kept.size() : 0);
+        }
+    };
+    const std::uint64_t first = calls_in(nullptr, play);
+    play();
+    CHECK(calls_in(nullptr, play) <= first);
+    CHECK(pools[0].usage().reserved <= (keeps_buffers ? 32 : 2) * mib);
+    if (!keeps_buffers) {
+        CHECK(std::ranges::count_if(timelines, [](auto& each) { return !each.expired(); }) <= 4);
+    }
+}
+
+TEST_CASE("a borrowed stream's last reference ends outside the shard's lock") {
+    const auto stream = new_stream();
+    const auto pool = must(cu::Allocator::pool(context()));
+    auto other = must(Bytes::allocate(stream, pool, kib));
+    CUstream handle = foreign_stream();
+    bool has_ended = false;
+    {
+        auto buffer = must(Bytes::allocate(stream, pool, kib));
+        const auto borrowed = must(cu::Stream::borrow(handle));
+        const Gate gate(borrowed);
+        must(cu::fill(borrowed, buffer, 1));
+        // The timeline's destructor calls the driver. This stands in for it, and needs the lock.
+        auto& uses = cu::detail::region_of(buffer).block->uses;
+        REQUIRE(uses.size() == 1);
+        uses[0].timeline = {uses[0].timeline.get(), [&, real = uses[0].timeline](auto*) {
+                                other = {};
+                                has_ended = true;
+                            }};
+        buffer = {};
+    }
+    must(context().synchronize());
+    CHECK_FALSE(has_ended);
+    must(pool.trim());
+    CHECK(has_ended);
+    must(api().stream_destroy(handle));
 }
 
 TEST_CASE("short-lived streams leave no events or memory behind in a pool") {

@@ -146,6 +146,15 @@ TEST_CASE("a forked child gets the live pinned buffers, and not the idle cache")
     CHECK(is_all(contents(device), 5));
 }
 
+TEST_CASE("a forked child gets what the GPU wrote to a pinned buffer whose address was not taken") {
+    IN_NEW_PROCESS();
+    const auto stream = new_stream();
+    auto buffer = must(Pinned::allocate(context(), 4 * mib));
+    must(cu::copy(stream, must(cu::upload(stream, std::vector<std::uint8_t>(4 * mib, 7))), buffer));
+    must(stream.synchronize());
+    CHECK(holds_in_child([&] { return is_all(buffer, 7); }));
+}
+
 TEST_CASE("a forked child gets a pinned buffer whose context was destroyed") {
     ON_MACHINE()
     CUcontext foreign = foreign_context();

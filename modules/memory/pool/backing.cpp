@@ -9,115 +9,150 @@ import ferrocu.memory.backing;
 namespace ferrocu::detail {
 namespace {
 
-/// One run of addresses, so that what is added merges with the free memory before it.
+/// Long runs of addresses, so that what is added merges with the free memory before it.
 class MappedBacking final : public Backing {
 public:
-    MappedBacking(const AllocatorImpl& allocator, std::size_t granule)
-        : context_(allocator.context), counters_(allocator.counters), granule_(granule) {}
+    MappedBacking(const AllocatorImpl& allocator, std::size_t granule, std::size_t piece)
+        : context_(allocator.context), counters_(allocator.counters), granule_(granule),
+          piece_(round_up(piece, granule)) {}
 
-    Result<Range> grow(std::size_t needed, std::size_t least,
-                       const FreeBelow& free_below) override {
-        const std::size_t total = context_->device.properties().total_memory;
-        if (needed > total) {
+    Result<Range> grow(std::size_t needed, std::size_t least, FreeBelow free_below) override {
+        if (needed > context_->device.properties().total_memory) {
             return fail(CUDA_ERROR_OUT_OF_MEMORY, "allocate");
         }
-        for (std::size_t i = 0;; ++i) {
-            if (i == reservations_.size()) {
-                const std::size_t span = std::max(needed, std::min(total, counters_->limit.load()));
-                reservations_.push_back(
-                    FERROCU_TRY(Reservation::create(context_, span + 2 * granule_, granule_)));
-            }
-            for (const Range& gap : gaps_of(*reservations_[i])) {
-                const std::size_t missing = needed - std::min(needed - 1, free_below(gap.address));
-                if (missing <= gap.size) {
-                    return map(*reservations_[i], gap.address,
-                               std::min(round_up(std::max(missing, least), granule_), gap.size));
-                }
+        // The gap that takes the least new memory, and the lowest of those.
+        auto best = gaps_.end();
+        std::size_t missing = needed;
+        for (auto gap = gaps_.begin(); gap != gaps_.end(); ++gap) {
+            const std::size_t lacks = needed - std::min(needed - 1, free_below(gap->first));
+            if (lacks <= gap->second && (best == gaps_.end() || lacks < missing)) {
+                best = gap;
+                missing = lacks;
             }
         }
+        if (best == gaps_.end()) {
+            best = FERROCU_TRY(reserve(needed));
+        }
+        const Range added{best->first,
+                          std::min(round_up(std::max(missing, least), granule_), best->second)};
+        const auto reservation = reservation_at(added.address);
+        const auto tidy = gsl::finally([&] { drop_if_empty(reservation); });
+        auto charge = FERROCU_TRY(counters_->reserve(added.size, granule_));
+        FERROCU_TRY(reservation->second->map(added.address, added.size,
+                                             [&](std::size_t /*offset*/) { return piece_; }));
+        charge.keep();
+        if (auto rest = gaps_.extract(best); rest.mapped() != added.size) {
+            rest.key() += added.size;
+            rest.mapped() -= added.size;
+            gaps_.insert(std::move(rest));
+        }
+        return added;
     }
 
-    Result<> shrink(Range unused, std::vector<Range>& freed) override {
-        for (const auto& reservation : reservations_) {
-            const Reservation::Pieces& pieces = reservation->pieces();
-            auto piece = pieces.lower_bound(unused.address);
-            while (piece != pieces.end() && piece->first + piece->second <= unused.end()) {
-                const Range range{piece->first, piece->second};
-                ++piece;
-                FERROCU_TRY(reservation->unmap(range.address));
-                counters_->reserved -= range.size;
-                freed.push_back(range);
+    Result<> shrink(Range unused, std::size_t wanted, Range& freed) override {
+        const auto reservation = reservation_at(unused.address);
+        const auto tidy = gsl::finally([&] { drop_if_empty(reservation); });
+        // From the top down, so that later growth joins what is left.
+        for (std::uint64_t end = unused.end(); freed.size < wanted;) {
+            const Reservation::Pieces& pieces = reservation->second->pieces();
+            const auto above = pieces.lower_bound(end);
+            if (above == pieces.begin() || std::prev(above)->first < unused.address) {
+                break;
+            }
+            const Range piece{std::prev(above)->first, std::prev(above)->second};
+            end = piece.address;
+            if (piece.end() <= unused.end()) {
+                Gaps gap{{piece.address, piece.size}};
+                FERROCU_TRY(reservation->second->unmap(piece.address));
+                counters_->reserved -= piece.size;
+                freed = {piece.address, freed.size + piece.size};
+                add_gap(gap);
             }
         }
         return {};
     }
 
 private:
-    /// The last granule is left out, so that no block runs on into a neighbouring reservation.
-    [[nodiscard]] std::vector<Range> gaps_of(const Reservation& reservation) const {
-        std::vector<Range> gaps;
-        std::uint64_t start = reservation.address();
-        for (const auto& [address, size] : reservation.pieces()) {
-            if (address > start) {
-                gaps.push_back({start, address - start});
-            }
-            start = address + size;
+    using Gaps = std::map<std::uint64_t, std::size_t>;
+    using Reservations = std::map<std::uint64_t, std::shared_ptr<Reservation>>;
+
+    Result<Gaps::iterator> reserve(std::size_t needed) {
+        const std::size_t wanted = std::min(
+            {context_->device.properties().total_memory, counters_->limit.load(), address_share()});
+        // The last granule is left out, so that no block runs on into a neighbouring reservation.
+        auto made = Reservation::create(context_, std::max(needed, wanted) + granule_, granule_);
+        if (!made && made.error().kind() == ErrorKind::out_of_memory && wanted > needed) {
+            made = Reservation::create(context_, needed + granule_, granule_);
         }
-        gaps.push_back({start, reservation.address() + reservation.size() - granule_ - start});
-        return gaps;
+        const auto reservation = FERROCU_TRY(std::move(made));
+        reservations_[reservation->address()] = reservation;
+        return gaps_.emplace(reservation->address(), reservation->size() - granule_).first;
     }
 
-    Result<Range> map(Reservation& reservation, std::uint64_t address, std::size_t size) {
-        FERROCU_TRY(counters_->reserve(size, granule_));
-        // A piece is freed whole or not at all, so one small block must not be able to hold much.
-        const std::size_t piece =
-            round_up(std::max({16 * mib, size / 32, counters_->reserved / 256}), granule_);
-        if (auto mapped = reservation.map(address, size, piece); !mapped) {
-            counters_->reserved -= size;
-            return fail(std::move(mapped.error()));
+    [[nodiscard]] Reservations::iterator reservation_at(std::uint64_t address) {
+        return std::prev(reservations_.upper_bound(address));
+    }
+
+    /// Addresses can run out too.
+    void drop_if_empty(Reservations::iterator reservation) noexcept {
+        if (reservation->second->pieces().empty()) {
+            gaps_.erase(reservation->first);
+            reservations_.erase(reservation);
         }
-        return Range{address, size};
+    }
+
+    /// Takes the one gap in `single`, which was made ahead so that this cannot fail.
+    void add_gap(Gaps& single) noexcept {
+        const auto gap = gaps_.insert(single.extract(single.begin())).position;
+        if (const auto above = gaps_.find(gap->first + gap->second); above != gaps_.end()) {
+            gap->second += above->second;
+            gaps_.erase(above);
+        }
+        if (gap != gaps_.begin()) {
+            if (const auto below = std::prev(gap); below->first + below->second == gap->first) {
+                below->second += gap->second;
+                gaps_.erase(gap);
+            }
+        }
     }
 
     ContextRef context_;
     std::shared_ptr<UsageCounters> counters_;
     std::size_t granule_;
-    std::vector<std::shared_ptr<Reservation>> reservations_;
+    std::size_t piece_;
+    Reservations reservations_;
+    /// The reserved addresses that have no memory.
+    Gaps gaps_;
 };
 
+/// Separate allocations, which do not merge.
 class ChunkBacking final : public Backing {
 public:
     explicit ChunkBacking(const AllocatorImpl& allocator)
         : context_(allocator.context), counters_(allocator.counters), kind_(allocator.kind) {}
 
-    ~ChunkBacking() override {
-        for (auto& [address, chunk] : chunks_) {
-            release(std::move(chunk.release));
-        }
-    }
-
-    Result<Range> grow(std::size_t needed, std::size_t least,
-                       const FreeBelow& /*free_below*/) override {
-        const std::size_t size = round_up(std::max(needed, least), huge_page);
-        FERROCU_TRY(counters_->reserve(size, huge_page));
+    Result<Range> grow(std::size_t needed, std::size_t least, FreeBelow /*free_below*/) override {
+        const std::size_t size = kind_ == MemoryKind::pinned
+                                     ? pinned_chunk_for(needed, least)
+                                     : round_up(std::max(needed, least), huge_page);
+        auto charge = FERROCU_TRY(counters_->reserve(size, huge_page));
         // cuMemcpy refuses a range that spans two allocations. The padding keeps chunks from being
         // adjacent, and so from merging.
-        auto memory = allocate_raw(context_, kind_, size + block_alignment);
-        if (!memory) {
-            counters_->reserved -= size;
-            return fail(std::move(memory.error()));
-        }
-        chunks_[memory->address] = {size, std::move(memory->release)};
-        return Range{memory->address, size};
+        ReleaseOnDrop frees({});
+        auto memory = FERROCU_TRY(allocate_raw(context_, kind_, size + block_alignment));
+        frees.job() = std::move(memory.release);
+        chunks_.emplace(memory.address, Chunk{size, std::move(frees)});
+        charge.keep();
+        largest_ = std::max(largest_, size);
+        return Range{memory.address, size};
     }
 
-    Result<> shrink(Range unused, std::vector<Range>& freed) override {
+    Result<> shrink(Range unused, std::size_t /*wanted*/, Range& freed) override {
         if (const auto found = chunks_.find(unused.address);
             found != chunks_.end() && found->second.size == unused.size) {
-            release(std::move(found->second.release));
             chunks_.erase(found);
             counters_->reserved -= unused.size;
-            freed.push_back(unused);
+            freed = unused;
         }
         return {};
     }
@@ -125,22 +160,33 @@ public:
 private:
     struct Chunk {
         std::size_t size = 0;
-        Release release;
+        ReleaseOnDrop frees;
     };
+
+    /// A whole number of such blocks, so that many of one size waste nothing.
+    [[nodiscard]] std::size_t pinned_chunk_for(std::size_t needed, std::size_t least) const {
+        // Without rounding, every new largest size would add a chunk.
+        if (needed > largest_ && least != 0) {
+            return std::max(std::bit_ceil(needed), huge_page);
+        }
+        const std::size_t wanted = std::max(least, huge_page);
+        return std::max(needed, wanted - wanted % needed);
+    }
 
     ContextRef context_;
     std::shared_ptr<UsageCounters> counters_;
     MemoryKind kind_;
+    std::size_t largest_ = 0;
     std::map<std::uint64_t, Chunk> chunks_;
 };
 
 } // namespace
 
-Result<std::shared_ptr<Backing>> make_backing(const AllocatorImpl& allocator) {
+Result<std::shared_ptr<Backing>> make_backing(const AllocatorImpl& allocator, std::size_t piece) {
     if (allocator.kind == MemoryKind::device) {
         if (const std::size_t granule = FERROCU_TRY(mapping_granule(*allocator.context));
             granule != 0) {
-            return std::make_shared<MappedBacking>(allocator, granule);
+            return std::make_shared<MappedBacking>(allocator, granule, piece);
         }
     }
     return std::make_shared<ChunkBacking>(allocator);

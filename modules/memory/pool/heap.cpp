@@ -1,16 +1,16 @@
 #include <cstdint>
 
-import ferrocu.memory.shard;
+import ferrocu.memory.heap;
 
 namespace ferrocu::detail {
 
 Heap::Heap() {
-    Block* all = take_blocks(1);
+    Block*& all = foreign_[0];
+    all = take_blocks(1);
     all->address = 0;
     all->size = SIZE_MAX;
     all->below = all->above = nullptr;
     all->state = Block::State::foreign;
-    foreign_[0] = all;
 }
 
 Heap::~Heap() {
@@ -75,10 +75,15 @@ Block* Heap::find(std::size_t size) const noexcept {
     return lists_[64 * word + static_cast<std::size_t>(std::countr_zero(larger))];
 }
 
-Block* Heap::split(Block* block, std::size_t size) {
-    if (spare_ == nullptr) [[unlikely]] {
-        spare_ = take_blocks(blocks_at_a_time);
+void Heap::prepare() {
+    if (spare_ == nullptr || spare_->next == nullptr) {
+        Block*& end = spare_ == nullptr ? spare_ : spare_->next;
+        end = take_blocks(blocks_at_a_time);
     }
+    spare_entry_.try_emplace(0);
+}
+
+Block* Heap::split(Block* block, std::size_t size) noexcept {
     Block* upper = std::exchange(spare_, spare_->next);
     upper->address = block->address + size;
     upper->size = block->size - size;
@@ -107,6 +112,9 @@ void Heap::absorb_above(Block* block) noexcept {
 Block* Heap::take(std::size_t size, std::size_t most) {
     Block* block = find(size);
     if (block != nullptr) {
+        if (spare_ == nullptr) [[unlikely]] {
+            prepare();
+        }
         unlink(block);
         if (block->size > most) {
             link(split(block, most));
@@ -116,7 +124,7 @@ Block* Heap::take(std::size_t size, std::size_t most) {
 }
 
 // No memory is at either end of the address space, so a block that is not foreign has neighbours.
-void Heap::put(Block* block) noexcept {
+Block* Heap::put(Block* block) noexcept {
     if (block->above->state == Block::State::free) {
         unlink(block->above);
         absorb_above(block);
@@ -127,9 +135,25 @@ void Heap::put(Block* block) noexcept {
         absorb_above(block);
     }
     link(block);
+    return block;
 }
 
-void Heap::add(Range range, Point inherited) {
+void Heap::cut(Block* block, std::size_t size) {
+    prepare();
+    Block* rest = split(block, size);
+    rest->inherited = 0;
+    put(rest);
+}
+
+void Heap::add_foreign(Block* block) noexcept {
+    auto entry = spare_entry_.extract(spare_entry_.begin());
+    entry.key() = block->address;
+    entry.mapped() = block;
+    foreign_.insert(std::move(entry));
+}
+
+Block* Heap::add(Range range, Point inherited) {
+    prepare();
     const auto gap = std::prev(foreign_.upper_bound(range.address));
     Block* block = gap->second;
     if (block->address < range.address) {
@@ -140,14 +164,15 @@ void Heap::add(Range range, Point inherited) {
     if (block->size > range.size) {
         Block* rest = split(block, range.size);
         rest->state = Block::State::foreign;
-        foreign_[rest->address] = rest;
+        add_foreign(rest);
     }
     block->inherited = inherited;
-    put(block);
+    owned_bytes_ += range.size;
+    return put(block);
 }
 
-Range Heap::remove(Block* block) {
-    const Range range{block->address, block->size};
+void Heap::remove(Block* block) noexcept {
+    owned_bytes_ -= block->size;
     block->state = Block::State::foreign;
     if (block->above->state == Block::State::foreign) {
         foreign_.erase(block->above->address);
@@ -156,23 +181,57 @@ Range Heap::remove(Block* block) {
     if (block->below->state == Block::State::foreign) {
         absorb_above(block->below);
     } else {
-        foreign_[block->address] = block;
+        add_foreign(block);
     }
-    return range;
 }
 
-std::vector<Range> Heap::remove_free(const Timeline* timeline) {
-    std::vector<Range> ranges;
-    for (Block* list : lists_) {
-        while (list != nullptr) {
-            Block* block = std::exchange(list, list->next);
+void Heap::give(Block* block, Heap& to, Point inherited) {
+    if (block->state == Block::State::free) {
+        unlink(block);
+    }
+    try {
+        prepare();
+        to.add({block->address, block->size}, inherited);
+    } catch (const std::bad_alloc&) {
+        put(block);
+        throw;
+    }
+    remove(block);
+}
+
+void Heap::give_free(Heap& to, const Timeline* timeline) {
+    for (std::size_t index = 0; index < class_count && free_bytes_ != 0; ++index) {
+        for (Block* next = lists_[index]; next != nullptr;) {
+            Block* block = std::exchange(next, next->next);
             if (timeline == nullptr || timeline->has_passed(block->inherited)) {
-                unlink(block);
-                ranges.push_back(remove(block));
+                give(block, to);
             }
         }
     }
-    return ranges;
+}
+
+void Heap::cut_out(Block* block, Range part) noexcept {
+    if (part.size == 0) {
+        return;
+    }
+    unlink(block);
+    if (block->address < part.address) {
+        link(std::exchange(block, split(block, part.address - block->address)));
+    }
+    if (block->size > part.size) {
+        link(split(block, part.size));
+    }
+    remove(block);
+}
+
+std::vector<Block*> Heap::free_blocks() const {
+    std::vector<Block*> blocks;
+    for (Block* list : lists_) {
+        for (; list != nullptr; list = list->next) {
+            blocks.push_back(list);
+        }
+    }
+    return blocks;
 }
 
 std::size_t Heap::free_below(std::uint64_t address) const noexcept {

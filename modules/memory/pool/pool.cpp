@@ -1,10 +1,11 @@
 #include <ferrocu/try.hpp>
 
+#include <cstdint>
+
 import ferrocu.driver.detail;
 import ferrocu.stream.detail;
 import ferrocu.memory.allocators;
-import ferrocu.memory.backing;
-import ferrocu.memory.shard;
+import ferrocu.memory.arena;
 
 namespace ferrocu::detail {
 namespace {
@@ -15,40 +16,31 @@ constexpr std::size_t largest_classed = 16 * mib;
 /// Larger pinned blocks go back to the system when they are dropped.
 constexpr std::size_t largest_cached_pinned = 16 * mib;
 
-/// The least that a shard takes at a time, so that small blocks seldom need the pool's lock.
-constexpr std::size_t least_extent = 256 * kib;
+/// A live block keeps each mapped piece that it touches, so pieces are as small as the driver
+/// allows. But each costs driver calls, so blocks above this have an arena of their own, whose
+/// pieces waste at most a sixteenth of them.
+constexpr std::size_t largest_in_small_pieces = gib;
+constexpr std::size_t small_piece = 2 * mib;
+constexpr std::size_t large_piece = 32 * mib;
 
-/// Shards may keep this much, or a sixteenth of the pool, before it takes memory from them to
-/// avoid growing. With no slack, two streams would pass one block back and forth.
-constexpr std::size_t least_slack = 16 * mib;
-
-/// Threads beyond this many share shards.
-constexpr unsigned thread_slots = 64;
+/// A pool that ends with work on more streams than this must allocate to list them.
+constexpr std::size_t usual_fences = 16;
 
 std::atomic<std::uint64_t> next_pool = 1;
 std::atomic<unsigned> next_thread = 0;
 
-/// This thread's shards. Pool numbers are never reused and a pool keeps its shards, so an entry
-/// that matches a live pool is safe to follow.
-struct Recent {
+/// The shard that this thread used last. Pool numbers are never reused and a pool keeps its shards,
+/// so one that matches a live pool is safe to follow.
+struct PoolUser {
     std::uint64_t pool = 0;
     const Timeline* home = nullptr;
     Shard* shard = nullptr;
+    /// Its number in the tables of shards, once it has refilled one.
+    unsigned thread = 0;
+    bool has_number = false;
 };
-thread_local std::array<Recent, 8> recent;
-thread_local unsigned oldest_recent = 0;
+thread_local PoolUser pool_user;
 
-[[gnu::always_inline]] inline Block* take_recent(std::uint64_t pool, const Timeline* home,
-                                                 std::size_t size) {
-    for (const Recent& entry : recent) {
-        if (entry.pool == pool && entry.home == home) {
-            return entry.shard->take(home, size);
-        }
-    }
-    return nullptr;
-}
-
-/// Shards in front of a shared heap, which holds only memory that no stream is using.
 class Pool final : public AllocatorImpl {
 public:
     Pool(const ContextRef& root, MemoryKind memory, std::shared_ptr<UsageCounters> usage)
@@ -59,13 +51,35 @@ public:
                 return allocate_raw(root, MemoryKind::pinned, bytes);
             });
         }
+        ending_.job().run = [backings = backings_] { return Result<>(); };
+        ending_.job().after.reserve(usual_fences);
     }
 
     ~Pool() override {
-        if (backing_) {
-            release(
-                {.after = fences(), .run = [backing = std::move(backing_)] { return Result<>(); }});
+        *backings_ = {std::move(arenas_[0].backing), std::move(arenas_[1].backing)};
+        backings_.reset();
+        try {
+            add_fences(ending_.job().after);
+            ending_.start();
+        } catch (const std::bad_alloc&) {
+            // Nothing could tell when the GPU is done with the memory.
+            ending_.leak();
         }
+    }
+
+    /// A block that this thread's shard has at hand, or null.
+    [[gnu::always_inline]] Block* take(const Timeline* home, std::size_t size) {
+        PoolUser& user = pool_user;
+        if (user.pool != pool_number || user.home != home) [[unlikely]] {
+            Shard* shard = arenas_[0].shards.find(home, user.thread);
+            if (shard == nullptr || !user.has_number) {
+                return nullptr;
+            }
+            user.pool = pool_number;
+            user.home = home;
+            user.shard = shard;
+        }
+        return user.shard->take(home, size);
     }
 
     Result<Block*> allocate(const Stream* stream, std::size_t bytes) override {
@@ -76,34 +90,26 @@ public:
             context->is_known_to_have_ended()) [[unlikely]] {
             return fail(CUDA_ERROR_CONTEXT_IS_DESTROYED, "allocate");
         }
-        const std::size_t size =
-            bytes > largest_classed ? round_up(bytes, block_alignment) : round_to_class(bytes);
-        Block* block =
-            take_recent(pool_number, stream != nullptr ? &timeline_of(*stream) : nullptr, size);
+        const std::size_t size = block_size_for(bytes);
+        const Timeline* home = stream != nullptr ? &timeline_of(*stream) : nullptr;
+        Block* block = nullptr;
+        if (size <= largest_in_small_pieces) {
+            block = take(home, size);
+        } else if (Shard* shard = arenas_[1].shards.find(home, pool_user.thread)) {
+            block = shard->take(home, size);
+        }
         return block != nullptr ? block : refill(stream, size);
     }
 
-    Result<> trim() override {
+    static std::size_t block_size_for(std::size_t bytes) noexcept {
+        return bytes > largest_classed ? round_up(bytes, block_alignment) : round_to_class(bytes);
+    }
+
+    Result<> trim() override { return trim_to(0); }
+
+    void poll_dropped() override {
         const std::scoped_lock lock(mutex_);
-        for (const Member& member : members_) {
-            collect(*member.shard);
-        }
-        Result<> result;
-        for (const Range& unused : shared_.remove_free(nullptr)) {
-            std::vector<Range> freed;
-            if (result) {
-                result = backing_->shrink(unused, freed);
-            }
-            freed.push_back({unused.end(), 0});
-            std::uint64_t start = unused.address;
-            for (const Range& gone : freed) {
-                if (gone.address > start) {
-                    shared_.add({start, gone.address - start});
-                }
-                start = gone.end();
-            }
-        }
-        return result;
+        for_each_shard([](Shard& shard) { shard.reuse_finished(); });
     }
 
     void wait_for_dropped() override {
@@ -113,13 +119,37 @@ public:
         }
     }
 
+    Result<> apply_cache_limit() override {
+        FERROCU_TRY(trim_to(counters->cache_limit));
+        // Live blocks may keep the rest, and then trying again at each drop would gain nothing.
+        const std::size_t left = counters->cached();
+        if (left <= counters->cache_limit) {
+            return {};
+        }
+        counters->untrimmable = left;
+        return guard_host_heap([&] {
+            std::vector<Fence> after = fences();
+            std::erase_if(
+                after, [](const Fence& fence) { return fence.timeline->lacks_mark(fence.point); });
+            if (!after.empty()) {
+                schedule_trim(is_awaiting_gpu_, std::move(after));
+            }
+            return Result<>();
+        });
+    }
+
+    void cache_overflowed() noexcept override {
+        try {
+            schedule_trim(is_trim_due_, {});
+        } catch (const std::bad_alloc&) { // NOLINT(bugprone-empty-catch): the next drop tries again
+        }
+    }
+
     void open() override {
         is_in_borrowed_context = !context->is_opened_by_user && !context->is_owned;
         const std::scoped_lock lock(mutex_);
         if (handles_++ == 0) {
-            for (const Member& member : members_) {
-                member.shard->open(shared_from_this());
-            }
+            for_each_shard([&](Shard& shard) { shard.open(shared_from_this()); });
         }
     }
 
@@ -130,10 +160,10 @@ public:
             if (--handles_ != 0) {
                 return;
             }
-            for (const Member& member : members_) {
-                member.shard->close();
-                has_live_blocks |= member.shard->stats().in_use != 0;
-            }
+            for_each_shard([&](Shard& shard) {
+                shard.close();
+                has_live_blocks |= shard.stats().in_use != 0;
+            });
         }
         if (has_live_blocks) {
             // Nothing can allocate any more. What cannot be trimmed now is freed with the last
@@ -145,155 +175,60 @@ public:
     std::int64_t unreported_bytes() override {
         const std::scoped_lock lock(mutex_);
         std::int64_t sum = 0;
-        for (const Member& member : members_) {
-            sum += member.shard->stats().unreported;
-        }
+        for_each_shard([&](Shard& shard) { sum += shard.stats().unreported; });
         return sum;
     }
 
 private:
-    struct Member {
-        std::unique_ptr<Shard> shard;
-        unsigned thread;
-    };
+    void for_each_shard(FunctionRef<void(Shard&)> visit) {
+        for (Arena& arena : arenas_) {
+            for (Shard& shard : arena.shards.active()) {
+                visit(shard);
+            }
+        }
+    }
+
+    void add_fences(std::vector<Fence>& all) {
+        const std::scoped_lock lock(mutex_);
+        for_each_shard([&](Shard& shard) { shard.add_fences(all); });
+    }
 
     std::vector<Fence> fences() {
-        const std::scoped_lock lock(mutex_);
         std::vector<Fence> all;
-        for (const Member& member : members_) {
-            const auto some = member.shard->fences();
-            all.insert(all.end(), some.begin(), some.end());
-        }
+        add_fences(all);
         return all;
     }
 
-    void collect(Shard& shard) {
-        for (const Range& range : shard.take_unused()) {
-            shared_.add(range);
-        }
-    }
-
-    /// A shard whose stream is gone and whose memory has all come back, or else a new one.
-    Member& unused_member() {
-        for (Member& member : members_) {
-            Shard& shard = *member.shard;
-            if (shard.home.use_count() == 1 && shard.stats().in_use == 0) {
-                collect(shard);
-                if (const auto stats = shard.stats(); stats.in_use + stats.cached == 0) {
-                    return member;
-                }
+    Result<> trim_to(std::size_t kept) {
+        return guard_host_heap([&]() -> Result<> {
+            const std::scoped_lock lock(mutex_);
+            counters->untrimmable = 0;
+            // Large pieces first, as they take the fewest calls.
+            for (Arena* arena : {&arenas_[1], arenas_.data()}) {
+                const std::size_t cached = counters->cached();
+                FERROCU_TRY(arena->trim(kept == 0 ? SIZE_MAX : cached - std::min(cached, kept)));
             }
-        }
-        return members_.emplace_back(Member{std::make_unique<Shard>(*this), 0});
-    }
-
-    Shard& shard_for(Timeline* home) {
-        thread_local const unsigned thread = next_thread++ % thread_slots;
-        const auto found = std::find_if(members_.begin(), members_.end(), [&](const Member& each) {
-            return each.thread == thread && each.shard->home.get() == home;
-        });
-        const bool is_new = found == members_.end();
-        Member& member = is_new ? unused_member() : *found;
-        if (is_new) {
-            member.thread = thread;
-            member.shard->assign(home != nullptr ? home->shared_from_this() : nullptr);
-        }
-        auto* entry = std::find_if(recent.begin(), recent.end(), [&](const Recent& each) {
-            return each.pool == pool_number && each.home == home;
-        });
-        *(entry != recent.end() ? entry : &recent[oldest_recent++ % recent.size()]) = {
-            pool_number, home, member.shard.get()};
-        return *member.shard;
-    }
-
-    /// How much a shard takes when it needs `size`. Blocks do not merge across shards, so the fewer
-    /// the boundaries, the better.
-    static std::size_t extent_for(Shard& shard, std::size_t size) {
-        const auto stats = shard.stats();
-        return round_up(std::max({size, least_extent, (stats.in_use + stats.cached) / 8}),
-                        block_alignment);
-    }
-
-    /// Moves a range that holds `size` from the shared heap to the shard.
-    bool assign_range(Shard& shard, std::size_t size) {
-        Block* block = shared_.take(size, extent_for(shard, size));
-        if (block != nullptr) {
-            shard.add(shared_.remove(block));
-        }
-        return block != nullptr;
-    }
-
-    /// Merges all the shards' free memory, and passes on a range that holds `size`.
-    bool merge_and_assign(Shard& shard, std::size_t size) {
-        for (const Member& member : members_) {
-            collect(*member.shard);
-        }
-        return assign_range(shard, size);
-    }
-
-    /// Finds `size` for the shard in the others' free memory, if they have enough to spare.
-    bool reclaim(Shard& shard, std::size_t size) {
-        std::vector<std::pair<std::size_t, Shard*>> by_cache;
-        std::size_t cached = shared_.free_bytes();
-        // Not the counters' figure, which has the large pinned blocks too.
-        std::size_t held = cached;
-        for (const Member& member : members_) {
-            const auto stats = member.shard->stats();
-            by_cache.emplace_back(stats.cached, member.shard.get());
-            cached += stats.cached;
-            held += stats.cached + stats.in_use;
-        }
-        if (members_.size() == 1 || cached < std::max(least_slack, held / 16)) {
-            return false;
-        }
-        std::sort(by_cache.begin(), by_cache.end(), std::greater());
-        for (const auto& [spare, other] : by_cache) {
-            if (other == &shard || spare < size) {
-                continue;
-            }
-            if (const auto range = other->offer(size, extent_for(shard, size))) {
-                shard.add(*range);
-                return true;
-            }
-        }
-        // Redistributing all free ranges fragments a busy pool, so it waits until half is free.
-        return cached > held / 2 && merge_and_assign(shard, size);
-    }
-
-    Result<> grow(Shard& shard, std::size_t size) {
-        if (!backing_) {
-            backing_ = FERROCU_TRY(make_backing(*this));
-        }
-        const auto free_below = [&](std::uint64_t address) {
-            const std::size_t shared = shared_.free_below(address);
-            return shared + shard.free_below(address - shared);
-        };
-        // Growing by a fraction keeps the count of slow driver calls logarithmic.
-        std::size_t least = std::min(counters->reserved / 64, 256 * mib);
-        if (kind == MemoryKind::pinned) {
-            // Chunks do not merge, so without rounding every new largest size would add one.
-            least = std::bit_ceil(std::max(size, least));
-        }
-        auto range = backing_->grow(size, least, free_below);
-        if (!range && range.error().kind() == ErrorKind::out_of_memory) {
-            range = backing_->grow(size, 0, free_below);
-        }
-        const Range added = FERROCU_TRY(std::move(range));
-        const std::size_t joined = shared_.free_below(added.address) + added.size;
-        shared_.add(added);
-        if (joined >= size) {
-            assign_range(shard, size);
             return {};
+        });
+    }
+
+    /// Applies the cache's limit once the fences are passed, unless that is arranged already.
+    void schedule_trim(std::atomic<bool>& is_scheduled, std::vector<Fence> after) {
+        if (is_scheduled) {
+            return;
         }
-        // It holds the request only together with the shard's free memory below it.
-        for (const Range& unused : shared_.remove_free(nullptr)) {
-            if (unused.address <= added.address && added.address < unused.end()) {
-                shard.add(unused);
-            } else {
-                shared_.add(unused);
+        Release job{.context = context, .after = std::move(after)};
+        job.run = [weak = weak_from_this(), flag = &is_scheduled]() -> Result<> {
+            const auto pool = weak.lock();
+            if (!pool) {
+                return {};
             }
+            *flag = false;
+            return pool->apply_cache_limit();
+        };
+        if (!is_scheduled.exchange(true)) {
+            release(std::move(job));
         }
-        return {};
     }
 
     [[gnu::noinline]] Result<Block*> refill(const Stream* stream, std::size_t size) {
@@ -303,37 +238,35 @@ private:
         const auto scope = FERROCU_TRY(context->enter());
         drain(Drain::if_due);
         Timeline* home = stream != nullptr ? &timeline_of(*stream) : nullptr;
-        const std::scoped_lock lock(mutex_);
-        Shard& shard = shard_for(home);
-        shard.reuse_finished(Shard::Polling::for_a_batch);
-        // More than one round only if threads that share the shard take what we add.
-        for (;;) {
-            Block* block = shard.take(home, size);
-            if (block == nullptr && !assign_range(shard, size)) {
-                // Pinning more takes milliseconds, so a few dropped blocks are worth asking about.
-                if (kind == MemoryKind::pinned) {
-                    shard.reuse_finished();
-                }
-                shard.flush();
-                block = shard.take(home, size);
-                if (block == nullptr && !reclaim(shard, size)) {
-                    if (auto grown = grow(shard, size); !grown && !merge_and_assign(shard, size)) {
-                        return fail(std::move(grown.error()));
-                    }
-                }
-            }
-            if (block != nullptr) {
-                return block;
-            }
+        PoolUser& user = pool_user;
+        if (!std::exchange(user.has_number, true)) {
+            user.thread = next_thread++ % ShardTable::thread_slots;
         }
+        user.pool = 0;
+        Arena& arena = arenas_[size <= largest_in_small_pieces ? 0 : 1];
+        const auto attempt = [&](bool may_grow) {
+            const std::scoped_lock lock(mutex_);
+            return arena.refill(arena.shard_for(home, user.thread), size, may_grow);
+        };
+        if (kind == MemoryKind::pinned && has_too_much_dropped()) {
+            if (Block* cached = FERROCU_TRY(attempt(false))) {
+                return cached;
+            }
+            limit_dropped_host_memory();
+        }
+        return attempt(true);
     }
 
+    using Backings = std::array<std::shared_ptr<Backing>, 2>;
+
     std::shared_ptr<AllocatorImpl> uncached_;
+    std::array<Arena, 2> arenas_{Arena(*this, small_piece), Arena(*this, large_piece)};
     std::mutex mutex_;
     unsigned handles_ = 0;
-    std::vector<Member> members_;
-    Heap shared_;
-    std::shared_ptr<Backing> backing_;
+    std::atomic<bool> is_trim_due_ = false;
+    std::atomic<bool> is_awaiting_gpu_ = false;
+    ReleaseOnDrop ending_{Release()};
+    std::shared_ptr<Backings> backings_ = std::make_shared<Backings>();
 };
 
 } // namespace
@@ -350,17 +283,34 @@ Block* take_cached(const Stream* stream, const Context* context, const Allocator
         own_capture_count.load(std::memory_order_relaxed) != 0) [[unlikely]] {
         return nullptr;
     }
-    const AllocatorImpl& impl = AllocatorAccess::impl(*allocator);
+    AllocatorImpl& impl = AllocatorAccess::impl(*allocator);
     if (impl.pool_number == 0 || impl.kind != kind ||
         impl.counters->keeps_sites.load(std::memory_order_relaxed) ||
         impl.is_in_borrowed_context.load(std::memory_order_relaxed)) [[unlikely]] {
         return nullptr;
     }
-    Block* block = take_recent(impl.pool_number, home, round_to_class(bytes));
+    Block* block = nullptr;
+    try {
+        block = static_cast<Pool&>(impl).take(home, round_to_class(bytes));
+    } catch (const std::bad_alloc&) {
+        return nullptr;
+    }
     if (home != nullptr && !home->is_lazy() && block != nullptr) [[unlikely]] {
         mark_inherited(*stream, *block);
     }
     return block;
+}
+
+bool is_pooled(const Block& block) noexcept {
+    return dynamic_cast<const Shard*>(block.owner) != nullptr;
+}
+
+std::size_t pooled_cut_for(const Block& block, std::size_t bytes) noexcept {
+    return std::min(block.size, Shard::least_cut(block.size, Pool::block_size_for(bytes)));
+}
+
+void cut_pooled(Block& block, std::size_t size) {
+    static_cast<Shard*>(block.owner)->cut(block, size);
 }
 
 std::shared_ptr<AllocatorImpl> make_pool(const ContextRef& context, MemoryKind kind,

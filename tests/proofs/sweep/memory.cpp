@@ -46,6 +46,7 @@ Row allocator_row(const char* name, cu::Result<cu::Allocator> (*make)(const cu::
                                return Buffer::allocate(t.stream, allocator, Trial::count);
                            };
                            use_and_drop(t, t(allocate, has_none));
+                           TRIED(allocator.set_cache_limit(mib));
                            TRIED(allocator.trim());
                        });
             }};

@@ -19,6 +19,20 @@ struct OurPool {
     static void give(const cu::Stream& /*stream*/, Held& held) { held = {}; }
 };
 
+/// One `cuMemAlloc` for each block.
+struct Plain {
+    using Held = CUdeviceptr;
+
+    static cu::Result<Held> take(const cu::Stream& /*stream*/, std::size_t bytes) {
+        CUdeviceptr address = 0;
+        FERROCU_TRY(api().mem_alloc(&address, bytes));
+        return address;
+    }
+    static void give(const cu::Stream& /*stream*/, Held& held) {
+        api().mem_free.raw(std::exchange(held, 0));
+    }
+};
+
 /// `cuMemAllocAsync` on a pool that keeps all it has, or a library that follows peer.h.
 class Rival {
 public:

@@ -47,7 +47,10 @@ std::string format_time(double seconds) {
 }
 
 std::string format_cost(const Row& row, const Figure& figure) {
-    if (row.counts_bytes) {
+    if (row.unit == Unit::requests) {
+        return concat(std::lround(figure.cost));
+    }
+    if (row.unit == Unit::bytes) {
         return format_size(static_cast<std::size_t>(figure.cost));
     }
     return row.bytes >= mib
@@ -63,19 +66,20 @@ Line line_of(const Row& row) {
     const Figure& baseline = row.baselines.front();
     return {row.work,
             format_cost(row, row.ours),
-            row.counts_bytes ? "" : percent(row.ours.spread),
-            row.counts_bytes ? "" : format_time(row.ours.cpu),
+            row.unit != Unit::seconds ? "" : percent(row.ours.spread),
+            row.unit != Unit::seconds ? "" : format_time(row.ours.cpu),
             named(baseline),
-            format_number(baseline.cost / row.ours.cost) + "x",
+            row.ours.cost == 0 ? "" : format_number(baseline.cost / row.ours.cost) + "x",
             row.limit ? named(*row.limit) : "",
             row.limit ? percent(row.limit->cost / row.ours.cost) : ""};
 }
 
 Record record_of(const Row& row) {
+    constexpr std::array units{"seconds", "bytes", "requests"};
     Record record{{"topic", row.topic},
                   {"work", row.work},
                   {"bytes", static_cast<long long>(row.bytes)},
-                  {"unit", std::string(row.counts_bytes ? "bytes" : "seconds")}};
+                  {"unit", std::string(units.at(static_cast<std::size_t>(row.unit)))}};
     const auto add = [&](const std::string& role, const Figure& figure) {
         record.insert(record.end(), {{role, figure.cost},
                                      {role + "_name", figure.name},
@@ -87,7 +91,9 @@ Record record_of(const Row& row) {
     for (std::size_t i = 0; i < row.baselines.size(); ++i) {
         add(i == 0 ? "baseline" : concat("baseline", i + 1), row.baselines[i]);
     }
-    record.emplace_back("ratio", row.baselines.front().cost / row.ours.cost);
+    if (row.ours.cost != 0) {
+        record.emplace_back("ratio", row.baselines.front().cost / row.ours.cost);
+    }
     if (row.limit) {
         add("limit", *row.limit);
         record.emplace_back("share_of_limit", row.limit->cost / row.ours.cost);

@@ -44,9 +44,9 @@ cu::Result<> bench_long_run(Bench& bench, const cu::Context& context, const hist
     auto workload = FERROCU_TRY(kind.make(context));
     const Reading before = FERROCU_TRY(read_after(*workload, early, "after 1,000"));
     const Reading after = FERROCU_TRY(read_after(*workload, late - early, "ferrocu"));
-    bench.add({bench.topic, work, 0, false, after.time, {before.time}});
+    bench.add({bench.topic, work, 0, Unit::seconds, after.time, {before.time}});
     if (!kind.accumulates) {
-        bench.add({bench.topic, work + ": heap", 0, true, after.heap, {before.heap}});
+        bench.add({bench.topic, work + ": heap", 0, Unit::bytes, after.heap, {before.heap}});
     }
     workload.reset();
     return context.synchronize();

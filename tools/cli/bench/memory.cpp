@@ -52,9 +52,11 @@ public:
 
     cu::Result<> play() {
         if (held_.empty()) {
+            auto stream = streams_.begin();
             for (std::size_t i = moves_.size(); i > 0; --i) {
-                auto held = FERROCU_TRY(allocator_.take(streams_.front(), trace_.smallest));
-                allocator_.give(streams_.front(), held);
+                auto held = FERROCU_TRY(allocator_.take(*stream, trace_.smallest));
+                allocator_.give(*stream, held);
+                stream = stream + 1 != streams_.end() ? stream + 1 : streams_.begin();
             }
             return {};
         }
@@ -153,6 +155,40 @@ cu::Result<Contender> contender(Bench& bench, const std::string& name, const All
     return Contender{name, [team] { return team->run(); }};
 }
 
+/// How many of 4,000 requests of 1 kB to 256 MB are refused. Blocks are dropped at random, so that
+/// no more than `most_live` bytes are live.
+template <class Allocator>
+cu::Result<double> refusals(const Allocator& allocator, const cu::Stream& stream,
+                            std::size_t most_live) {
+    std::mt19937_64 random;
+    std::uniform_real_distribution<double> power(std::log2(1e3), std::log2(256e6));
+    std::vector<std::pair<typename Allocator::Held, std::size_t>> held;
+    std::size_t live = 0;
+    double refused = 0;
+    cu::Result<> result;
+    const auto drop_until = [&](std::size_t kept) {
+        for (; live > kept; held.pop_back()) {
+            std::swap(held[random() % held.size()], held.back());
+            allocator.give(stream, held.back().first);
+            live -= held.back().second;
+        }
+    };
+    for (int request = 0; request < 4000 && result; ++request) {
+        const auto bytes = static_cast<std::size_t>(std::exp2(power(random)));
+        drop_until(most_live - bytes);
+        if (auto taken = allocator.take(stream, bytes)) {
+            held.emplace_back(std::move(*taken), bytes);
+            live += bytes;
+        } else if (taken.error().kind() == cu::ErrorKind::out_of_memory) {
+            ++refused;
+        } else {
+            result = cu::fail(taken.error());
+        }
+    }
+    drop_until(0);
+    return result.map([&] { return refused; });
+}
+
 struct Field {
     Bench& bench;
     cu::Stream stream;
@@ -219,11 +255,56 @@ struct Field {
         bench.add({bench.topic,
                    work,
                    0,
-                   true,
+                   Unit::bytes,
                    Figure{"ferrocu", static_cast<double>(usage.reserved)},
                    {Figure{driver.name, static_cast<double>(reserved)}},
                    Figure{"peak live", static_cast<double>(usage.peak)}});
         return {};
+    }
+
+    [[nodiscard]] cu::Result<> count_refusals() const {
+        const std::string work = "refused on the random trace, 80% full";
+        FERROCU_TRY(clear());
+        const std::size_t free = FERROCU_TRY(stream.context().device().free_memory());
+        if (!bench.wants(work) || free < gib) {
+            return {};
+        }
+        const std::size_t room = std::min(free, 8 * gib);
+        const auto rest = FERROCU_TRY(OurPool::Held::allocate(stream.context(), free - room));
+        const auto count = [&](const std::string& name,
+                               const auto& allocator) -> cu::Result<Figure> {
+            const double refused = FERROCU_TRY(refusals(allocator, stream, room / 5 * 4));
+            FERROCU_TRY(clear());
+            return Figure{name, refused};
+        };
+        Row row{bench.topic, work, 0, Unit::requests};
+        row.ours = FERROCU_TRY(count("ferrocu", OurPool{}));
+        row.baselines.push_back(FERROCU_TRY(count(rivals.front().name, rivals.front())));
+        row.baselines.push_back(FERROCU_TRY(count("cuMemAlloc", Plain{})));
+        bench.add(row);
+        return {};
+    }
+
+    /// What a pool pays the driver the first time that it needs the memory.
+    [[nodiscard]] cu::Result<> race_growth(std::size_t bytes) const {
+        const auto growing = [&](const std::string& name, const auto& allocator) {
+            return Contender{name, [this, allocator, bytes]() -> cu::Result<Sample> {
+                                 FERROCU_TRY(clear());
+                                 return time_of([&]() -> cu::Result<> {
+                                     auto held = FERROCU_TRY(allocator.take(stream, bytes));
+                                     allocator.give(stream, held);
+                                     return {};
+                                 });
+                             }};
+        };
+        FERROCU_TRY(clear());
+        if (FERROCU_TRY(stream.context().device().free_memory()) < 2 * bytes) {
+            return {};
+        }
+        return bench.run({.work = concat("create ", format_size(bytes), " in an empty pool"),
+                          .ours = growing("ferrocu", OurPool{}),
+                          .baselines = {growing(rivals.front().name, rivals.front())},
+                          .repeats = 3});
     }
 
     [[nodiscard]] cu::Result<> race_across_streams() const;
@@ -292,9 +373,19 @@ cu::Result<> bench_memory(Bench& bench) {
     FERROCU_TRY(field.race("mixed trace", mixed));
     FERROCU_TRY(field.race("create and drop 4 KiB, 8 threads", {.threads = 8}));
     FERROCU_TRY(field.race("mixed trace, 8 threads", crowd));
+    for (const std::size_t threads : {1U, 8U}) {
+        for (const std::size_t streams : {8U, 9U, 32U, 128U}) {
+            FERROCU_TRY(field.race(concat("create and drop 4 KiB, ", streams, " streams",
+                                          threads == 1 ? "" : ", 8 threads"),
+                                   {.threads = threads, .streams = streams}));
+        }
+    }
     FERROCU_TRY(field.race_across_streams());
     FERROCU_TRY(field.weigh("reserved on the mixed trace", mixed));
     FERROCU_TRY(field.weigh("reserved on the mixed trace, two streams", alternating));
+    FERROCU_TRY(field.count_refusals());
+    FERROCU_TRY(field.race_growth(256 * mib));
+    FERROCU_TRY(field.race_growth(4 * gib));
     FERROCU_TRY(field.race_crowds());
     FERROCU_TRY(field.clear());
     return bench_pinning(bench);

@@ -47,7 +47,7 @@ struct Contender {
 [[nodiscard]] Contender until_landed(std::string name, const cu::Stream& stream,
                                      std::function<cu::Result<>()> work);
 
-/// What one contender cost: the median, in seconds unless the row counts bytes.
+/// What one contender cost: the median, in the row's unit.
 struct Figure {
     std::string name;
     double cost = 0;
@@ -62,12 +62,14 @@ struct Figure {
 /// The first sample is the warm-up.
 [[nodiscard]] Figure summarise(const std::string& name, std::vector<Sample> samples);
 
+enum class Unit { seconds, bytes, requests };
+
 struct Row {
     std::string topic{};
     std::string work;
     /// What each run moves, or 0 if a rate would mean nothing.
     std::size_t bytes = 0;
-    bool counts_bytes = false;
+    Unit unit = Unit::seconds;
     Figure ours{};
     /// The fastest comes first.
     std::vector<Figure> baselines{};
