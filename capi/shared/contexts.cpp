@@ -16,8 +16,9 @@ using Records = std::vector<std::shared_ptr<detail::ContextRecord>>;
 struct Splits {
     /// Also guards each record's `sm_groups`.
     std::mutex mutex;
-    /// One for each device, since only the groups of one split are disjoint.
-    std::map<int, detail::SmSplit> by_ordinal;
+    /// One for each device, since only the groups of one split are disjoint. A driver that cannot
+    /// merge groups needs one for each size as well; otherwise the size is 0.
+    std::map<std::pair<int, unsigned>, detail::SmSplit> by_ordinal_and_size;
 };
 
 /// The contexts that were handed over and have not been destroyed.
@@ -27,11 +28,11 @@ Records callers_contexts() {
 }
 
 /// A device's groups, least used first.
-std::vector<std::size_t> by_use(const Device& device, std::size_t group_count) {
+std::vector<std::size_t> by_use(const Device& device, unsigned size, std::size_t group_count) {
     std::vector<std::size_t> users(group_count);
     for (const auto& record : callers_contexts()) {
         for (const std::size_t group : record->sm_groups) {
-            if (record->device == device) {
+            if (record->device == device && (size == 0 || record->sm_count == size)) {
                 ++users[group];
             }
         }
@@ -58,15 +59,17 @@ Result<Context> next_partition(const Device& device, unsigned sm_count) {
     const unsigned size = supply.round(sm_count);
     auto& [mutex, splits] = detail::process_wide<Splits>();
     const std::scoped_lock lock(mutex);
-    if (!splits.contains(device.ordinal())) {
-        splits.emplace(device.ordinal(), FERROCU_TRY(supply.split_finely()));
+    const std::pair key(device.ordinal(), detail::SmSupply::can_merge() ? 0U : size);
+    if (!splits.contains(key)) {
+        auto split = FERROCU_TRY(key.second == 0 ? supply.split_finely() : supply.split(size));
+        splits.emplace(key, std::move(split));
     }
-    const auto& groups = splits[device.ordinal()].groups;
+    const auto& groups = splits[key].groups;
 
     std::vector<std::size_t> chosen;
     std::vector<CUdevResource> resources;
     unsigned held = 0;
-    for (const std::size_t group : by_use(device, groups.size())) {
+    for (const std::size_t group : by_use(device, key.second, groups.size())) {
         if (held < size) {
             chosen.push_back(group);
             held += resources.emplace_back(groups[group]).sm.smCount;

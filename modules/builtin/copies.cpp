@@ -6,14 +6,15 @@ namespace ferrocu::detail {
 
 Result<> launch_copy(Operation& operation, const gpu::BoxWindow& job) {
     // A thread for each word, up to the widest.
-    return launch_built_in(BuiltIn::move_box, operation,
+    return launch_built_in(
+        BuiltIn::move_box, operation,
         Grid::covering(divide_up(job.bytes, std::min<std::size_t>(job.width, gpu::chunk_size))),
         &job);
 }
 
 Result<> launch_copy(Operation& operation, const gpu::Moves& job) {
-    return launch_built_in(BuiltIn::move_pieces, operation, Grid::covering(job.count * job.warps * gpu::warp_size),
- &job);
+    return launch_built_in(BuiltIn::move_pieces, operation,
+                           Grid::covering(job.count * job.warps * gpu::warp_size), &job);
 }
 
 bool is_in_reach(Operation& operation, const Region& region) {

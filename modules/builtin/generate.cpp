@@ -79,8 +79,9 @@ Result<> launch_series(Operation& operation, const Region& to, Number start, Num
     FERROCU_TRY(check_numbers(to, start.type));
     const gpu::Series job{
         {to.address, to.bytes}, start.bits, step.bits, start.type.size, start.type.is_floating};
-    return to.bytes == 0 ? Result<>()
-                         : launch_built_in(BuiltIn::series, operation, grid_for(chunks_in(to)), &job);
+    return to.bytes == 0
+               ? Result<>()
+               : launch_built_in(BuiltIn::series, operation, grid_for(chunks_in(to)), &job);
 }
 
 Result<> launch_random(Operation& operation, const Region& to, Number low, Number high,
@@ -105,8 +106,9 @@ Result<> launch_random(Operation& operation, const Region& to, Number low, Numbe
                           choices == 0 ? 0 : (0 - choices) % choices,
                           type.size,
                           type.is_floating};
-    return to.bytes == 0 ? Result<>()
-                         : launch_built_in(BuiltIn::random, operation, grid_for(chunks_in(to)), &job);
+    return to.bytes == 0
+               ? Result<>()
+               : launch_built_in(BuiltIn::random, operation, grid_for(chunks_in(to)), &job);
 }
 
 Result<> launch_reorder(Operation& operation, const Region& from, const Region& indices,

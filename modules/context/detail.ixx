@@ -37,16 +37,27 @@ public:
     /// Errors: `unsupported` on a driver older than CUDA 12.4.
     [[nodiscard]] static Result<SmSupply> of(const Device& device);
 
+    /// Whether the driver makes one part of several groups, which 12.4 does not.
+    [[nodiscard]] static bool can_merge();
+
+    /// The SMs of a partition of the same GPU.
+    [[nodiscard]] Result<SmSupply> within(const Context& partition) const;
+
     /// `wanted`, rounded down to the architecture's step and up to its minimum.
     [[nodiscard]] unsigned round(unsigned wanted) const noexcept;
 
     /// As many groups of `size` SMs as the GPU has.
     [[nodiscard]] Result<SmSplit> split(unsigned size, unsigned flags = 0) const;
 
+    /// One group of `size` SMs, or none if there are too few.
+    [[nodiscard]] Result<SmSplit> split_off(unsigned size) const;
+
     /// The smallest groups there are, to be merged into parts of any size.
     [[nodiscard]] Result<SmSplit> split_finely() const;
 
 private:
+    [[nodiscard]] Result<SmSplit> split_into(unsigned count, unsigned size, unsigned flags) const;
+
     CUdevResource all_{};
     unsigned minimum_ = 0;
     unsigned step_ = 0;

@@ -14,10 +14,12 @@ namespace {
 
 using Part = std::vector<CUdevResource>;
 
-/// Assigns groups to each size in turn, with the rest of the split as a last resort.
+/// Assigns groups to each size in turn, with the rest of the split as a last resort. Empty if that
+/// is too few.
 std::vector<Part> assign_groups(const SmSplit& split, std::span<const unsigned> sizes) {
     Part available = split.groups;
-    if (split.rest.sm.smCount != 0) {
+    // From 13.1 the rest, which lacks the groups' alignment, cannot be merged with them.
+    if (split.rest.sm.smCount != 0 && driver::version().value_or(0) < 13010) {
         available.push_back(split.rest);
     }
     std::vector<Part> parts;
@@ -34,7 +36,39 @@ std::vector<Part> assign_groups(const SmSplit& split, std::span<const unsigned> 
     return parts;
 }
 
-Result<std::vector<Part>> plan(const Device& device, std::span<const unsigned> wanted) {
+Result<std::vector<Context>> open_parts(const Device& device, std::vector<Part> parts) {
+    std::vector<Context> contexts;
+    for (Part& part : parts) {
+        contexts.push_back(FERROCU_TRY(make_partition(device, part)));
+    }
+    return contexts;
+}
+
+/// Splits one part at a time off what the last one left, and so merges nothing. Empty if the SMs
+/// run out.
+Result<std::vector<Context>> split_in_turn(const Device& device, SmSupply supply,
+                                           std::span<const unsigned> sizes) {
+    std::vector<Part> parts;
+    // The driver splits a remainder only once it has become a context.
+    std::vector<Context> remainders;
+    for (const unsigned size : sizes) {
+        SmSplit split = FERROCU_TRY(supply.split_off(size));
+        if (split.groups.empty()) {
+            return std::vector<Context>();
+        }
+        parts.push_back(split.groups);
+        if (parts.size() < sizes.size()) {
+            if (split.rest.sm.smCount < sizes[parts.size()]) {
+                return std::vector<Context>();
+            }
+            remainders.push_back(FERROCU_TRY(make_partition(device, std::span(&split.rest, 1))));
+            supply = FERROCU_TRY(supply.within(remainders.back()));
+        }
+    }
+    return open_parts(device, std::move(parts));
+}
+
+Result<std::vector<Context>> divide(const Device& device, std::span<const unsigned> wanted) {
     const auto supply = FERROCU_TRY(SmSupply::of(device));
     const unsigned total = device.properties().sm_count;
     std::vector<unsigned> sizes;
@@ -49,16 +83,22 @@ Result<std::vector<Part>> plan(const Device& device, std::span<const unsigned> w
     if (std::equal(sizes.begin() + 1, sizes.end(), sizes.begin())) {
         const auto split = FERROCU_TRY(supply.split(sizes.front()));
         if (split.groups.size() >= sizes.size()) {
-            return assign_groups(split, sizes);
+            return open_parts(device, assign_groups(split, sizes));
         }
     }
-    auto parts = assign_groups(FERROCU_TRY(supply.split_finely()), sizes);
-    if (parts.empty()) {
+    if (SmSupply::can_merge()) {
+        auto parts = assign_groups(FERROCU_TRY(supply.split_finely()), sizes);
+        if (!parts.empty()) {
+            return open_parts(device, std::move(parts));
+        }
+    }
+    auto contexts = FERROCU_TRY(split_in_turn(device, supply, sizes));
+    if (contexts.empty()) {
         return fail(
             ErrorKind::invalid_argument, "",
             concat("its ", total, " SMs are too few, in parts of at least ", supply.round(1)));
     }
-    return parts;
+    return contexts;
 }
 
 } // namespace
@@ -81,13 +121,31 @@ Result<SmSupply> detail::SmSupply::of(const Device& device) {
     return supply;
 }
 
+bool detail::SmSupply::can_merge() {
+    return driver::version().value_or(0) >= 12060;
+}
+
+Result<SmSupply> detail::SmSupply::within(const Context& partition) const {
+    SmSupply supply = *this;
+    FERROCU_TRY(api().green_ctx_get_dev_resource(partition.native_partition(), &supply.all_,
+                                                 CU_DEV_RESOURCE_TYPE_SM));
+    return supply;
+}
+
 unsigned detail::SmSupply::round(unsigned wanted) const noexcept {
     return std::max(minimum_, wanted / step_ * step_);
 }
 
 Result<SmSplit> detail::SmSupply::split(unsigned size, unsigned flags) const {
+    return split_into(std::max(1U, all_.sm.smCount / size), size, flags);
+}
+
+Result<SmSplit> detail::SmSupply::split_off(unsigned size) const {
+    return split_into(1, size, 0);
+}
+
+Result<SmSplit> detail::SmSupply::split_into(unsigned count, unsigned size, unsigned flags) const {
     SmSplit result;
-    unsigned count = std::max(1U, all_.sm.smCount / size);
     result.groups.resize(count);
     FERROCU_TRY(api().dev_sm_resource_split_by_count(result.groups.data(), &count, &all_,
                                                      &result.rest, flags, size));
@@ -132,16 +190,10 @@ Result<Context> detail::make_partition(const Device& device, std::span<CUdevReso
 
 Result<std::vector<Context>> Context::partition(const Device& device,
                                                 std::span<const unsigned> sm_counts) {
-    const auto make = [&]() -> Result<std::vector<Context>> {
-        std::vector<Context> contexts;
-        if (!sm_counts.empty()) {
-            for (Part& part : FERROCU_TRY(plan(device, sm_counts))) {
-                contexts.push_back(FERROCU_TRY(make_partition(device, part)));
-            }
-        }
-        return contexts;
-    };
-    return make().map_error([&](const CudaError& error) {
+    if (sm_counts.empty()) {
+        return std::vector<Context>();
+    }
+    return divide(device, sm_counts).map_error([&](const CudaError& error) {
         std::string counts;
         for (const unsigned count : sm_counts) {
             counts += concat(counts.empty() ? "" : " + ", count);

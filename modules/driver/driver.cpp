@@ -171,6 +171,13 @@ CudaError detail::call_error(CUresult code, const char* name, int version) {
                 concat("this needs one for CUDA ", format_version(version), " or later, and has ",
                        format_version(driver_version))};
     }
+    if (Dl_info file{}; code == needs_newer_driver && resolve(name, version) == nullptr &&
+                        dladdr(reinterpret_cast<void*>(get_proc_address), &file) != 0) {
+        return {ErrorKind::unsupported, name,
+                concat(quote(file.dli_fname), " is a driver for CUDA ",
+                       format_version(driver_version), ", but does not implement this function"),
+                CUDA_ERROR_NOT_SUPPORTED};
+    }
     return {code, name};
 }
 

@@ -115,6 +115,7 @@ struct Api {
     FERROCU_ENTRY(stream_create_with_priority, cuStreamCreateWithPriority, 5050);
     FERROCU_ENTRY(stream_destroy, cuStreamDestroy, 4000);
     FERROCU_ENTRY(stream_get_ctx, cuStreamGetCtx, 9020);
+    FERROCU_ENTRY(stream_get_contexts, cuStreamGetCtx, 12050);
     FERROCU_ENTRY(stream_get_green_ctx, cuStreamGetGreenCtx, 12040);
     FERROCU_ENTRY(stream_get_id, cuStreamGetId, 12000);
     FERROCU_ENTRY(stream_get_priority, cuStreamGetPriority, 5050);

@@ -102,8 +102,10 @@ Result<CUgraphExec> instantiate(Capture& capture, const Stream& stream) {
     const auto scope = FERROCU_TRY(target_of(stream).enter(CaptureMode::relaxed));
     CUgraphExec handle = nullptr;
     // Without the flag, a cuMemAllocAsync that the capture did not free fails the second launch.
-    FERROCU_TRY(retry_when_full([&] { return api().graph_instantiate_with_flags(
-        &handle, graph, CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH); }));
+    FERROCU_TRY(retry_when_full([&] {
+        return api().graph_instantiate_with_flags(&handle, graph,
+                                                  CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH);
+    }));
     return handle;
 }
 

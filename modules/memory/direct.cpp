@@ -78,9 +78,9 @@ public:
     DriverPool(const ContextRef& root, CUmemoryPool pool)
         : DirectAllocator(root, MemoryKind::device, std::make_shared<UsageCounters>()), pool_(pool),
           ending_({.context = context, .outlives_context = true, .run = [pool] {
-                      unregister_pool(pool);
-                      return api().mem_pool_destroy(pool);
-                  }}) {}
+                       unregister_pool(pool);
+                       return api().mem_pool_destroy(pool);
+                   }}) {}
 
     Result<> trim() override {
         const RelaxedCaptureScope relaxed;

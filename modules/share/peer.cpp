@@ -111,8 +111,8 @@ Result<> join(const Link& link) {
     return {};
 }
 
-/// One guard's share of a link. It is given up when this is dropped and queued kernels can no longer
-/// need it.
+/// One guard's share of a link. It is given up when this is dropped and queued kernels can no
+/// longer need it.
 struct LinkShare {
     Link link;
     ReleaseOnDrop leaving{{.context = link.from,

@@ -127,9 +127,9 @@ Result<std::optional<std::uint64_t>> capture_of_event(const Event& event) {
 Result<bool> is_awaited_in_capture(const Event& event, std::uint64_t capture) {
     constexpr const char* operation = "wait for an event";
     if (const auto its_own = FERROCU_TRY(capture_of_event(event))) {
-        return *its_own == capture ? Result<bool>(true)
-                                   : fail(ErrorKind::capture, operation,
-                                          "it was last recorded in another capture");
+        return *its_own == capture
+                   ? Result<bool>(true)
+                   : fail(ErrorKind::capture, operation, "it was last recorded in another capture");
     }
     const auto scope = FERROCU_TRY(record_of(event.context()).enter());
     if (!FERROCU_TRY(is_done(api().event_query.raw(EventAccess::state(event).handle)))) {

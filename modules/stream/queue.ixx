@@ -43,7 +43,8 @@ public:
     [[nodiscard]] static Result<Stream> default_of(const Context& context);
 
     /// A stream that other code made, and will destroy. The special handles mean the current
-    /// context's, or with none the primary context's of GPU 0; use the per-thread one only on the thread that borrowed it.
+    /// context's, or with none the primary context's of GPU 0; use the per-thread one only on the
+    /// thread that borrowed it.
     ///
     /// Safety: it must exist whenever work is queued through this. Buffers may outlive it.
     [[nodiscard]] static Result<Stream> borrow(CUstream handle);

@@ -21,7 +21,8 @@ struct Owner {
     /// Called once nothing holds the block: anywhere, also in a host callback. It must not wait.
     virtual void release(Block& block) noexcept = 0;
 
-    /// Called under a block's lock before it has that many uses, so that `release` need not allocate.
+    /// Called under a block's lock before it has that many uses, so that `release` need not
+    /// allocate.
     virtual void expect_uses(std::size_t /*count*/) {}
 
     ContextRef context;

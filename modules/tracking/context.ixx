@@ -78,9 +78,11 @@ struct ContextRecord : std::enable_shared_from_this<ContextRecord> {
     std::atomic<bool> is_opened_by_user = false;
     /// Set once other code has the handle of a stream that the library can mark at any time.
     std::atomic<bool> has_exposed_streams = false;
-    /// Set once other code is seen to make streams of its own, or is likely to. Only a root's is used.
+    /// Set once other code is seen to make streams of its own, or is likely to. Only a root's is
+    /// used.
     std::atomic<bool> has_unknown_streams = false;
-    /// Whether the built-in kernels are loaded, so that a launch cannot wait. Only a root's is used.
+    /// Whether the built-in kernels are loaded, so that a launch cannot wait. Only a root's is
+    /// used.
     std::atomic<bool> has_built_ins = false;
     /// The order, from 1, in which the C layer gave it to a caller; 0 if it did not.
     std::atomic<std::uint64_t> handover_order = 0;

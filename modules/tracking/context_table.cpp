@@ -22,6 +22,16 @@ Result<CUcontext> active_primary(CUdevice device) {
     return primary;
 }
 
+/// From 12.5 to 12.9 the first cuStreamGetCtx refuses a green context's stream.
+Result<> get_stream_context(CUstream stream, CUcontext& context) {
+    if (!api().stream_get_contexts.is_available()) {
+        return api().stream_get_ctx(stream, &context);
+    }
+    CUgreenCtx green = nullptr;
+    FERROCU_TRY(api().stream_get_contexts(stream, &context, &green));
+    return green != nullptr ? api().ctx_from_green_ctx(&context, green) : Result<>();
+}
+
 } // namespace
 
 struct ContextTable {
@@ -123,7 +133,7 @@ Result<ContextRecord*> identify(CUstream stream) {
     FERROCU_TRY(check_thread());
     CUcontext handle = nullptr;
     FERROCU_TRY(is_special(stream) ? api().ctx_get_current(&handle)
-                                   : api().stream_get_ctx(stream, &handle));
+                                   : get_stream_context(stream, handle));
     if (handle == nullptr) {
         return fail(ErrorKind::invalid_argument, "use the current context", "this thread has none",
                     CUDA_ERROR_INVALID_CONTEXT);

@@ -64,7 +64,8 @@ bool is_in_passing(Drain how) noexcept {
 /// cuMemHostUnregister waits for every stream, also for those that the library cannot ask.
 bool may_wait_for_unknown_streams(const Release& job) noexcept {
     return job.stalls == Stalls::on_process && job.pinned_bytes != 0 &&
-           job.context->root->has_unknown_streams && job.context->root->has_handles() && pending_pinned <= most_dropped_pinned;
+           job.context->root->has_unknown_streams && job.context->root->has_handles() &&
+           pending_pinned <= most_dropped_pinned;
 }
 
 std::optional<Blocker> find_blocker(Release& job, Drain how) {
@@ -175,7 +176,8 @@ struct DrainPass {
 
 /// Says whether any release is over.
 bool drain_once(Drain how) {
-    DrainPass pass{how, is_in_passing(how) ? most_busy_blockers : std::numeric_limits<std::size_t>::max()};
+    DrainPass pass{how, is_in_passing(how) ? most_busy_blockers
+                                           : std::numeric_limits<std::size_t>::max()};
     const std::uint64_t start = is_in_passing(how) ? lists().next_blocker : 0;
     pass.visit(start, next_drain_only().first);
     if (start != 0) {

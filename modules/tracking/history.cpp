@@ -71,8 +71,9 @@ bool History::has_origin(std::uint64_t origin) const noexcept {
 }
 
 bool History::has_unfinished_calls() const noexcept {
-    return std::any_of(entries().begin(), entries().end(),
- [](const Entry& entry) { return has_calls_left(*entry.stream, entry.calls); });
+    return std::any_of(entries().begin(), entries().end(), [](const Entry& entry) {
+        return has_calls_left(*entry.stream, entry.calls);
+    });
 }
 
 void History::pass() const noexcept {

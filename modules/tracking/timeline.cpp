@@ -286,9 +286,8 @@ Result<> Timeline::begin_capture() {
 
 bool Timeline::try_on_stream(FunctionRef<Result<>()> action) noexcept {
     const std::scoped_lock lock(mutex_);
-    return can_mark() && unless_heap_is_full([&] {
-               return !is_capturing(stream_).value_or(true) && action();
-           });
+    return can_mark() &&
+           unless_heap_is_full([&] { return !is_capturing(stream_).value_or(true) && action(); });
 }
 
 Result<> Timeline::close() {

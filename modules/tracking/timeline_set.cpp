@@ -101,7 +101,8 @@ bool Timeline::any_capturing(const ContextRecord* root) {
 }
 
 bool Timeline::any_seen_captured(const ContextRecord* root) {
-    return any_timeline(root, [](Timeline& timeline) { return timeline.was_seen_captured_.load(); });
+    return any_timeline(root,
+                        [](Timeline& timeline) { return timeline.was_seen_captured_.load(); });
 }
 
 Result<> Timeline::synchronize_all(ContextRecord& context) {

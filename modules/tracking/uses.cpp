@@ -12,8 +12,8 @@ constexpr std::size_t most_streams = 64;
 /// Up to this many streams, keeping a use is cheaper than making it again.
 constexpr std::size_t few_streams = 4;
 
-/// Other code waits for its streams and destroys them without telling us. So from this many on, each
-/// new stream of a block asks about two borrowed ones, which clears them as fast as they come.
+/// Other code waits for its streams and destroys them without telling us. So from this many on,
+/// each new stream of a block asks about two borrowed ones, which clears them as fast as they come.
 constexpr std::size_t many_streams = 32;
 
 /// For each stream, the latest point at which a block had no room for its use. A use with no
@@ -150,8 +150,7 @@ RecordedUse record_use(Timeline& timeline, Point point, const Region& region,
             append_fence(use, use.footprint.conflict(ordered), *conflicts);
         }
     }
-    const bool is_named =
-        is_recorded || add_stream(block, timeline, point, ordered, later);
+    const bool is_named = is_recorded || add_stream(block, timeline, point, ordered, later);
     // A read that is ordered makes a writer's stream move on to a new point, which says enough.
     if (block.uses.size() > 1 && ordered.access != Access::none &&
         (ordered.access != Access::read || conflicts == nullptr)) {

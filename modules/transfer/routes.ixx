@@ -44,7 +44,7 @@ export namespace ferrocu::detail {
 /// Readies a copy that the host makes itself, between a host range and pinned memory. False if it
 /// must be left to the driver.
 [[nodiscard]] Result<bool> prepare_host_copy(Operation& operation, const Region& from,
-                                         const Region& to);
+                                             const Region& to);
 
 /// The error for a host range that turns out to be device memory.
 [[nodiscard]] CudaError device_as_host();

@@ -27,6 +27,7 @@ static_assert(!cu::detail::Reorderable<cu::DeviceSpan<int>, Ints, cu::DeviceSpan
 } // namespace
 
 TEST_CASE("an array is made from a value or a series") {
+    NEEDS_DRIVER(CUDA_VERSION);
     const auto stream = new_stream();
     CHECK(contents(must(cu::make_filled(stream, 3, Triple{1, 2, 3}))) ==
           std::vector(3, Triple{1, 2, 3}));
@@ -38,6 +39,7 @@ TEST_CASE("an array is made from a value or a series") {
 }
 
 TEST_CASE("a generator writes its slice and no more, in any kind of memory") {
+    NEEDS_DRIVER(CUDA_VERSION);
     const auto stream = new_stream();
     const auto check = [&](auto memory) {
         const auto part = [&](std::size_t at) { return must(memory.slice(at, 2)); };
@@ -54,6 +56,7 @@ TEST_CASE("a generator writes its slice and no more, in any kind of memory") {
 }
 
 TEST_CASE("random numbers follow their seed and cover their range") {
+    NEEDS_DRIVER(CUDA_VERSION);
     const auto stream = new_stream();
     const auto dice = [&](std::uint64_t seed) {
         return contents(must(cu::make_random(stream, 6000, 1, 6, seed)));
@@ -76,6 +79,7 @@ TEST_CASE("random numbers follow their seed and cover their range") {
 
 TEST_CASE_TEMPLATE("sorted random numbers are the same numbers in order", T, std::int8_t,
                    std::uint16_t, int, std::uint64_t, std::int64_t, float, double) {
+    NEEDS_DRIVER(CUDA_VERSION);
     const auto stream = new_stream();
     const T low = std::is_floating_point_v<T> ? T(-100) : std::numeric_limits<T>::min();
     const T high = std::is_floating_point_v<T> ? T(100) : std::numeric_limits<T>::max();
@@ -101,6 +105,7 @@ TEST_CASE("a function is called once for each index, in order") {
 }
 
 TEST_CASE("gather and scatter move elements by their indices") {
+    NEEDS_DRIVER(CUDA_VERSION);
     const auto stream = new_stream();
     const auto from =
         must(cu::upload(stream, std::array{Triple{1, 1, 1}, Triple{2, 2, 2}, Triple{3, 3, 3}}));

@@ -69,6 +69,7 @@ TEST_CASE("values go up, through a kernel, and come back in a host array") {
 }
 
 TEST_CASE("a capture takes what runs on the GPU, and survives refusing the rest") {
+    NEEDS_DRIVER(CUDA_VERSION);
     const auto stream = new_stream();
     auto small = must(cu::DeviceVector<int>::allocate(stream, 4));
     auto large = must(cu::DeviceVector<int>::allocate(stream, 4 * mib));

@@ -167,6 +167,7 @@ TEST("the primary context is the driver's, and no context is made current") {
 }
 
 TEST("partitions report their sizes, and their memory outlives them") {
+    NEEDS_DRIVER(12040);
     unsigned sms[] = {9, 33};
     unsigned too_many[] = {(unsigned)attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT) - 8, 32};
     CUcontext parts[] = {NULL, NULL};

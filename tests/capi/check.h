@@ -2,6 +2,8 @@
 #ifndef FERROCU_TESTS_CHECK_H
 #define FERROCU_TESTS_CHECK_H
 
+#include "../harness/needs_driver.h"
+
 #include <stdbool.h>
 
 #ifdef __cplusplus

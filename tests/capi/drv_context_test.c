@@ -49,6 +49,7 @@ TEST("a whole GPU is a new spinning context, left current whatever to_set says")
 }
 
 TEST("a partition is pushed only if to_set, and has the SMs that used_sms says") {
+    NEEDS_DRIVER(12040);
     OK(cuCtxPushCurrent(primary()));
     for (int to_set = 0; to_set < 2; ++to_set) {
         CUcontext context = NULL;
@@ -80,6 +81,7 @@ static void check_steps(void) {
 }
 
 TEST_ON_MACHINE("each architecture has its own step", "FERROCU_SIM_GPUS=v100,a100,h100,b200") {
+    NEEDS_DRIVER(12040);
     check_steps();
 }
 
@@ -146,6 +148,7 @@ static unsigned open_and_count(CUcontext* context, int wanted, unsigned* users) 
 }
 
 TEST("successive partitions get their own SMs while enough are free, and then overlap") {
+    NEEDS_DRIVER(12040);
     CUcontext parts[4];
     unsigned users[most_sms] = {0};
     unsigned users_of_first_two[most_sms];
@@ -179,6 +182,7 @@ TEST("only contexts and streams that can be destroyed are") {
 }
 
 TEST("streams are non-blocking, with their priority and in their context") {
+    NEEDS_DRIVER(12040);
     CUcontext contexts[] = {primary(), NULL};
     OK(initialize_ctx(0, &contexts[1], 8, NULL, NULL, false));
     for (int i = 0; i < 2; ++i) {
@@ -193,7 +197,9 @@ TEST("streams are non-blocking, with their priority and in their context") {
         OK(cuCtxPushCurrent(primary()));
         OK(cuStreamGetFlags(stream, &flags));
         OK(cuStreamGetPriority(stream, &priority));
-        OK(cuStreamGetCtx(stream, &home));
+        CUgreenCtx green = NULL;
+        OK(cuStreamGetGreenCtx(stream, &green));
+        OK(green != NULL ? cuCtxFromGreenCtx(&home, green) : cuStreamGetCtx(stream, &home));
         OK(cuCtxPopCurrent(NULL));
         EXPECT(flags == CU_STREAM_NON_BLOCKING && priority == -1 && home == contexts[i]);
         OK(ferrocu_stream_destroy(stream));
@@ -213,6 +219,7 @@ static void* use_partition(void* context) {
 }
 
 TEST("a partition that is current on one thread serves another") {
+    NEEDS_DRIVER(12050);
     CUcontext context = NULL;
     pthread_t thread;
     void* result = NULL;

@@ -38,7 +38,7 @@ static void round_trips(CUcontext context, CUstream stream) {
 }
 
 TEST("pageable memory is finished with on return, in each kind of context that ferrocu makes") {
-    for (int sms = 0; sms <= 16; sms += 16) {
+    for (int sms = 0; sms <= (installed_driver() >= 12040 ? 16 : 0); sms += 16) {
         CUcontext context = NULL;
         CUstream stream = NULL;
         OK(initialize_ctx(0, &context, sms, NULL, NULL, false));
@@ -58,6 +58,7 @@ TEST("transfers work in the caller's own contexts, also after an earlier one was
 }
 
 TEST("transfers work in the caller's own green context") {
+    NEEDS_DRIVER(12040);
     CUdevResource all;
     CUdevResource group;
     CUdevResourceDesc description = NULL;
@@ -249,6 +250,7 @@ TEST("pinning is portable, refuses an overlap, and can be undone") {
 }
 
 TEST("with no current context, pinning uses the live one that initialize_ctx made last") {
+    NEEDS_DRIVER(12040);
     byte* host = noise(MIB, 1);
     CUcontext first = NULL;
     CUcontext second = NULL;
@@ -289,7 +291,7 @@ static bool use_and_tidy_up(int sms) {
 
 TEST_ON_MACHINE("whichever driver call fails, the thread is left as found and nothing leaks", "") {
     OK(cuCtxPushCurrent(primary()));
-    for (int sms = 0; sms <= 8; sms += 8) {
+    for (int sms = 0; sms <= (installed_driver() >= 12040 ? 8 : 0); sms += 8) {
         EXPECT(use_and_tidy_up(sms));
         const ferrocu_sim_usage before = ferrocu_sim()->usage();
         int failures = 0;

@@ -174,6 +174,7 @@ TEST("a batch goes between pageable, pinned and device memory, on the default st
 }
 
 TEST("a batch does not ask the driver about each piece") {
+    NEEDS_DRIVER(CUDA_VERSION);
     enum { count = 1000 };
     static ferrocu_piece pieces[count];
     static char host[count];

@@ -39,14 +39,15 @@ bool is_open(CUdevice device) {
     return is_active != 0;
 }
 
+#if CUDA_VERSION >= 13000
+/* The form that every driver has, which these headers no longer declare. */
+CUresult cuCtxCreate_v2(CUcontext* context, unsigned flags, CUdevice device);
+#endif
+
 CUcontext foreign_context(void) {
     CUcontext context = NULL;
     OK(cuInit(0));
-#if CUDA_VERSION >= 13000
-    OK(cuCtxCreate(&context, NULL, 0, 0));
-#else
-    OK(cuCtxCreate(&context, 0, 0));
-#endif
+    OK(cuCtxCreate_v2(&context, 0, 0));
     OK(cuCtxPopCurrent(NULL));
     return context;
 }

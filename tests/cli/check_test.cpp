@@ -19,6 +19,7 @@ TEST_CASE("check verifies generated data, and gives rates only on a real GPU") {
 }
 
 TEST_CASE("check works in a partition, and says how large it is") {
+    NEEDS_DRIVER(12040);
     const Outcome outcome = ferrocu({"check", "--sms", " 20 ", "--size", "1.5 MiB"});
     expect_verified(outcome, 3 * mib / 2);
     CHECK(outcome.says("using 16 SMs"));
@@ -54,7 +55,7 @@ TEST_CASE("check names the cause of each failure") {
     expect(simulated({}, {"check", scratch.path()}), 1, "Is a directory");
     expect(simulated({}, {"check", "--size", "12 parsecs"}), 1, "\"12 parsecs\"");
     expect(simulated({}, {"check", "--sms", "-1"}), 1, "not a number of SMs");
-    expect(simulated({}, {"check", "--sms", "999"}), 1, "between 1 and 132");
+    expect(simulated({"--driver", "12.4"}, {"check", "--sms", "999"}), 1, "between 1 and 132");
     expect(simulated({}, {"check", "file", "--size", "1"}), 2, "excludes");
     expect(simulated({"--fail", "cuMemcpyDtoDAsync:1:ILLEGAL_ADDRESS"}, {"check", "--size", "9"}),
            1, "invalid address");

@@ -107,6 +107,7 @@ TEST_CASE("work runs on its own GPU, whichever was opened last") {
 }
 
 TEST_CASE("a child keeps its context open, and the last owner frees it on any thread") {
+    NEEDS_DRIVER(12040);
     ON_MACHINE();
     for (const auto& open : std::array<std::function<cu::Result<cu::Context>()>, 3>{
              [] { return cu::Context::primary(gpu()); }, [] { return cu::Context::create(gpu()); },

@@ -14,6 +14,15 @@ std::vector<unsigned> granted(const cu::Device& device, const std::vector<unsign
     return counts;
 }
 
+/// One of each set of rules for partitions.
+void run_on_each_driver() {
+    for (const std::string driver : {"12.4", "12.8", "13.0", "13.2"}) {
+        CAPTURE(driver);
+        expect_success(run_this_case({"FERROCU_SIM_GPUS=h100,a100,t4,b200",
+                                      "FERROCU_SIM_DRIVER=" + driver, "FERROCU_SIM_LEAKS=fail"}));
+    }
+}
+
 /// Notes the SMs of its launch in the set that its argument points to.
 void note_sms(const ferrocu_sim_launch* launch, void** arguments) {
     (*static_cast<std::multiset<unsigned>**>(arguments[0]))
@@ -23,6 +32,7 @@ void note_sms(const ferrocu_sim_launch* launch, void** arguments) {
 } // namespace
 
 TEST_CASE("a partition reports its real size and shares the primary context's memory") {
+    NEEDS_DRIVER(12040);
     auto shared = must(cu::DeviceBuffer<int>::allocate(context(), 1));
     const auto parts = must(cu::Context::partition(gpu(), std::array{8U, 16U}));
     REQUIRE(parts.size() == 2);
@@ -45,24 +55,28 @@ TEST_CASE("a partition reports its real size and shares the primary context's me
 TEST_CASE("counts are rounded down to each architecture's step, and up to its minimum") {
     SIMULATOR_ONLY();
     if (!is_child()) {
-        for (const std::string driver : {"12.4", "13.0"}) {
-            expect_success(run_this_case(
-                {"FERROCU_SIM_GPUS=h100,a100,t4,b200", "FERROCU_SIM_DRIVER=" + driver}));
-        }
-        return;
+        return run_on_each_driver();
     }
     using Counts = std::vector<unsigned>;
     CHECK(granted(gpu(0), {20, 1, 63}) == Counts{16, 8, 56});
     CHECK(granted(gpu(0), {66, 66}) == Counts{64, 64});
     CHECK(granted(gpu(0), {132}) == Counts{128});
-    CHECK(granted(gpu(1), {1, 7, 21}) == Counts{4, 6, 20});
+    CHECK(granted(gpu(1), {1, 7, 21}) ==
+          Counts{must(cu::driver::version()) < 13010 || CUDA_VERSION < 13000 ? 4U : 2U, 6, 20});
     CHECK(granted(gpu(2), {1, 5}) == Counts{2, 4});
     CHECK(granted(gpu(3), {20}) == Counts{16});
     CHECK(granted(gpu(0), {}).empty());
+    // These need SMs that groups of 8 leave over, and the last part may get all of those.
+    const Counts nearly_all = granted(gpu(0), {72, 56});
+    CHECK((nearly_all[0] == 72 && nearly_all[1] >= 56 && nearly_all[1] <= 60));
+    CHECK(fails(cu::Context::partition(gpu(), {72, 56, 8}), Kind::invalid_argument, "too few"));
 }
 
 TEST_CASE("the parts of one call run kernels on disjoint SMs") {
     SIMULATOR_ONLY();
+    if (!is_child()) {
+        return run_on_each_driver();
+    }
     const std::size_t size = sizeof(void*);
     REQUIRE(ferrocu_sim()->define_kernel("note_sms", note_sms, &size, 1) == 0);
     const auto guard = must(context().enter());
@@ -76,6 +90,7 @@ TEST_CASE("the parts of one call run kernels on disjoint SMs") {
     void* argument = static_cast<void*>(&target);
     for (const auto& part : must(cu::Context::partition(gpu(), std::array{24U, 8U, 64U}))) {
         const auto stream = must(cu::Stream::create(part));
+        CHECK(must(cu::Stream::borrow(stream.native())).context() == part);
         must(api().launch_kernel(reinterpret_cast<CUfunction>(kernel), 1, 1, 1, 1, 1, 1, 0,
                                  stream.native(), &argument, nullptr));
         must(stream.synchronize());
@@ -85,7 +100,13 @@ TEST_CASE("the parts of one call run kernels on disjoint SMs") {
     must(api().library_unload(library));
 }
 
+TEST_CASE("a driver with no partitions says which one is needed") {
+    ON_MACHINE("FERROCU_SIM_DRIVER=12.3");
+    CHECK(fails(cu::Context::partition(gpu(), 8), Kind::unsupported, "CUDA 12.4 or later"));
+}
+
 TEST_CASE("asking for more SMs than there are is an error with the numbers") {
+    NEEDS_DRIVER(12040);
     const unsigned total = gpu().properties().sm_count;
     const std::string all = std::to_string(total);
     CHECK(fails(cu::Context::partition(gpu(), 0), Kind::invalid_argument, "between 1 and " + all));
@@ -95,6 +116,7 @@ TEST_CASE("asking for more SMs than there are is an error with the numbers") {
 }
 
 TEST_CASE("many threads can use one partition, which is current on one at a time") {
+    NEEDS_DRIVER(12040);
     const auto part = must(cu::Context::partition(gpu(), 8));
     std::atomic<int> inside = 0;
     const auto use = [&](int value) {
@@ -113,6 +135,7 @@ TEST_CASE("many threads can use one partition, which is current on one at a time
 }
 
 TEST_CASE("dropping a partition does not wait for its default stream") {
+    NEEDS_DRIVER(12040);
     auto device = must(cu::DeviceBuffer<int>::allocate(context(), 1));
     std::optional<Gate> gate;
     {

@@ -21,6 +21,8 @@ TEST_CASE("a function that the driver lacks says which driver it needs") {
     CHECK(fails(future(0), Kind::unsupported, "CUDA 99.1 or later"));
     const cu::driver::Entry<PFN_cuInit_v2000> unknown("cuNoSuchThing", 12000);
     CHECK(fails(unknown(0), Kind::unsupported, "cuNoSuchThing"));
+    CHECK(fails(unknown(0), Kind::unsupported, "but does not implement this function"));
+    CHECK(unknown(0).error().message().find("too old") == std::string::npos);
 }
 
 TEST_CASE("with no driver, the error says how to get one") {
@@ -133,10 +135,10 @@ TEST_CASE("threads that load at once share one table") {
     CHECK(std::ranges::count(tables, &api()) == 8);
 }
 
-TEST_CASE("every driver from 12.0 to 13.0 behaves alike") {
+TEST_CASE("every driver from 12.0 to 13.2 behaves alike") {
     SIMULATOR_ONLY();
     if (!is_child()) {
-        for (const std::string version : {"12.0", "12.4", "12.8", "13.0"}) {
+        for (const std::string version : {"12.0", "12.4", "12.5", "12.8", "13.0", "13.2"}) {
             CAPTURE(version);
             expect_success(run_this_case({"FERROCU_SIM_DRIVER=" + version}));
         }

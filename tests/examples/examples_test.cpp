@@ -49,11 +49,13 @@ TEST_CASE("every example starts with no driver, and says what is missing") {
 }
 
 TEST_CASE("the legacy C program makes its round trip") {
+    NEEDS_DRIVER(12040);
     expect(example("legacy"), 0,
            {"asked for 20 SMs, and got ", "1048576 numbers went to the GPU and came back\n"});
 }
 
 TEST_CASE("the legacy C program reports a failure, and cleans up") {
+    NEEDS_DRIVER(12040);
     SIMULATOR_ONLY();
     const test::Outcome outcome = example("legacy", {"FERROCU_SIM_FAIL=cuMemAlloc:1+"});
     expect(outcome, 1, {"got 16 of 132\n", "alloc_dev_mem", "out of memory"});
@@ -76,6 +78,7 @@ TEST_CASE("the pipeline's streams never wait for each other") {
 }
 
 TEST_CASE("the partitions' workloads keep to their own SMs") {
+    NEEDS_DRIVER(12040);
     const test::Outcome outcome = example("partitions");
     expect(outcome, 0, {"they shared 0 SMs\n"});
     unsigned used[2] = {};
@@ -92,6 +95,7 @@ TEST_CASE("the partitions' workloads keep to their own SMs") {
 }
 
 TEST_CASE("out_of_memory halves its buffer until it fits") {
+    NEEDS_DRIVER(CUDA_VERSION);
     // The sum of 0 to 2^22 - 1.
     expect(example("out_of_memory"), 0,
            {"allocate 16 MiB", "allocate 8 MiB", "out of memory", "working in 4 MiB\n",

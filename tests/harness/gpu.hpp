@@ -97,7 +97,8 @@ private:
     static unsigned& next_word() {
         static std::atomic<std::size_t> used = 0;
         static const auto pinned = [] {
-            static std::vector<unsigned> words(std::size_t{1} << 16U);
+            // Never freed, since a stream may be behind a gate when the process exits.
+            static auto& words = *new std::vector<unsigned>(std::size_t{1} << 16U);
             const auto guard = must(context().enter());
             std::atexit([] {
                 // Unpinning would wait for ever behind a gate that was left closed.

@@ -1,6 +1,8 @@
 // What every test program shares. The same program runs on the simulator and on a GPU.
 #pragma once
 
+#include "needs_driver.h"
+
 #include <doctest/doctest.h>
 #include <ferrocu_sim.h>
 

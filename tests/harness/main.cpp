@@ -49,6 +49,27 @@ void test::skip(const std::string& reason) {
     std::printf("skipped (%s): %s\n", reason.c_str(), current_name);
 }
 
+int installed_driver() {
+    const char* path = std::getenv("FERROCU_DRIVER");
+    void* driver = dlopen(path != nullptr && *path != '\0' ? path : "libcuda.so.1", RTLD_NOW);
+    void* function = driver != nullptr ? dlsym(driver, "cuDriverGetVersion") : nullptr;
+    int version = 0;
+    if (function == nullptr ||
+        reinterpret_cast<CUresult (*)(int*)>(function)(&version) != CUDA_SUCCESS) {
+        FAIL("no driver tells its version");
+    }
+    return version;
+}
+
+bool skips_before_driver(int version) {
+    const bool is_too_old = installed_driver() < version;
+    if (is_too_old) {
+        test::skip("needs a driver for CUDA " + std::to_string(version / 1000) + "." +
+                   std::to_string(version % 1000 / 10));
+    }
+    return is_too_old;
+}
+
 std::string test::case_name() {
     return current_name;
 }

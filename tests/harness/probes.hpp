@@ -33,8 +33,8 @@ inline std::uint64_t calls_in(const char* function, const std::function<void()>&
     return ferrocu_sim()->calls(function) - before;
 }
 
-/// Whether the simulator holds exactly what it held then; by default, nothing.
-inline bool driver_holds(const ferrocu_sim_usage& then = {}) {
+/// Whether the simulator holds exactly what it held then.
+inline bool driver_holds(const ferrocu_sim_usage& then) {
     const ferrocu_sim_usage now = ferrocu_sim()->usage();
     const bool is_same = std::memcmp(&now, &then, sizeof now) == 0;
     if (!is_same) {
@@ -44,6 +44,13 @@ inline bool driver_holds(const ferrocu_sim_usage& then = {}) {
                 " managed bytes, ", now.reservations, " reservations and ", now.pools, " pools");
     }
     return is_same;
+}
+
+/// Whether it holds nothing but the built-in kernels' two images, which are never unloaded.
+inline bool driver_holds() {
+    ferrocu_sim_usage nothing{};
+    nothing.modules = std::min<std::uint64_t>(ferrocu_sim()->usage().modules, 2);
+    return driver_holds(nothing);
 }
 
 /// Makes the simulator fail calls, as FERROCU_SIM_FAIL does, until it is dropped.

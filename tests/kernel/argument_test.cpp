@@ -131,6 +131,7 @@ cu::Kernel compiled_scale(const std::string& source, const cu::CompileOptions& o
 } // namespace
 
 TEST_CASE("a number of the wrong type is refused, with both types") {
+    NEEDS_DRIVER(CUDA_VERSION);
     CHECK(Taking<float>().refuses(2, "int, and the kernel takes float"));
     CHECK(Taking<float>().refuses(Mode::fancy, "Mode, and the kernel takes float"));
     CHECK(Taking<int>().refuses(2.0F, "float, and the kernel takes int"));
@@ -143,6 +144,7 @@ TEST_CASE("a number of the wrong type is refused, with both types") {
 }
 
 TEST_CASE("a value whose bytes mean the same is accepted") {
+    NEEDS_DRIVER(CUDA_VERSION);
     CHECK(Taking<unsigned>().accepts(2, 2U, Mode::fancy));
     CHECK(Taking<std::size_t>().accepts(2L, 2ULL, nullptr));
     CHECK(Taking<float>().accepts(2.0F, 0, std::array{2.0F}));
@@ -152,6 +154,7 @@ TEST_CASE("a value whose bytes mean the same is accepted") {
 }
 
 TEST_CASE("a number for a pointer, and memory for a number, are refused") {
+    NEEDS_DRIVER(CUDA_VERSION);
     auto data = buffer_of<float>();
     CHECK(Taking<float*>().refuses(data.size(), "unsigned long, and the kernel takes float*"));
     CHECK(Taking<void*>().refuses(5000L, "long, and the kernel takes void*"));
@@ -163,6 +166,7 @@ TEST_CASE("a number for a pointer, and memory for a number, are refused") {
 }
 
 TEST_CASE("an address is accepted in any type that is used for one") {
+    NEEDS_DRIVER(CUDA_VERSION);
     auto data = buffer_of<double>();
     struct Wrapped {
         double* pointer;
@@ -176,6 +180,7 @@ TEST_CASE("an address is accepted in any type that is used for one") {
 }
 
 TEST_CASE("memory of the wrong elements is refused") {
+    NEEDS_DRIVER(CUDA_VERSION);
     auto doubles = buffer_of<double>();
     const Taking<const float*> floats;
     CHECK(floats.refuses(doubles, "a buffer of double, and the kernel takes float const*"));
@@ -192,6 +197,7 @@ TEST_CASE("memory of the wrong elements is refused") {
 }
 
 TEST_CASE("memory is accepted if its elements are the kernel's, bytes, or parts of its own") {
+    NEEDS_DRIVER(CUDA_VERSION);
     auto floats = buffer_of<float>();
     auto halves = buffer_of<__half>();
     CHECK(Taking<float*>().accepts(floats, std::as_const(floats), std::as_const(floats).span(),
@@ -210,6 +216,7 @@ TEST_CASE("memory is accepted if its elements are the kernel's, bytes, or parts 
 }
 
 TEST_CASE("a template in a namespace is checked, also when it is borrowed") {
+    NEEDS_DRIVER(CUDA_VERSION);
     const auto stream = new_stream();
     auto data = buffer_of<float>();
     const auto axpy = typed_kernel(axpy_symbol, {8, 8, 8, 4});
@@ -228,6 +235,7 @@ TEST_CASE("a template in a namespace is checked, also when it is borrowed") {
 }
 
 TEST_CASE("PTX tells integers from reals, by itself or in a fatbin") {
+    NEEDS_DRIVER(CUDA_VERSION);
     const auto scale_in = [](Image image) {
         return must(must(cu::Module::load(context(), image)).kernel("scale"));
     };
@@ -317,6 +325,7 @@ TEST_CASE("a kernel whose type the compiler cannot be asked for is checked by it
 }
 
 TEST_CASE("a pointer into ordinary memory is refused unless the GPU can read it") {
+    NEEDS_DRIVER(CUDA_VERSION);
     const auto stream = new_stream();
     const auto scale = kernel("scale");
     Floats values{1, 2};
@@ -364,6 +373,7 @@ TEST_CASE("a pointer is checked when nothing is known of the kernel") {
 }
 
 TEST_CASE("any other pointer is accepted") {
+    NEEDS_DRIVER(CUDA_VERSION);
     const Taking<float*> taking;
     auto device = buffer_of<float>();
     auto pinned = must(cu::PinnedBuffer<float>::allocate(context(), 16));
@@ -378,6 +388,7 @@ TEST_CASE("any other pointer is accepted") {
 }
 
 TEST_CASE("a pointer is accepted for as long as its memory is registered, up to its end") {
+    NEEDS_DRIVER(CUDA_VERSION);
     const Taking<float*> taking;
     Floats values(4096);
     const auto is_like_pageable = [&] {

@@ -114,6 +114,7 @@ void check_reorder(std::mt19937_64& random, bool is_scatter) {
 } // namespace
 
 TEST_CASE("fill repeats a value of any size at any alignment") {
+    NEEDS_DRIVER(CUDA_VERSION);
     std::mt19937_64 random(1);
     for (const std::size_t size :
          {1, 2, 3, 4, 7, 8, 12, 16, 24, 63, 65, 256, 1000, 1024, 1040, 4099}) {
@@ -130,6 +131,7 @@ TEST_CASE("fill repeats a value of any size at any alignment") {
 }
 
 TEST_CASE_TEMPLATE("a series of integers wraps", T, std::int8_t, std::uint16_t, int, std::int64_t) {
+    NEEDS_DRIVER(CUDA_VERSION);
     const T start = std::numeric_limits<T>::max() - 100;
     for (const int step : {7, -3}) {
         for (const std::size_t count : {0, 1, 5, 40'001}) {
@@ -144,6 +146,7 @@ TEST_CASE_TEMPLATE("a series of integers wraps", T, std::int8_t, std::uint16_t, 
 }
 
 TEST_CASE_TEMPLATE("a series of reals gathers no error", T, float, double) {
+    NEEDS_DRIVER(CUDA_VERSION);
     const auto step = static_cast<T>(0.1);
     std::vector<T> expected(50'001);
     for (std::size_t i = 0; i < expected.size(); ++i) {
@@ -154,6 +157,7 @@ TEST_CASE_TEMPLATE("a series of reals gathers no error", T, float, double) {
 }
 
 TEST_CASE("random numbers are SplitMix64's, whatever runs them") {
+    NEEDS_DRIVER(CUDA_VERSION);
     // The generator's first outputs from a state of 0, and what they are as fractions of 2^64.
     CHECK(drawn<std::uint64_t>(3, 0, UINT64_MAX) ==
           std::vector<std::uint64_t>{0xe220a8397b1dcdaf, 0x6e789e6aa1b965f4, 0x06c45d188009454f});
@@ -164,6 +168,7 @@ TEST_CASE("random numbers are SplitMix64's, whatever runs them") {
 
 TEST_CASE_TEMPLATE("random numbers are uniform, and depend only on the seed and the index", T,
                    std::int8_t, short, int, std::int64_t, float, double) {
+    NEEDS_DRIVER(CUDA_VERSION);
     constexpr std::size_t count = 20'000;
     const T high = std::is_integral_v<T> ? 4 : 5;
     const auto values = drawn<T>(count, -5, high, 42);
@@ -182,6 +187,7 @@ TEST_CASE_TEMPLATE("random numbers are uniform, and depend only on the seed and 
 }
 
 TEST_CASE("random numbers are right at the ends of their types") {
+    NEEDS_DRIVER(CUDA_VERSION);
     // With no second draws, half of these would be multiples of 3.
     const auto wide = drawn<std::uint64_t>(9000, 0, (std::uint64_t{3} << 62U) - 1);
     CHECK(std::abs(std::ranges::count_if(wide, [](auto value) { return value % 3 == 0; }) - 3000) <
@@ -201,6 +207,7 @@ TEST_CASE("random numbers are right at the ends of their types") {
 
 TEST_CASE_TEMPLATE("gather and scatter match a host loop, also for indices out of range", Index,
                    std::int8_t, std::uint16_t, int, std::uint64_t) {
+    NEEDS_DRIVER(CUDA_VERSION);
     std::mt19937_64 random(sizeof(Index));
     for (int round = 0; round < 60; ++round) {
         CAPTURE(round);
@@ -209,6 +216,7 @@ TEST_CASE_TEMPLATE("gather and scatter match a host loop, also for indices out o
 }
 
 TEST_CASE("gather refuses lengths that differ, and a destination that overlaps an input") {
+    NEEDS_DRIVER(CUDA_VERSION);
     const auto stream = new_stream();
     const auto buffer = on_gpu(stream, std::vector<int>(30));
     const auto gather = [&](std::size_t from, std::size_t indices, std::size_t index_count) {
@@ -248,6 +256,7 @@ TEST_CASE("built-in kernels reach beyond 2^32 elements") {
 }
 
 TEST_CASE("the first use of a built-in can be in a capture; it then serves every kind of context") {
+    NEEDS_DRIVER(CUDA_VERSION);
     IN_NEW_PROCESS();
     const auto fills = [](const cu::Context& where, bool is_captured) {
         const auto stream = must(cu::Stream::create(where));
@@ -267,6 +276,7 @@ TEST_CASE("the first use of a built-in can be in a capture; it then serves every
 }
 
 TEST_CASE("threads that race for the first built-in load each image once") {
+    NEEDS_DRIVER(CUDA_VERSION);
     ON_MACHINE();
     const auto generate = [](const Work& work) {
         const auto stream = new_stream();
@@ -286,11 +296,13 @@ TEST_CASE("on a driver older than the toolkit, a generator names the driver that
     if (CUDA_VERSION < 13000) {
         SKIP("needs a toolkit of a later major version than the oldest driver");
     }
-    CHECK(fails(written<int>(1, 0, series_from(0, 1)), Kind::unsupported,
-                "need a driver for CUDA " + cu::detail::format_version(CUDA_VERSION / 1000 * 1000)));
+    CHECK(
+        fails(written<int>(1, 0, series_from(0, 1)), Kind::unsupported,
+              "need a driver for CUDA " + cu::detail::format_version(CUDA_VERSION / 1000 * 1000)));
 }
 
 TEST_CASE("on a GPU that the toolkit has dropped, a generator names the GPU that it needs") {
+    NEEDS_DRIVER(CUDA_VERSION);
     ON_MACHINE("FERROCU_SIM_GPUS=v100,t4");
     if (CUDA_VERSION < 13000) {
         SKIP("needs CUDA 13");

@@ -70,6 +70,7 @@ TEST_CASE("kernels launch on a driver that cannot describe their parameters") {
 
 TEST_CASE(
     "a shape arrives on every axis, an empty one runs nothing, and a wrong one is explained") {
+    NEEDS_DRIVER(CUDA_VERSION);
     const auto stream = new_stream();
     const auto report = must(must(cu::Module::load(context(), ptx_image())).kernel("report_shape"));
     auto shape = on_gpu(stream, std::vector<unsigned>(6));
@@ -89,6 +90,7 @@ TEST_CASE(
 }
 
 TEST_CASE("a launch can have all the shared memory that the GPU allows") {
+    NEEDS_DRIVER(12040);
     const auto reverse = kernel("reverse");
     const std::size_t most = reverse.attributes().max_shared_bytes;
     CHECK(most > 48 * kib);
@@ -139,6 +141,7 @@ TEST_CASE("one load serves another GPU, with that GPU's limits") {
 }
 
 TEST_CASE("attributes tell what the kernel was built for") {
+    NEEDS_DRIVER(CUDA_VERSION);
     const auto loaded = must(cu::Module::load(context(), ptx_image()));
     const auto attributes = must(loaded.kernel("report_shape")).attributes();
     const std::string ptx(ptx_image().begin(), ptx_image().end());
@@ -151,6 +154,7 @@ TEST_CASE("attributes tell what the kernel was built for") {
 }
 
 TEST_CASE("an occupying shape fills the context's SMs, within the limits given") {
+    NEEDS_DRIVER(12040);
     const auto reverse = kernel("reverse");
     const auto threads_per_sm = static_cast<std::size_t>(
         must(gpu().attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR)));
@@ -230,6 +234,7 @@ TEST_CASE("a launch asks the driver nothing about the kernel, and records no eve
 }
 
 TEST_CASE("kernels of two partitions run on disjoint SMs, as many as each reports") {
+    NEEDS_DRIVER(12040);
     const auto parts = must(cu::Context::partition(gpu(), {16, 32}));
     const auto mark = kernel("mark_sms");
     Bytes taken(1024);

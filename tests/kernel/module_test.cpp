@@ -55,6 +55,7 @@ TEST_CASE("a fatbin and a cubin load, from any address, and are finished with at
 }
 
 TEST_CASE("PTX loads from bytes with no NUL after them, and from any kind of string") {
+    NEEDS_DRIVER(CUDA_VERSION);
     const std::string ptx = ptx_text();
     const std::string followed = ptx + ".entry broken( {{{";
     CHECK(has_scale(cu::Module::load(context(), std::string_view(followed).substr(0, ptx.size()))));
@@ -133,6 +134,7 @@ TEST_CASE("PTX that does not compile carries the driver's log") {
 }
 
 TEST_CASE("an unknown kernel is an error that names it") {
+    NEEDS_DRIVER(CUDA_VERSION);
     const auto loaded = must(load(ptx_image()));
     CHECK(fails(loaded.kernel("scail"), Kind::invalid_argument, "scail"));
     CHECK(fails(loaded.kernel(""), Kind::invalid_argument, "none of that name"));

@@ -60,6 +60,7 @@ cu::Result<> queue_a_fault(const cu::Stream& stream) {
 } // namespace
 
 TEST_CASE("retains and allocations balance, whichever driver call fails") {
+    NEEDS_DRIVER(12040);
     ON_MACHINE();
     must(use_everything());
     settle();

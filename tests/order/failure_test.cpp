@@ -52,6 +52,7 @@ TEST_CASE("no stream's failed callback is lost behind another's") {
 }
 
 TEST_CASE_FIXTURE(BadIndex, "an index that is out of range fails the next wait or download, once") {
+    NEEDS_DRIVER(CUDA_VERSION);
     must(cu::gather(a, from, indices, to));
     Words host(4);
     SUBCASE("a wait for the stream, and not for another") {
@@ -79,6 +80,7 @@ TEST_CASE_FIXTURE(BadIndex, "an index that is out of range fails the next wait o
 }
 
 TEST_CASE_FIXTURE(BadIndex, "a graph's bad index fails the stream that it was launched on") {
+    NEEDS_DRIVER(CUDA_VERSION);
     const auto graph =
         must(cu::Graph::capture(a, [&] { return cu::scatter(a, from, indices, to); }));
     for (int launch = 0; launch < 2; ++launch) {
@@ -91,6 +93,7 @@ TEST_CASE_FIXTURE(BadIndex, "a graph's bad index fails the stream that it was la
 }
 
 TEST_CASE_FIXTURE(BadIndex, "each result with a bad index fails its own download, however many") {
+    NEEDS_DRIVER(CUDA_VERSION);
     std::vector<WordBuffer> results(100);
     for (WordBuffer& result : results) {
         result = must(WordBuffer::allocate(a, 4));
@@ -105,6 +108,7 @@ TEST_CASE_FIXTURE(BadIndex, "each result with a bad index fails its own download
 }
 
 TEST_CASE("a bad index is reported after the last handle to its context is gone") {
+    NEEDS_DRIVER(CUDA_VERSION);
     const auto result = [] {
         const auto stream = must(cu::Stream::create(must(cu::Context::create(gpu()))));
         const auto indices = words_of(stream, 4, 4);
@@ -117,12 +121,14 @@ TEST_CASE("a bad index is reported after the last handle to its context is gone"
 }
 
 TEST_CASE_FIXTURE(BadIndex, "indices can be skipped instead") {
+    NEEDS_DRIVER(CUDA_VERSION);
     must(cu::scatter(a, from, indices, to, cu::OutOfRange::skip));
     CHECK(context().synchronize());
     CHECK(contents(to) == Words{7, 7, 1, 7});
 }
 
 TEST_CASE_FIXTURE(BadIndex, "a million bad indices are one failure") {
+    NEEDS_DRIVER(CUDA_VERSION);
     const auto many = words_of(a, mib, 4);
     auto out = must(WordBuffer::allocate(a, mib));
     must(cu::gather(a, from, many, out));

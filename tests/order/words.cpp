@@ -32,9 +32,12 @@ WordKernels load() {
     const auto nothing = [](Launch, void**) {};
     // The first launch of a built-in kernel loads it too.
     const auto stream = new_stream();
-    const auto indices = must(cu::make_series<unsigned>(stream, 8));
+    auto indices = words_of(stream, 8, 0);
     auto to = must(WordBuffer::allocate(stream, 8));
-    must(cu::gather(stream, indices, indices, to));
+    if (installed_driver() >= CUDA_VERSION) {
+        must(cu::fill_series(stream, indices, 0U));
+        must(cu::gather(stream, indices, indices, to));
+    }
     cu::Batch batch;
     for (std::size_t i = 0; i < to.size(); ++i) {
         must(batch.add(must(indices.slice(i, 1)), must(to.slice(i, 1))));

@@ -13,7 +13,8 @@ namespace load {
 namespace {
 
 /// The best of several, since noise only adds.
-cu::Result<double> microseconds_for(const std::function<cu::Result<>()>& work, std::size_t repeats) {
+cu::Result<double> microseconds_for(const std::function<cu::Result<>()>& work,
+                                    std::size_t repeats) {
     double best = 1e18;
     for (int round = 0; round < 5; ++round) {
         const auto start = std::chrono::steady_clock::now();
@@ -31,9 +32,9 @@ cu::Result<> require_flat(const char* what, double before, double after, double 
 }
 
 cu::Result<> run_long(const cu::Context& context, const history::Kind& kind) {
-    const std::array<std::size_t, 2> totals =
-        ferrocu_sim() != nullptr ? std::array<std::size_t, 2>{50, 100}
-                                 : std::array<std::size_t, 2>{1000, 100'000};
+    const std::array<std::size_t, 2> totals = ferrocu_sim() != nullptr
+                                                  ? std::array<std::size_t, 2>{50, 100}
+                                                  : std::array<std::size_t, 2>{1000, 100'000};
     std::array<double, 2> times{};
     std::array<std::size_t, 2> heap{};
     auto workload = FERROCU_TRY(kind.make(context));
@@ -49,8 +50,8 @@ cu::Result<> run_long(const cu::Context& context, const history::Kind& kind) {
     }
     workload.reset();
     FERROCU_TRY(context.synchronize());
-    FERROCU_TRY(require(kind.accumulates || heap[1] <= heap[0] + (1U << 20U), kind.name,
-                        "the heap grew"));
+    FERROCU_TRY(
+        require(kind.accumulates || heap[1] <= heap[0] + (1U << 20U), kind.name, "the heap grew"));
     return require_flat(kind.name, times[0], times[1], 2);
 }
 

@@ -223,6 +223,7 @@ TEST_CASE("with no memory that may be locked, copies work and pinning works or s
 }
 
 TEST_CASE("everything can be dropped during another thread's capture, which survives") {
+    NEEDS_DRIVER(12040);
     IN_QUIET_PROCESS(one_pass)
     const auto stream = new_stream();
     auto result = on_gpu(stream, Floats(8, 0));

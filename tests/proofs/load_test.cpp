@@ -5,6 +5,7 @@
 using namespace test;
 
 TEST_CASE("threads mix allocation, copies, growth and launches, and every byte is right") {
+    NEEDS_DRIVER(CUDA_VERSION);
     const load::Mix mix{.threads = 8, .longest = 512 * kib};
     const auto totals = must(load::run_mixed(context(), mix, cu::Seconds(1)));
     CHECK(totals.verified_bytes > 0);

@@ -82,6 +82,7 @@ const std::vector<bool> none(4, false);
 static_assert(!std::is_copy_constructible_v<PeerAccess>);
 
 TEST_CASE("a context reaches its own memory, and so does its partition") {
+    NEEDS_DRIVER(12040);
     const auto part = must(Context::partition(context().device(), 8));
     CHECK(must(cu::can_access_peer(context().device(), context().device())));
     {
@@ -110,6 +111,7 @@ TEST_CASE("possible and enabled are separate answers, and each has a direction")
 }
 
 TEST_CASE("guards are counted, and may be dropped in any order on any thread") {
+    NEEDS_DRIVER(12040);
     ON_MACHINE(two_gpus, no_leaks);
     const auto a = open_gpu(0);
     const auto b = open_gpu(1);

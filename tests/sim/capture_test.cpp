@@ -93,6 +93,19 @@ TEST_CASE("the capture mode decides which calls are unsafe") {
     OK(cuThreadExchangeStreamCaptureMode(&mode));
 }
 
+TEST_CASE("advice is unsafe in a capture") {
+    NEEDS_DRIVER(12020);
+    const Gpu gpu;
+    CUdeviceptr managed = 0;
+    OK(cuMemAllocManaged(&managed, mib, CU_MEM_ATTACH_GLOBAL));
+    const auto advise = [&] {
+        return cuMemAdvise_v2(managed, mib, CU_MEM_ADVISE_SET_READ_MOSTLY, on_device(0));
+    };
+    CHECK(during_global(gpu, advise) == refused);
+    CHECK(during(gpu.stream, CU_STREAM_CAPTURE_MODE_RELAXED, advise) == fine);
+    OK(cuMemFree(managed));
+}
+
 TEST_CASE("managing a pool is unsafe in a capture") {
     const Gpu gpu;
     CUmemPoolProps properties{};

@@ -86,6 +86,7 @@ TEST_CASE("destroying a context pops it and ends its registrations") {
 }
 
 TEST_CASE("green contexts get the SMs of a split") {
+    NEEDS_DRIVER(12060);
     OK(cuInit(0));
     CUdevResource whole{}, groups[2]{}, rest{}, granted{};
     unsigned count = 2;
@@ -120,6 +121,7 @@ TEST_CASE("green contexts get the SMs of a split") {
 }
 
 TEST_CASE("132 SMs split as they do on an H100") {
+    NEEDS_DRIVER(12040);
     OK(cuInit(0));
     CUdevResource whole{}, group{};
     OK(cuDeviceGetDevResource(0, &whole, CU_DEV_RESOURCE_TYPE_SM));

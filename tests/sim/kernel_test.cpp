@@ -104,6 +104,7 @@ TEST_CASE("a kernel runs with the arguments it was launched with, within its lim
 }
 
 TEST_CASE("a library's kernels describe their parameters and run in the stream's context") {
+    NEEDS_DRIVER(12040);
     const Gpu gpu;
     load("store");
     CUlibrary library = nullptr;

@@ -109,6 +109,7 @@ TEST_CASE("a box is copied out of a larger volume") {
 
 #if CUDA_VERSION >= 13000
 TEST_CASE("a batch copies every piece, but not on the legacy stream") {
+    NEEDS_DRIVER(13000);
     const Gpu gpu;
     gpu.pinned[0] = 1;
     gpu.pinned[1] = 2;
@@ -162,6 +163,7 @@ TEST_CASE("a pool keeps freed memory up to its threshold") {
 }
 
 TEST_CASE("advice and prefetches can be read back, page by page") {
+    NEEDS_DRIVER(12020);
     const Gpu gpu;
     CUdeviceptr managed = 0;
     OK(cuMemAllocManaged(&managed, 4 * mib, CU_MEM_ATTACH_GLOBAL));
@@ -179,6 +181,7 @@ TEST_CASE("advice and prefetches can be read back, page by page") {
 }
 
 TEST_CASE("some calls take no NUMA node as a location") {
+    NEEDS_DRIVER(12020);
     const Gpu gpu;
     CUdeviceptr managed = 0;
     CUmemPoolProps properties{};
@@ -242,6 +245,7 @@ TEST_CASE("a device pointer is given only for a current context") {
 }
 
 TEST_CASE("pinned memory is not for hardware decompression") {
+    NEEDS_DRIVER(12080);
     const Gpu gpu;
     int capable = 0;
     OK(cuPointerGetAttribute(&capable, CU_POINTER_ATTRIBUTE_IS_HW_DECOMPRESS_CAPABLE,

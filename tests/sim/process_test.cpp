@@ -3,7 +3,6 @@
 
 #include <csignal>
 #include <cstdio>
-#include <cstring>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -130,24 +129,15 @@ TEST_CASE("the settings describe the machine") {
     const std::string uuid = both.output.substr(both.output.rfind("GPU-"), 12);
     CHECK(passes({gpus, "CUDA_VISIBLE_DEVICES=" + uuid}).says("0 of 1: NVIDIA H100"));
     CHECK(passes({gpus, "CUDA_VISIBLE_DEVICES=1,7,0"}).says("0 of 1: NVIDIA H100"));
+    CHECK(passes({gpus, "CUDA_VISIBLE_DEVICES=+1,0abc,"}).says("1 of 2: Tesla T4"));
     CHECK(passes({"CUDA_VISIBLE_DEVICES="}).says("init 100\n"));
     CHECK(passes({"FERROCU_SIM_GPUS=none"}).says("init 100\n"));
     CHECK(passes({"FERROCU_SIM_FAIL=cuInit:1:803"}).says("init 803\n"));
 }
 
-TEST_CASE("an old driver hides what came after it") {
-    ON_MACHINE("FERROCU_SIM_DRIVER=12.4");
-    void* function = nullptr;
-    CUdevResource whole{};
-    OK(cuInit(0));
-    CHECK(cuGetProcAddress("cuGreenCtxStreamCreate", &function, 12050, 0, nullptr) ==
-          CUDA_ERROR_INVALID_VALUE);
-    OK(cuGetProcAddress("cuGreenCtxStreamCreate", &function, 12040, 0, nullptr));
-    CHECK(function == nullptr);
-    OK(cuDeviceGetDevResource(0, &whole, CU_DEV_RESOURCE_TYPE_SM));
-    unsigned fields[2];
-    std::memcpy(fields, whole._oversize, sizeof fields);
-    CHECK((fields[0] == 132 && fields[1] == 0));
+TEST_CASE("a GPU that CUDA_VISIBLE_DEVICES names twice stops the driver") {
+    IN_NEW_PROCESS("CUDA_VISIBLE_DEVICES=0,0");
+    CHECK(cuInit(0) == CUDA_ERROR_INVALID_DEVICE);
 }
 
 TEST_CASE("a bad setting is named, and stops the driver") {
@@ -157,8 +147,8 @@ TEST_CASE("a bad setting is named, and stops the driver") {
     }
     for (const std::string setting :
          {"GPUS=h300", "GPUS=h100/0", "GPUS=h100/nan", "GPUS=h100/GiB", "GPUS=h100@zz",
-          "GPUS=h100,", "GPUS=t4@1:0.0,l4@1:0.0", "PEERS=0-1", "DRIVER=11.8", "FAIL=cuMemAloc",
-          "SEED=-1", "LEAKS=maybe"}) {
+          "GPUS=h100,", "GPUS=t4@1:0.0,l4@1:0.0", "PEERS=0-1", "DRIVER=11.8", "DRIVER=13.3",
+          "FAIL=cuMemAloc", "SEED=-1", "LEAKS=maybe"}) {
         CAPTURE(setting);
         const Outcome outcome = passes({"FERROCU_SIM_" + setting});
         CHECK(outcome.says("init 1\n"));
@@ -188,13 +178,26 @@ TEST_CASE("leaks are reported at exit") {
     CHECK_FALSE(passes({"FERROCU_SIM_LEAKS=ignore"}).says("leaked"));
 }
 
+TEST_CASE("a fault that was never reached is reported at exit") {
+    SIMULATOR_ONLY();
+    if (is_child()) {
+        return describe();
+    }
+    CHECK(
+        passes({"FERROCU_SIM_FAIL=cuInit:3+,cuMemAlloc", "FERROCU_SIM_LEAKS=ignore"})
+            .says(
+                "ferrocu sim: the fault cuInit:3 was never reached: the program made 1 such call\n"
+                "ferrocu sim: the fault cuMemAlloc:1 was never reached: the program made 0"));
+    CHECK_FALSE(passes({"FERROCU_SIM_FAIL=cuInit"}).says("never reached"));
+}
+
 TEST_CASE("what the program's own exit handlers release is no leak") {
     ON_MACHINE("FERROCU_SIM_LEAKS=fail");
     static CUcontext context = nullptr;
     // Registered before the driver starts, so that it runs after anything the driver registers.
     REQUIRE(std::atexit([] { cuCtxDestroy(context); }) == 0);
     OK(cuInit(0));
-    OK(cuCtxCreate_v4(&context, nullptr, 0, 0));
+    OK(cuCtxCreate_v2(&context, 0, 0));
 }
 
 TEST_CASE("the host faults on a device address") {

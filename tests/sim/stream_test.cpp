@@ -45,6 +45,7 @@ TEST_CASE("the legacy stream is ordered with blocking streams") {
 }
 
 TEST_CASE("timing needs recorded events that keep time") {
+    NEEDS_DRIVER(12080); // for the revision that the header names
     const Gpu gpu;
     CUevent start = make_event(0), end = make_event(0), untimed = make_event();
     float milliseconds = -1;

@@ -7,7 +7,7 @@ namespace {
 CUcontext new_context(CUdevice ordinal) {
     CUcontext context = nullptr;
     OK(cuInit(0));
-    OK(cuCtxCreate_v4(&context, nullptr, 0, ordinal));
+    OK(cuCtxCreate_v2(&context, 0, ordinal));
     OK(cuCtxPopCurrent(nullptr));
     return context;
 }

@@ -10,6 +10,11 @@
 
 using test::mib;
 
+#if CUDA_VERSION >= 13000
+/// The form that every driver has, which these headers no longer declare.
+extern "C" CUresult cuCtxCreate_v2(CUcontext* context, unsigned flags, CUdevice device);
+#endif
+
 /// A current context with two new non-blocking streams, a device block and a pinned one.
 struct Gpu {
     static constexpr std::size_t bytes = 4096;

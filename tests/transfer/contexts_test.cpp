@@ -77,6 +77,7 @@ TEST_CASE("a destroyed context's rings serve the next one") {
 }
 
 TEST_CASE("a dropped partition's rings serve the primary context") {
+    NEEDS_DRIVER(12040);
     IN_NEW_PROCESS()
     std::size_t pinned = 0;
     for (int i = 0; i < 3; ++i) {

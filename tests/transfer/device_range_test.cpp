@@ -12,12 +12,14 @@ struct Disguised {
     cu::PinnedBuffer<char> pinned = must(cu::PinnedBuffer<char>::allocate(context(), 8 * mib));
     std::span<char> range{real.as_ptr(), real.size()};
 
-    /// Each route, blocking and not, and after pageable copies have taught the thread to expect more.
+    /// Each route, blocking and not, and after pageable copies have taught the thread to expect
+    /// more.
     template <class Copy>
     void refuses(const Copy& copy) {
         for (const bool is_primed : {false, true}) {
             for (int i = 0; is_primed && i < 3; ++i) {
-                must(cu::copy(stream, std::vector<char>(100 * kib), must(device.slice(0, 100 * kib))));
+                must(cu::copy(stream, std::vector<char>(100 * kib),
+                              must(device.slice(0, 100 * kib))));
             }
             CHECK(fails(copy(stream), Kind::invalid_argument, "the host range is device memory"));
             CHECK(fails(copy(), Kind::invalid_argument, "the host range is device memory"));

@@ -39,6 +39,7 @@ TEST_CASE("a workspace's stream is new, the default one, or one that it is attac
 }
 
 TEST_CASE("both streams of a workspace in a partition stay in it") {
+    NEEDS_DRIVER(12040);
     const auto part = must(cu::Context::partition(gpu(), 16));
     const auto work =
         must(cu::Workspace::create(part, {.allocator = must(cu::Allocator::pool(context()))}));

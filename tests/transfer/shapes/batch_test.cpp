@@ -72,6 +72,7 @@ TEST_CASE("batches with a long table, and with pieces that straddle the engine's
 }
 
 TEST_CASE("a batch of many pieces makes few driver calls") {
+    NEEDS_DRIVER(CUDA_VERSION);
     SIMULATOR_ONLY();
     const auto stream = new_stream();
     Dice dice{std::mt19937_64(5)};

@@ -104,6 +104,7 @@ TEST_CASE("large boxes, whose rows straddle the staging engine's runs") {
 }
 
 TEST_CASE("each box takes the route that suits it") {
+    NEEDS_DRIVER(CUDA_VERSION);
     SIMULATOR_ONLY();
     const auto stream = new_stream();
     const auto calls = [&](const char* name, Kind from, const Trial& trial) {

@@ -20,8 +20,8 @@ struct Topic {
 };
 
 // "first" forks, which is possible only before this process has used the driver.
-constexpr std::array topics{Topic{"first", bench_first}, Topic{"transfer", bench_transfer},
-                            Topic{"sweep", bench_sweep}, Topic{"memory", bench_memory},
+constexpr std::array topics{Topic{"first", bench_first},   Topic{"transfer", bench_transfer},
+                            Topic{"sweep", bench_sweep},   Topic{"memory", bench_memory},
                             Topic{"shapes", bench_shapes}, Topic{"history", bench_history}};
 
 cu::Result<> confine(unsigned cores) {

@@ -57,10 +57,9 @@ cu::Result<> bench_live_streams(Bench& bench, const cu::Context& context, std::s
     constexpr std::size_t operations = 4096;
     const auto contender = [&](std::string name, std::size_t count) -> cu::Result<Contender> {
         const auto streams = FERROCU_TRY(history::LiveStreams::create(context, count, shares));
-        return Contender{std::move(name), [=] {
-                             return time_of([&] { return streams.run(threads, operations); },
-                                            operations);
-                         }};
+        return Contender{
+            std::move(name),
+            [=] { return time_of([&] { return streams.run(threads, operations); }, operations); }};
     };
     // One stream hands nothing over.
     const std::size_t fewest = shares ? 2 : 1;

@@ -173,15 +173,18 @@ auto parse_links(std::string_view text, const std::vector<Gpu>& gpus) {
 }
 
 int parse_driver(std::string_view text) {
-    if (text.empty() || text == "13" || text == "13.0") {
-        return 13000;
+    if (text.empty()) {
+        return Settings().driver;
     }
-    for (int minor = 0; minor <= 9; ++minor) {
-        if (text == "12" || text == "12." + std::to_string(minor)) {
-            return 12000 + 10 * minor;
+    for (const auto& [major, last_minor] : {std::pair{12, 9}, {13, 2}}) {
+        const std::string name = std::to_string(major);
+        for (int minor = 0; minor <= last_minor; ++minor) {
+            if (text == name || text == name + "." + std::to_string(minor)) {
+                return 1000 * major + 10 * minor;
+            }
         }
     }
-    refuse(text, "a driver version; use 12.0 to 12.9, or 13.0");
+    refuse(text, "a driver version; use 12.0 to 12.9, or 13.0 to 13.2");
 }
 
 int parse_error(std::string_view text) {
@@ -255,13 +258,16 @@ std::vector<std::size_t> visible_gpus(const std::vector<Gpu>& gpus) {
     }
     const std::string text = plain(variable);
     for (const std::string_view item : split(text, ',')) {
+        // The driver reads an ordinal as strtol does, and ignores what follows it.
+        const std::string_view digits = item.substr(item.starts_with('+') ? 1 : 0);
+        const auto ordinal = number(digits.substr(0, digits.find_first_not_of("0123456789")));
         std::vector<std::size_t> matches;
         for (std::size_t index = 0; index < gpus.size(); ++index) {
-            if (number(item) == index || has_uuid(gpus[index], item)) {
+            if (ordinal == index || has_uuid(gpus[index], item)) {
                 matches.push_back(index);
             }
         }
-        if (matches.size() != 1 || std::ranges::count(visible, matches[0]) != 0) {
+        if (matches.size() != 1) {
             break;
         }
         visible.push_back(matches[0]);
@@ -325,9 +331,14 @@ Settings read_settings() {
         settings.links = parse_links(read("FERROCU_SIM_PEERS"), settings.gpus);
         settings.driver = parse_driver(read("FERROCU_SIM_DRIVER"));
         settings.faults = parse_faults(read("FERROCU_SIM_FAIL"));
+        for (Fault& fault : settings.faults) {
+            fault.from_settings = true;
+        }
         settings.seed = parse_seed(read("FERROCU_SIM_SEED"));
         settings.leaks = parse_leaks(read("FERROCU_SIM_LEAKS"));
         settings.visible = visible_gpus(settings.gpus);
+        const std::set distinct(settings.visible.begin(), settings.visible.end());
+        settings.repeats_a_gpu = distinct.size() != settings.visible.size();
     } catch (const std::invalid_argument& error) {
         settings.problem = variable + ": " + error.what();
     }

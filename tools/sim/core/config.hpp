@@ -44,6 +44,7 @@ struct Fault {
     bool onwards = false;
     int error = 0; // 0 leaves the choice to the function
     std::uint64_t seen = 0;
+    bool from_settings = false;
 };
 
 enum class Leaks { report, fail, ignore };
@@ -52,6 +53,7 @@ struct Settings {
     std::vector<Gpu> gpus;
     std::vector<std::size_t> visible;                    // indices into gpus, by ordinal
     std::set<std::pair<std::size_t, std::size_t>> links; // the first can reach the second
+    bool repeats_a_gpu = false;                          // in CUDA_VISIBLE_DEVICES
     int driver = 13000;
     std::vector<Fault> faults;
     std::uint64_t seed = 0;

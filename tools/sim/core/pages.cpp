@@ -10,19 +10,6 @@
 #include <unistd.h>
 
 namespace ferrocu::sim {
-namespace {
-
-// MADV_POPULATE_READ and MADV_POPULATE_WRITE, which older C libraries do not name.
-constexpr int populate_read = 22;
-constexpr int populate_write = 23;
-
-bool can_populate(CUdeviceptr address, int how) {
-    static const bool supported = madvise(nullptr, 0, populate_read) == 0;
-    void* page = reinterpret_cast<void*>(address - address % page_size());
-    return (supported ? madvise(page, 1, how) : msync(page, 1, MS_ASYNC)) == 0;
-}
-
-} // namespace
 
 std::size_t page_size() {
     static const auto size = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
@@ -30,11 +17,10 @@ std::size_t page_size() {
 }
 
 bool is_readable(CUdeviceptr address) {
-    return can_populate(address, populate_read);
-}
-
-bool is_writable(CUdeviceptr address) {
-    return can_populate(address, populate_write);
+    constexpr int populate_read = 22; // MADV_POPULATE_READ, which older C libraries do not name
+    static const bool supported = madvise(nullptr, 0, populate_read) == 0;
+    void* page = reinterpret_cast<void*>(address - address % page_size());
+    return (supported ? madvise(page, 1, populate_read) : msync(page, 1, MS_ASYNC)) == 0;
 }
 
 void poison(std::byte* data, std::size_t size) {

@@ -14,9 +14,8 @@ inline CUdeviceptr address_of(const void* pointer) {
     return reinterpret_cast<CUdeviceptr>(pointer);
 }
 
-/// Whether the host may touch the page. Before Linux 5.14 these only know whether it is mapped.
+/// Whether the host may read the page. Before Linux 5.14 this only knows whether it is mapped.
 bool is_readable(CUdeviceptr address);
-bool is_writable(CUdeviceptr address);
 
 /// Makes fresh memory differ from zeros: all of a small block, both ends of a large one.
 void poison(std::byte* data, std::size_t size);

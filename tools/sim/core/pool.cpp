@@ -108,11 +108,14 @@ void allocate_pooled(CUdeviceptr* address, std::size_t size, const PoolPtr& pool
     }
     region->pool = pool;
     region->usable = false;
-    submit_work(stream, [region = std::weak_ptr(region)] {
-        if (const auto alive = region.lock()) {
-            alive->usable = true;
-        }
-    });
+    submit_work(
+        stream,
+        [region = std::weak_ptr(region)] {
+            if (const auto alive = region.lock()) {
+                alive->usable = true;
+            }
+        },
+        HostEffect::none);
     *address = region->base;
 }
 

@@ -152,7 +152,6 @@ Operand::Operand(CUdeviceptr address, std::size_t bytes, Expect expect, Use use,
         require(is_readable(address) && is_readable(address + bytes - 1));
         return;
     }
-    require(expect != Expect::host || !first->on_device());
     require(covered(address, bytes, [&](const Region& region) {
         if (region.kind == Kind::mapped) {
             return granted(region.grants, stream.context->device, use) ||
@@ -164,6 +163,7 @@ Operand::Operand(CUdeviceptr address, std::size_t bytes, Expect expect, Use use,
     pageable = false;
     on_host = first->on_host();
     on_device = first->on_device();
+    effect_of_write = on_device && !first->file ? HostEffect::none : HostEffect::write;
     sync_memops = first->sync_memops || (owner(stream.context)->flags & CU_CTX_SYNC_MEMOPS) != 0;
 }
 

@@ -69,7 +69,7 @@ std::byte* translate_address(CUdeviceptr address, std::size_t bytes, const Conte
 /// Says what went wrong and throws CUDA_ERROR_ILLEGAL_ADDRESS.
 [[noreturn]] void illegal_access(CUdeviceptr address, std::size_t bytes, const std::string& why);
 
-enum class Expect { host, device, any };
+enum class Expect { device, any };
 enum class Use { read, write };
 
 /// A range that queued work will touch, checked now and again when the work runs.
@@ -81,6 +81,7 @@ public:
     std::byte* data() const;
 
     bool pageable = true, on_host = true, on_device = false, sync_memops = false;
+    HostEffect effect_of_write = HostEffect::write;
 
 private:
     CUdeviceptr address_;

@@ -1,5 +1,6 @@
 #include "scheduler.hpp"
 
+#include "background.hpp"
 #include "capture.hpp"
 
 #include <algorithm>
@@ -10,16 +11,6 @@ namespace ferrocu::sim {
 namespace {
 
 using namespace std::chrono_literals;
-
-/// A copy, because running work changes the set.
-std::vector<StreamPtr> busy_streams() {
-    std::vector<StreamPtr> streams;
-    streams.reserve(state().busy.size());
-    for (const auto& [id, stream] : state().busy) {
-        streams.push_back(stream);
-    }
-    return streams;
-}
 
 /// The work that the rules of the legacy default stream put before this stream's next operation.
 std::vector<Point> implied_work(const Stream& stream) {
@@ -95,6 +86,23 @@ void run_next(const StreamPtr& stream) {
     retire(*stream);
 }
 
+/// The stream whose first operation can run now, and is this stream's next or is needed by it.
+StreamPtr next_to_run(const StreamPtr& stream) {
+    if (stream->in_host_function || stream->queue.empty()) {
+        return nullptr;
+    }
+    bool blocked = false;
+    for (const Point& point : stream->queue.front().after) {
+        if (!reached(point)) {
+            if (StreamPtr needed = next_to_run(point.stream)) {
+                return needed;
+            }
+            blocked = true;
+        }
+    }
+    return !blocked && is_ready(stream->queue.front()) ? stream : nullptr;
+}
+
 void advance_a_little(const StreamPtr& stream, std::uint64_t at_most) {
     for (auto steps = 1 + random_below(at_most); steps > 0 && advance(stream); --steps) {
     }
@@ -130,18 +138,29 @@ void submit(const StreamPtr& stream, Operation operation) {
         bind(stream, operation);
     }
     state().busy.emplace(stream->id, stream);
-    stream->queue.push_back(std::move(operation));
+    const HostEffect effect = stream->queue.emplace_back(std::move(operation)).effect;
     ++stream->queued;
+    run_in_background_later(*stream, effect);
 }
 
-void submit_work(const StreamPtr& stream, std::function<void()> work) {
+void submit_work(const StreamPtr& stream, std::function<void()> work, HostEffect effect) {
     Operation operation;
+    operation.effect = effect;
     operation.work = std::move(work);
     submit(stream, std::move(operation));
 }
 
 bool reached(const Point& point) {
     return point.stream->finished >= point.count;
+}
+
+std::vector<StreamPtr> busy_streams() {
+    std::vector<StreamPtr> streams;
+    streams.reserve(state().busy.size());
+    for (const auto& [id, stream] : state().busy) {
+        streams.push_back(stream);
+    }
+    return streams;
 }
 
 std::vector<Point> work_of(const StreamPtr& stream) {
@@ -161,23 +180,24 @@ std::vector<Point> work_of(const ContextPtr& context) {
 }
 
 bool advance(const StreamPtr& stream) {
-    if (stream->in_host_function || stream->queue.empty()) {
-        return false;
+    const StreamPtr next = next_to_run(stream);
+    if (next) {
+        run_next(next);
     }
-    bool blocked = false;
-    for (const Point& point : stream->queue.front().after) {
-        if (!reached(point)) {
-            if (advance(point.stream)) {
-                return true;
-            }
-            blocked = true;
-        }
+    return next != nullptr;
+}
+
+bool can_advance(const StreamPtr& stream) {
+    return next_to_run(stream) != nullptr;
+}
+
+bool advance_one_of(std::vector<Point>& points) {
+    std::erase_if(points, reached);
+    if (!points.empty()) {
+        const auto first = static_cast<std::ptrdiff_t>(random_below(points.size()));
+        std::rotate(points.begin(), points.begin() + first, points.end());
     }
-    if (blocked || !is_ready(stream->queue.front())) {
-        return false;
-    }
-    run_next(stream);
-    return true;
+    return std::ranges::any_of(points, advance, &Point::stream);
 }
 
 void pause_briefly() {
@@ -192,9 +212,7 @@ void drain(const std::vector<Point>& points) {
     int pauses = 0;
     std::vector<Point> left = points;
     while (std::erase_if(left, reached), !left.empty()) {
-        const auto first = static_cast<std::ptrdiff_t>(random_below(left.size()));
-        std::rotate(left.begin(), left.begin() + first, left.end());
-        if (std::ranges::any_of(left, advance, &Point::stream)) {
+        if (advance_one_of(left)) {
             continue;
         }
         // After a long stall, suspect that another stream's work is what satisfies the wait.

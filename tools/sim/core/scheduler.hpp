@@ -1,4 +1,4 @@
-// Queued work. Nothing runs by itself: waits and polls drive it, in an order the seed decides.
+// Queued work. Waits, polls and the background thread drive it, in an order the seed decides.
 #pragma once
 
 #include "state.hpp"
@@ -10,9 +10,13 @@ std::uint64_t random_below(std::uint64_t limit);
 
 /// Queues the operation, or adds it to the stream's capture.
 void submit(const StreamPtr& stream, Operation operation);
-void submit_work(const StreamPtr& stream, std::function<void()> work);
+void submit_work(const StreamPtr& stream, std::function<void()> work,
+                 HostEffect effect = HostEffect::write);
 
 bool reached(const Point& point);
+
+/// A copy, because running work changes the set.
+std::vector<StreamPtr> busy_streams();
 
 /// What must finish for the stream or the context to be idle.
 std::vector<Point> work_of(const StreamPtr& stream);
@@ -29,6 +33,10 @@ bool poll(const std::vector<Point>& points);
 
 /// Runs one operation that the stream's next one needs, or that one itself, if any can run.
 bool advance(const StreamPtr& stream);
+bool can_advance(const StreamPtr& stream);
+
+/// Removes the points that are reached, and advances towards one of the rest, if any can be.
+bool advance_one_of(std::vector<Point>& points);
 
 /// Cancels all queued work, and makes later calls fail with the code.
 void raise_sticky(CUresult code);

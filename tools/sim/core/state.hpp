@@ -69,6 +69,19 @@ struct Point {
     std::uint64_t count = 0;
 };
 
+/// How a program can tell, with no driver call, that an operation has run.
+enum class HostEffect {
+    none,
+    write,  // it may change memory that the host or another process reads
+    signal, // it exists to be noticed: a host function, or cuStreamWriteValue on such memory
+};
+
+/// A stream's operations with one kind of host effect, as places in its queue.
+struct HostEffects {
+    std::uint64_t last = 0;
+    std::uint64_t checked = 0; // `last`, if the background thread's last check found it able to run
+};
+
 struct Operation {
     /// Runs as the operation enters a queue: at once, or at each launch of a graph.
     std::function<void(const StreamPtr&, Operation&)> bind;
@@ -76,6 +89,8 @@ struct Operation {
     std::function<bool()> ready;             // the operation starts once this is true
     std::function<void()> work;              // runs under the lock
     std::function<void(CUresult)> host_work; // runs on another thread, without the lock
+    HostEffect effect = HostEffect::none;
+    bool polls_device_memory = false; // in `ready`
     std::uint64_t id = 0;
 };
 
@@ -85,12 +100,15 @@ struct Stream {
     unsigned flags = 0;
     int priority = 0;
     bool legacy = false;
+    bool from_green_call = false; // made by cuGreenCtxStreamCreate
 
     std::deque<Operation> queue;
     std::uint64_t queued = 0, finished = 0;
     std::uint64_t last_blocking_call = 0; // `queued`, as the last blocking copy or fill left it
     bool in_host_function = false;
     std::shared_ptr<bool> held;
+    HostEffects signals, writes;
+    std::uint64_t due = 0; // the background thread runs the queue up to here
 
     std::shared_ptr<Capture> capture;
     std::set<std::size_t> dependencies; // the captured nodes that the next one follows
@@ -194,6 +212,11 @@ struct State {
 /// Never destroyed, so calls from exit handlers and late threads stay safe.
 State& state();
 Thread& this_thread();
+
+/// Whether the simulated driver is for this CUDA version, such as 12040, or a later one.
+inline bool driver_is_at_least(int version) {
+    return state().settings.driver >= version;
+}
 
 template <class T>
 constexpr T round_up(T value, std::type_identity_t<T> step) {

@@ -8,6 +8,9 @@
 namespace ferrocu::sim {
 namespace {
 
+/// CUDA_ERROR_STREAM_DETACHED, which headers before 13.1 lack.
+constexpr auto stream_detached = static_cast<CUresult>(917);
+
 StreamPtr per_thread_stream() {
     const auto context = current_context();
     require(context->green == nullptr, CUDA_ERROR_INVALID_HANDLE);
@@ -21,6 +24,11 @@ StreamPtr per_thread_stream() {
 
 } // namespace
 
+bool is_detached(const Stream& stream) {
+    return stream.context->green != nullptr && stream.context->destroyed &&
+           driver_is_at_least(13010);
+}
+
 StreamPtr find_stream(CUstream handle) {
     if (handle == nullptr || handle == CU_STREAM_LEGACY) {
         return current_context()->legacy_stream;
@@ -29,6 +37,7 @@ StreamPtr find_stream(CUstream handle) {
         return per_thread_stream();
     }
     auto stream = state().streams.get(handle, CUDA_ERROR_INVALID_HANDLE);
+    require(!is_detached(*stream), stream_detached);
     require(stream->context->alive, CUDA_ERROR_CONTEXT_IS_DESTROYED);
     return stream;
 }

@@ -16,7 +16,8 @@ namespace {
 
 void require_context_flags(unsigned flags) {
     const unsigned schedule = flags & CU_CTX_SCHED_MASK;
-    require(flags <= CU_CTX_FLAGS_MASK && (schedule & (schedule - 1)) == 0);
+    const unsigned known = driver_is_at_least(12010) ? unsigned{CU_CTX_FLAGS_MASK} : 0x1fU;
+    require(flags <= known && (schedule & (schedule - 1)) == 0);
 }
 
 void create_and_push(CUcontext* handle, unsigned flags, CUdevice device) {

@@ -4,11 +4,10 @@
 
 #include "core/capture.hpp"
 #include "core/context.hpp"
+#include "core/device.hpp"
 #include "core/region.hpp"
 #include "core/scheduler.hpp"
 #include "core/stream.hpp"
-
-#include <cstring>
 
 using namespace ferrocu::sim;
 
@@ -16,6 +15,10 @@ namespace {
 
 void move_box(std::byte* to, const Layout& to_layout, const std::byte* from,
               const Layout& from_layout, const Extent& extent) {
+    if (extent.height == 1 && extent.depth == 1) {
+        store_bytes(to, from, extent.width);
+        return;
+    }
     for (std::size_t z = 0; z < extent.depth; ++z) {
         for (std::size_t y = 0; y < extent.height; ++y) {
             std::memmove(to + z * to_layout.slice + y * to_layout.pitch,
@@ -33,7 +36,7 @@ public:
 
     /// Reads the source now, as the driver does when it stages pageable memory.
     void stage() {
-        const Layout packed{0, Expect::host, extent_.width, extent_.width * extent_.height};
+        const Layout packed{0, Expect::any, extent_.width, extent_.width * extent_.height};
         staged_.reset(new std::byte[span_of(packed, extent_)]);
         move_box(staged_.get(), packed, source.data(), from_, extent_);
         from_ = packed;
@@ -73,20 +76,26 @@ constexpr std::size_t staging_bytes = std::size_t{1} << 20;
 
 enum class CopyMode { blocking, async };
 
+/// Such a GPU uses pageable memory where it lies, in stream order, as it does pinned memory.
+bool reaches_pageable(const Stream& stream) {
+    return device_at(stream.context->device).model->coherent;
+}
+
 void copy_box(const Layout& to, const Layout& from, const Extent& extent, CUstream handle,
               CopyMode mode) {
-    current_context();
     const auto stream = stream_at(handle);
     if (extent.empty()) {
         return;
     }
     Copy copy(to, from, extent, *stream);
-    if (stream->capture) {
-        submit_work(stream, std::move(copy));
-        return;
-    }
     const Operand target = copy.target;
     const Operand source = copy.source;
+    const bool needs_no_staging =
+        mode == CopyMode::async && reaches_pageable(*stream) && !(target.on_host && source.on_host);
+    if (stream->capture || needs_no_staging) {
+        submit_work(stream, std::move(copy), target.effect_of_write);
+        return;
+    }
     bool waits = target.pageable || (target.on_host && source.on_host);
     if (mode == CopyMode::blocking) {
         const bool may_return_early = target.on_device && (source.on_device || source.pageable);
@@ -103,7 +112,7 @@ void copy_box(const Layout& to, const Layout& from, const Extent& extent, CUstre
         }
         copy.stage();
     }
-    submit_work(stream, std::move(copy));
+    submit_work(stream, std::move(copy), target.effect_of_write);
     if (mode == CopyMode::blocking) {
         stream->last_blocking_call = stream->queued;
     }
@@ -112,8 +121,9 @@ void copy_box(const Layout& to, const Layout& from, const Extent& extent, CUstre
     }
 }
 
+/// The driver goes by the address, so it takes device memory where the call says host.
 Layout host_layout(const void* pointer) {
-    return {address_of(pointer), Expect::host};
+    return {address_of(pointer)};
 }
 
 Layout device_layout(CUdeviceptr address) {
@@ -141,15 +151,17 @@ Layout layout_of(const CopySide& side, const Extent& extent) {
     Layout layout = side.type == CU_MEMORYTYPE_HOST     ? host_layout(side.host)
                     : side.type == CU_MEMORYTYPE_DEVICE ? device_layout(side.device)
                                                         : Layout{side.device};
-    const bool has_slices = extent.depth > 1 || side.z > 0;
-    if (!extent.empty() && (has_slices || extent.height > 1 || side.y > 0)) {
-        require(side.pitch <= INT32_MAX && side.pitch >= multiply_add(1, side.x, extent.width));
-        require(!has_slices || side.height >= multiply_add(1, side.y, extent.height));
+    // A pitch or height of 0 is taken as not given. Any other is checked, even if one row or one
+    // slice makes no use of it.
+    if (!extent.empty()) {
+        require(side.pitch <= INT32_MAX);
+        require(side.pitch == 0 || side.pitch >= multiply_add(1, side.x, extent.width));
+        require(side.height == 0 || side.height >= multiply_add(1, side.y, extent.height));
     }
-    layout.pitch = side.pitch;
-    layout.slice = multiply_add(side.pitch, side.height, 0);
+    layout.pitch = side.pitch != 0 ? side.pitch : extent.width;
+    layout.slice = multiply_add(layout.pitch, side.height != 0 ? side.height : extent.height, 0);
     const auto offset =
-        multiply_add(side.z, layout.slice, multiply_add(side.y, side.pitch, side.x));
+        multiply_add(side.z, layout.slice, multiply_add(side.y, layout.pitch, side.x));
     layout.address = multiply_add(1, layout.address, offset);
     return layout;
 }
@@ -175,7 +187,7 @@ void copy_batch(const CUdeviceptr* targets, const CUdeviceptr* sources, const si
                 size_t count, const CUmemcpyAttributes* attributes, const size_t* starts,
                 size_t attribute_count, size_t* failed, CUstream handle) {
     store_if_wanted(failed, SIZE_MAX);
-    current_context();
+    require(!this_thread().stack.empty()); // unlike the other copies on a stream
     require(handle != nullptr && handle != CU_STREAM_LEGACY);
     const auto stream = stream_at(handle);
     refuse_if_capturing(*stream);
@@ -189,6 +201,7 @@ void copy_batch(const CUdeviceptr* targets, const CUdeviceptr* sources, const si
     }
     std::vector<Copy> copies;
     bool waits = false;
+    HostEffect effect = HostEffect::none;
     for (size_t index = 0, attribute = 0; index < count; ++index) {
         store_if_wanted(failed, index);
         if (attribute + 1 < attribute_count && starts[attribute + 1] == index) {
@@ -201,15 +214,19 @@ void copy_batch(const CUdeviceptr* targets, const CUdeviceptr* sources, const si
         if (order == CU_MEMCPY_SRC_ACCESS_ORDER_DURING_API_CALL && !copy.source.on_device) {
             copy.stage();
         }
-        waits = waits || copy.target.pageable;
+        waits = waits || (copy.target.pageable && !reaches_pageable(*stream));
+        effect = std::max(effect, copy.target.effect_of_write);
     }
     store_if_wanted(failed, SIZE_MAX);
     // Last to first, so that a batch which counts on its own order goes wrong.
-    submit_work(stream, [copies = std::move(copies)] {
-        for (std::size_t index = copies.size(); index-- > 0;) {
-            copies[index]();
-        }
-    });
+    submit_work(
+        stream,
+        [copies = std::move(copies)] {
+            for (std::size_t index = copies.size(); index-- > 0;) {
+                copies[index]();
+            }
+        },
+        effect);
     if (waits) {
         synchronize(work_of(stream));
     }

@@ -11,8 +11,9 @@ using namespace ferrocu::sim;
 namespace {
 
 int last_attribute(int driver) {
-    constexpr std::pair<int, int> last_since[] = {{13000, 147}, {12090, 143}, {12080, 140},
-                                                  {12050, 135}, {12020, 134}, {12010, 132}};
+    constexpr std::pair<int, int> last_since[] = {{13010, 148}, {13000, 147}, {12090, 143},
+                                                  {12080, 140}, {12050, 135}, {12020, 134},
+                                                  {12010, 132}};
     for (const auto& [since, last] : last_since) {
         if (driver >= since) {
             return last;

@@ -1,6 +1,8 @@
 // Start-up and the look-ups that need no device.
 #include "call.hpp"
 
+#include "core/background.hpp"
+
 #include <cstring>
 
 using namespace ferrocu::sim;
@@ -73,7 +75,9 @@ CUresult cuInit(unsigned flags) {
             throw Failure{CUDA_ERROR_INVALID_VALUE};
         }
         require(flags == 0);
+        require(!state().settings.repeats_a_gpu, CUDA_ERROR_INVALID_DEVICE);
         require(!state().devices.empty(), CUDA_ERROR_NO_DEVICE);
+        stop_background_at_exit();
         state().initialised = true;
     });
 }

@@ -2,7 +2,6 @@
 #include "box.hpp"
 #include "call.hpp"
 
-#include "core/context.hpp"
 #include "core/region.hpp"
 #include "core/scheduler.hpp"
 #include "core/stream.hpp"
@@ -17,7 +16,6 @@ namespace {
 template <class Element>
 bool fill_rows(CUdeviceptr address, std::size_t pitch, Element value, std::size_t count,
                std::size_t rows, CUstream handle) {
-    current_context();
     const auto stream = stream_at(handle);
     const Extent extent{multiply_add(count, sizeof value, 0), rows};
     if (extent.empty()) {
@@ -27,12 +25,17 @@ bool fill_rows(CUdeviceptr address, std::size_t pitch, Element value, std::size_
     require(rows == 1 || (pitch % sizeof value == 0 && pitch >= extent.width));
     const Operand target(address, span_of({address, Expect::device, pitch}, extent), Expect::device,
                          Use::write, *stream);
-    submit_work(stream, [=] {
+    const auto fill = [=] {
         std::byte* data = target.data();
+        if (count == 1 && rows == 1) {
+            store_bytes(data, &value, sizeof value);
+            return;
+        }
         for (std::size_t row = 0; row < rows; ++row) {
             std::fill_n(reinterpret_cast<Element*>(data + row * pitch), count, value);
         }
-    });
+    };
+    submit_work(stream, fill, target.effect_of_write);
     return !target.on_device || target.sync_memops;
 }
 

@@ -1,6 +1,7 @@
 // SM resources and green contexts.
 #include "call.hpp"
 
+#include "core/capture.hpp"
 #include "core/context.hpp"
 #include "core/device.hpp"
 #include "core/scheduler.hpp"
@@ -21,6 +22,7 @@ struct SmResource {
     std::uint64_t magic;
     std::uint64_t split; // the call that made it; 0 for a whole device or context
     CUdevice device;
+    unsigned alignment;
     std::bitset<256> sms;
 };
 static_assert(sizeof(SmResource) <= sizeof(CUdevResource::_internal_padding));
@@ -33,29 +35,29 @@ struct Granularity {
 
 Granularity granularity(CUdevice device, bool coscheduled = true) {
     const int major = device_at(device).model->major;
-    if (!coscheduled || major < 8) {
+    if (!coscheduled || major < (driver_is_at_least(13010) ? 9 : 8)) {
         return {2, 2};
     }
     return major == 8 ? Granularity{4, 2} : Granularity{8, 8};
 }
 
-CUdevResource make_resource(CUdevice device, std::span<const unsigned> sms, std::uint64_t split) {
+CUdevResource make_resource(CUdevice device, std::span<const unsigned> sms, std::uint64_t split,
+                            Granularity granted) {
     CUdevResource resource;
     std::memset(&resource, 0, sizeof resource);
     if (sms.empty()) {
         return resource;
     }
     resource.type = CU_DEV_RESOURCE_TYPE_SM;
-    SmResource data{resource_magic, split, device, {}};
+    SmResource data{resource_magic, split, device, granted.step, {}};
     for (const unsigned sm : sms) {
         data.sms.set(sm);
     }
     std::memcpy(resource._internal_padding, &data, sizeof data);
     // By position, because headers before 13.0 name the count alone.
-    const auto [minimum, step] = granularity(device);
-    const unsigned fields[] = {static_cast<unsigned>(sms.size()), minimum, step};
-    std::memcpy(resource._oversize, fields,
-                state().settings.driver >= 13000 ? sizeof fields : sizeof fields[0]);
+    const unsigned fields[] = {static_cast<unsigned>(sms.size()), granted.minimum, granted.step};
+    const bool tells_granularity = driver_is_at_least(split == 0 ? 13000 : 13010);
+    std::memcpy(resource._oversize, fields, tells_granularity ? sizeof fields : sizeof fields[0]);
     return resource;
 }
 
@@ -80,7 +82,7 @@ std::vector<unsigned> sm_ids(const std::bitset<256>& sms) {
 void store_resource(CUdevResource* resource, CUdevResourceType type, CUdevice device,
                     std::span<const unsigned> sms) {
     require(type == CU_DEV_RESOURCE_TYPE_SM, CUDA_ERROR_INVALID_RESOURCE_TYPE);
-    required(resource) = make_resource(device, sms, 0);
+    required(resource) = make_resource(device, sms, 0, granularity(device));
 }
 
 ContextPtr green_at(CUgreenCtx handle) {
@@ -122,6 +124,7 @@ CUresult cuDevSmResourceSplitByCount(CUdevResource* groups, unsigned* count,
         const SmResource source = read_resource(required(input));
         require(count != nullptr && (groups == nullptr || *count > 0));
         require(flags <= CU_DEV_SM_RESOURCE_SPLIT_MAX_POTENTIAL_CLUSTER_SIZE);
+        require(flags == 0 || driver_is_at_least(12060));
         require(flags != CU_DEV_SM_RESOURCE_SPLIT_MAX_POTENTIAL_CLUSTER_SIZE ||
                     device_at(source.device).model->major >= 9,
                 CUDA_ERROR_NOT_SUPPORTED);
@@ -141,10 +144,12 @@ CUresult cuDevSmResourceSplitByCount(CUdevResource* groups, unsigned* count,
         const std::uint64_t split = next_id();
         std::span<const unsigned> left = sms;
         for (CUdevResource& group : std::span(groups, *count)) {
-            group = make_resource(source.device, left.first(size), split);
+            group = make_resource(source.device, left.first(size), split, {minimum, step});
             left = left.subspan(size);
         }
-        store_if_wanted(remainder, make_resource(source.device, left, split));
+        // The remainder is not promised the groups' alignment.
+        store_if_wanted(remainder, make_resource(source.device, left, split,
+                                                 granularity(source.device, false)));
     });
 }
 
@@ -152,10 +157,13 @@ CUresult cuDevResourceGenerateDesc(CUdevResourceDesc* descriptor, CUdevResource*
                                    unsigned count) {
     return call(__func__, Needs::init, [&] {
         require(descriptor != nullptr && resources != nullptr && count > 0);
+        require(count == 1 || driver_is_at_least(12060));
         SmResource merged = read_resource(resources[0]);
         for (const CUdevResource& resource : std::span(resources, count).subspan(1)) {
             const SmResource part = read_resource(resource);
             require(part.split != 0 && part.split == merged.split && (part.sms & merged.sms).none(),
+                    CUDA_ERROR_INVALID_RESOURCE_CONFIGURATION);
+            require(part.alignment == merged.alignment || !driver_is_at_least(13010),
                     CUDA_ERROR_INVALID_RESOURCE_CONFIGURATION);
             merged.sms |= part.sms;
         }
@@ -188,6 +196,10 @@ CUresult cuGreenCtxDestroy(CUgreenCtx handle) {
         context->destroyed = true;
         context->alive = false;
         context->legacy_stream = nullptr;
+        for (const auto& capture : state().captures) {
+            capture->invalidated |= std::ranges::any_of(
+                capture->streams, [](const StreamPtr& member) { return is_detached(*member); });
+        }
         if (auto& stack = this_thread().stack; !stack.empty() && stack.back() == context) {
             stack.pop_back();
         }
@@ -203,6 +215,7 @@ CUresult cuGreenCtxStreamCreate(CUstream* stream, CUgreenCtx green, unsigned fla
     return call(__func__, [&] {
         require(stream != nullptr && flags == CU_STREAM_NON_BLOCKING);
         *stream = create_stream(green_at(green), flags, priority);
+        find_stream(*stream)->from_green_call = true;
     });
 }
 

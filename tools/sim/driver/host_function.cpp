@@ -14,6 +14,7 @@ CUresult cuStreamAddCallback(CUstream handle, CUstreamCallback callback, void* d
         require(callback != nullptr && flags == 0);
         refuse_if_capturing(*stream);
         Operation operation;
+        operation.effect = HostEffect::signal;
         operation.host_work = [=](CUresult status) { callback(handle, status, data); };
         submit(stream, std::move(operation));
     });
@@ -24,6 +25,7 @@ CUresult cuLaunchHostFunc(CUstream handle, CUhostFn function, void* data) {
         const auto stream = stream_at(handle);
         require(function != nullptr);
         Operation operation;
+        operation.effect = HostEffect::signal;
         operation.host_work = [=](CUresult status) {
             if (status == CUDA_SUCCESS) {
                 function(data);

@@ -69,6 +69,7 @@ int processor_at(const CUmemLocation& location) {
 }
 
 void advise(CUdeviceptr address, std::size_t size, CUmem_advise advice, CUmemLocation location) {
+    refuse_if_unsafe_in_capture();
     require(advice != CU_MEM_ADVISE_SET_ACCESSED_BY || location.type <= CU_MEM_LOCATION_TYPE_HOST);
     for (PageRun* run : runs_over(address, size)) {
         switch (advice) {
@@ -90,9 +91,12 @@ void prefetch(CUdeviceptr address, std::size_t size, CUmemLocation location, CUs
     for (PageRun* run : runs_over(address, size)) {
         run->prefetched = processor;
     }
-    submit_work(stream, [range = Operand(address, size, Expect::any, Use::read, *stream)] {
-        range.data(); // faults if the memory was freed first
-    });
+    submit_work(
+        stream,
+        [range = Operand(address, size, Expect::any, Use::read, *stream)] {
+            range.data(); // faults if the memory was freed first
+        },
+        HostEffect::none);
 }
 
 /// The value that all the runs share, or CU_DEVICE_INVALID.

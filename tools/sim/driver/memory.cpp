@@ -5,6 +5,7 @@
 #include "core/context.hpp"
 #include "core/device.hpp"
 #include "core/device_memory.hpp"
+#include "core/host_mappings.hpp"
 #include "core/pool.hpp"
 #include "core/region.hpp"
 #include "core/scheduler.hpp"
@@ -68,6 +69,29 @@ void allocate_pinned(void** pointer, std::size_t size, unsigned flags) {
         region.flags = flags;
         *pointer = region.data;
     }
+}
+
+void check_pinnable(CUdeviceptr address, std::size_t size, unsigned flags, const Model& model) {
+    const auto mappings = host_mappings_over(address, size);
+    require(!mappings.empty());
+    const bool reads_only = (flags & CU_MEMHOSTREGISTER_READ_ONLY) != 0;
+    for (const HostMapping& mapping : mappings) {
+        // No memory here belongs to another device.
+        require(mapping.readable && (flags & CU_MEMHOSTREGISTER_IOMEMORY) == 0);
+        if (model.coherent) { // it locks no pages
+            continue;
+        }
+        require(mapping.writable || reads_only);
+        require(!mapping.writable || !mapping.shared || !mapping.is_of_stored_file());
+        if (!mapping.writable && !mapping.shared && !mapping.path.empty()) {
+            // A program could recover from an error, and then pass here and hang on a GPU.
+            print_diagnostic("cuMemHostRegister never returns on a GPU for this private read-only "
+                             "mapping of " +
+                             mapping.path + "; map it with MAP_SHARED, or copy it");
+            std::abort();
+        }
+    }
+    require(is_readable(address + size - 1)); // a mapping can go past the end of its file
 }
 
 void release_when_idle(const RegionPtr& region) {
@@ -163,10 +187,7 @@ CUresult cuMemHostRegister_v2(void* pointer, size_t size, unsigned flags) {
         const Region* existing = region_at(address);
         require(existing == nullptr || existing->kind == Kind::registered);
         require(!overlaps_region(address, size), CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED);
-        const bool reads_only = (flags & CU_MEMHOSTREGISTER_READ_ONLY) != 0 ||
-                                device_at(context->device).model->coherent;
-        const auto accessible = reads_only ? is_readable : is_writable;
-        require(accessible(address) && accessible(address + size - 1));
+        check_pinnable(address, size, flags, *device_at(context->device).model);
         add_host_region(Kind::registered, context, static_cast<std::byte*>(pointer), size).flags =
             flags;
     });

@@ -27,7 +27,7 @@ int architecture(CUdevice device) {
 
 int newest_ptx(int driver) {
     const int minor = driver % 1000 / 10;
-    return driver >= 13000 ? 90 : 80 + (minor <= 5 ? minor : minor - 1);
+    return driver >= 13000 ? 90 + minor : 80 + (minor <= 5 ? minor : minor - 1);
 }
 
 ModulePtr read_image(const void* image) {

@@ -27,6 +27,13 @@ int active_blocks(const Function& function, int threads, std::size_t shared, CUd
                      (model.shared_kib_per_sm << 10) / round_up(std::max(per_block, 1), 128)});
 }
 
+/// A CUkernel may stand for a function only from CUDA 12.6.
+std::shared_ptr<Function> function_to_measure(CUfunction handle) {
+    auto function = function_at(handle);
+    require(function->context || driver_is_at_least(12060), CUDA_ERROR_INVALID_HANDLE);
+    return function;
+}
+
 } // namespace
 
 CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, CUfunction function, int threads,
@@ -34,7 +41,7 @@ CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, CUfunction fun
     return call(__func__, [&] {
         const CUdevice device = current_context()->device;
         require(threads > 0);
-        required(blocks) = active_blocks(*function_at(function), threads, shared, device);
+        required(blocks) = active_blocks(*function_to_measure(function), threads, shared, device);
     });
 }
 
@@ -42,7 +49,7 @@ CUresult cuOccupancyMaxPotentialBlockSize(int* grid, int* block, CUfunction hand
                                           CUoccupancyB2DSize shared_for, size_t shared, int limit) {
     return call(__func__, [&] {
         const auto context = current_context();
-        const auto function = function_at(handle);
+        const auto function = function_to_measure(handle);
         require(limit >= 0);
         required(grid) = required(block) = 0;
         int best = 0;

@@ -64,7 +64,7 @@ CUresult cuMemFreeAsync(CUdeviceptr address, CUstream handle) {
         }
         require(region->kind == Kind::device && !region->freed && !stream->capture);
         region->freed = true;
-        submit_work(stream, [region] { state().regions.erase(region->base); });
+        submit_work(stream, [region] { state().regions.erase(region->base); }, HostEffect::none);
     });
 }
 
@@ -77,6 +77,7 @@ CUresult cuMemPoolCreate(CUmemoryPool* handle, const CUmemPoolProps* properties)
         refuse_if_unsafe_in_capture();
         require(handle != nullptr &&
                 required(properties).allocType == CU_MEM_ALLOCATION_TYPE_PINNED);
+        require(properties->maxSize == 0 || driver_is_at_least(12020)); // reserved until then
         const auto pool = make_pool(device_of(properties->location));
         pool->limit = std::min<std::uint64_t>(properties->maxSize, device_at(pool->device).memory);
         *handle = pool->handle;

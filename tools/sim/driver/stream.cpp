@@ -43,8 +43,8 @@ CUresult cuStreamCreateWithPriority(CUstream* stream, unsigned flags, int priori
 
 CUresult cuStreamDestroy_v2(CUstream handle) {
     return call(__func__, [&] {
-        require(state().streams.contains(handle), CUDA_ERROR_INVALID_HANDLE);
-        const auto stream = find_stream(handle);
+        const auto stream = state().streams.get(handle, CUDA_ERROR_INVALID_HANDLE);
+        require(stream->context->alive || is_detached(*stream), CUDA_ERROR_CONTEXT_IS_DESTROYED);
         if (const auto capture = stream->capture; capture && capture->streams.front() == stream) {
             end_capture(*capture);
         }
@@ -73,8 +73,12 @@ CUresult cuStreamGetId(CUstream stream, unsigned long long* id) {
     return call(__func__, [&] { required(id) = not_capturing(stream)->id; });
 }
 
-CUresult cuStreamGetCtx(CUstream stream, CUcontext* context) {
-    return call(__func__, [&] { required(context) = find_stream(stream)->context->handle; });
+CUresult cuStreamGetCtx(CUstream handle, CUcontext* context) {
+    return call(__func__, [&] {
+        const auto stream = find_stream(handle);
+        require(!stream->from_green_call || driver_is_at_least(13000), CUDA_ERROR_NOT_SUPPORTED);
+        required(context) = stream->context->handle;
+    });
 }
 
 CUresult cuStreamGetCtx_v2(CUstream handle, CUcontext* context, CUgreenCtx* green) {

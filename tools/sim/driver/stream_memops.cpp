@@ -30,7 +30,9 @@ void wait_value(CUstream handle, CUdeviceptr address, Word value, unsigned flags
     require((flags & CU_STREAM_WAIT_VALUE_FLUSH) == 0, CUDA_ERROR_NOT_SUPPORTED);
     require(flags <= CU_STREAM_WAIT_VALUE_NOR);
     Operation operation;
-    operation.ready = [word = word_at<Word>(address, *stream, Use::read), value, flags] {
+    const Operand word = word_at<Word>(address, *stream, Use::read);
+    operation.polls_device_memory = word.on_device;
+    operation.ready = [word, value, flags] {
         const Word now = as_atomic<Word>(word).load();
         switch (flags) {
         case CU_STREAM_WAIT_VALUE_EQ: return now == value;
@@ -46,9 +48,10 @@ template <class Word>
 void write_value(CUstream handle, CUdeviceptr address, Word value, unsigned flags) {
     const auto stream = stream_at(handle);
     require(flags <= CU_STREAM_WRITE_VALUE_NO_MEMORY_BARRIER);
-    submit_work(stream, [word = word_at<Word>(address, *stream, Use::write), value] {
-        as_atomic<Word>(word).store(value);
-    });
+    const Operand word = word_at<Word>(address, *stream, Use::write);
+    submit_work(
+        stream, [word, value] { as_atomic<Word>(word).store(value); },
+        word.effect_of_write == HostEffect::none ? HostEffect::none : HostEffect::signal);
 }
 
 } // namespace

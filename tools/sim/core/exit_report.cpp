@@ -1,4 +1,7 @@
-// The report of what the program still holds at exit.
+// The report at exit: faults that were never reached, and what the program still holds.
+#include "event.hpp"
+#include "host_mappings.hpp"
+#include "region.hpp"
 #include "state.hpp"
 #include "usage.hpp"
 
@@ -8,8 +11,39 @@
 namespace ferrocu::sim {
 namespace {
 
+void report_unreached_faults() {
+    for (const Fault& fault : state().faults) {
+        if (fault.from_settings && fault.seen < fault.nth) {
+            print_diagnostic("the fault " + std::string(fault.function) + ":" +
+                             std::to_string(fault.nth) + " was never reached: the program made " +
+                             std::to_string(fault.seen) +
+                             (fault.seen == 1 ? " such call" : " such calls"));
+        }
+    }
+}
+
+/// ferrocu keeps staging rings and events for as long as a context lives, and the program cannot
+/// free them. They end with their context, so leaving them out never empties the report.
+ferrocu_sim_usage usage_of_program() {
+    ferrocu_sim_usage usage = current_usage();
+    // ferrocu looks up every function, which a program that links the driver has no need to do.
+    if (!state().calls.contains("cuGetProcAddress")) {
+        return usage;
+    }
+    for (const auto& [handle, event] : state().events) {
+        usage.events -= event->flags == CU_EVENT_DISABLE_TIMING ? 1U : 0U;
+    }
+    for (const auto& [base, region] : state().regions) {
+        if (region->kind == Kind::registered && is_left_out_of_forks(base)) {
+            --usage.pinned_allocations;
+            usage.pinned_bytes -= region->size;
+        }
+    }
+    return usage;
+}
+
 std::string describe_leaks() {
-    const ferrocu_sim_usage usage = current_usage();
+    const ferrocu_sim_usage usage = usage_of_program();
     std::string text;
     const auto add = [&](std::uint64_t count, const char* what, std::uint64_t bytes = 0) {
         if (count != 0) {
@@ -32,11 +66,12 @@ std::string describe_leaks() {
     return text;
 }
 
-void report_leaks(int status, void*) {
+void report_at_exit(int status, void*) {
     if (in_forked_child()) {
         return;
     }
     const Lock lock;
+    report_unreached_faults();
     const Leaks mode = state().settings.leaks;
     // After a sticky error the driver refuses to free anything, so the program is not to blame.
     if (mode == Leaks::ignore || state().sticky != CUDA_SUCCESS) {
@@ -53,7 +88,7 @@ void report_leaks(int status, void*) {
 
 /// A handler added this late runs after every other, and after all libraries' destructors.
 [[gnu::destructor]] void schedule_report() {
-    on_exit(report_leaks, nullptr);
+    on_exit(report_at_exit, nullptr);
 }
 
 } // namespace
