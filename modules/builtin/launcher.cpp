@@ -97,7 +97,7 @@ Result<> load_if_supported(ContextRecord& root) {
 }
 
 void load_ahead(ContextRecord& root) {
-    if (const auto scope = root.enter(); scope && Timeline::all_idle(&root)) {
+    if (Timeline::all_idle(&root)) {
         // A generator tries again, and reports why not.
         [[maybe_unused]] const auto loaded = load_if_supported(root);
     }

@@ -38,6 +38,7 @@ std::vector<Part> assign_groups(const SmSplit& split, std::span<const unsigned> 
 
 Result<std::vector<Context>> open_parts(const Device& device, std::vector<Part> parts) {
     std::vector<Context> contexts;
+    contexts.reserve(parts.size());
     for (Part& part : parts) {
         contexts.push_back(FERROCU_TRY(make_partition(device, part)));
     }

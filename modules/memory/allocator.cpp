@@ -205,8 +205,10 @@ Result<> Allocator::set_cache_limit(std::optional<std::size_t> bytes) const {
 
 Result<> Allocator::trim() const {
     const auto scope = FERROCU_TRY(impl_->context->enter());
+    drain(Drain::now);
+    FERROCU_TRY(impl_->trim());
     drain(Drain::on_request);
-    return impl_->trim();
+    return {};
 }
 
 void Allocator::track_sites(bool on) const noexcept {

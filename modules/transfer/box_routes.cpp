@@ -183,7 +183,8 @@ Result<> with_host_range(Operation& operation, const Box& box, Direction way) {
     }
     operation.uses_host_range |=
         !is_pageable || way == Direction::down || operation.root.reads_pageable_memory;
-    return by_driver(operation, box);
+    FERROCU_TRY(by_driver(operation, box));
+    return is_pageable ? finish_with_pageable(operation) : Result<>();
 }
 
 } // namespace

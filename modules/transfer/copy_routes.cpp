@@ -124,6 +124,7 @@ Result<> copy_host_range(Operation& operation, Direction direction, const Region
                 direction == Direction::down || operation.root.reads_pageable_memory;
             const RelaxedCaptureScope relaxed;
             FERROCU_TRY(part.enqueue_unstaged());
+            FERROCU_TRY(finish_with_pageable(operation));
         }
     }
     return {};
@@ -179,6 +180,11 @@ Result<bool> after_short_upload(Operation& operation, const Region& host, Result
         if (found && found->kind == MemoryKind::device) {
             return fail(device_as_host());
         }
+    } else if (operation.root.reads_pageable_memory) {
+        const auto found = operation.classifier.locate(host.address);
+        if (!found || found->kind == MemoryKind::pageable) {
+            FERROCU_TRY(finish_with_pageable(operation));
+        }
     }
     return true;
 }
@@ -206,6 +212,14 @@ Result<bool> prepare_host_copy(Operation& operation, const Region& from, const R
     }
     FERROCU_TRY(synchronize_after(operation.stream, {}));
     return true;
+}
+
+Result<> finish_with_pageable(Operation& operation) {
+    if (operation.host_rule == HostRule::driver && operation.root.reads_pageable_memory &&
+        !FERROCU_TRY(operation.is_captured())) {
+        return synchronize_after(operation.stream, {});
+    }
+    return {};
 }
 
 CudaError device_as_host() {

@@ -46,6 +46,10 @@ export namespace ferrocu::detail {
 [[nodiscard]] Result<bool> prepare_host_copy(Operation& operation, const Region& from,
                                              const Region& to);
 
+/// Call after giving the driver pageable memory. A GPU that reaches such memory copies it in stream
+/// order, but the C layer promises to be done with it on return.
+[[nodiscard]] Result<> finish_with_pageable(Operation& operation);
+
 /// The error for a host range that turns out to be device memory.
 [[nodiscard]] CudaError device_as_host();
 

@@ -70,7 +70,9 @@ TEST("a partition is pushed only if to_set, and has the SMs that used_sms says")
 static void check_steps(void) {
     /* A V100, an A100, an H100 and a B200. */
     const int wanted[] = {1, 7, 20, 79};
-    const int given[][4] = {{2, 6, 20, 78}, {4, 6, 20, 78}, {8, 8, 16, 72}, {8, 8, 16, 72}};
+    const int least_on_a100 = installed_driver() >= 13010 && CUDA_VERSION >= 13000 ? 2 : 4;
+    const int given[][4] = {
+        {2, 6, 20, 78}, {least_on_a100, 6, 20, 78}, {8, 8, 16, 72}, {8, 8, 16, 72}};
     for (int device = 0; device < 4; ++device) {
         for (int i = 0; i < 4; ++i) {
             EXPECT_EQ(granted(device, wanted[i]), given[device][i]);

@@ -48,6 +48,13 @@ TEST("pageable memory is finished with on return, in each kind of context that f
     }
 }
 
+TEST_ON_MACHINE("pageable memory is finished with on a GPU that copies it in stream order",
+                "FERROCU_SIM_GPUS=gh200") {
+    CUstream stream = NULL;
+    OK(initialize_stream(primary(), &stream, 0));
+    round_trips(primary(), stream);
+}
+
 TEST("transfers work in the caller's own contexts, also after an earlier one was destroyed") {
     round_trips(primary(), foreign_stream(primary()));
     for (int i = 0; i < 2; ++i) {

@@ -163,6 +163,7 @@ TEST_CASE("whichever driver call fails, loading, capturing and launching leave n
         const auto launch = [&] { return nothing.launch(stream, {}); };
         return FERROCU_TRY(cu::Graph::capture(stream, launch)).launch(stream);
     };
+    const std::uint64_t built_in = ferrocu_sim()->usage().modules;
     const std::uint64_t calls = calls_in(nullptr, [&] { must(use()); });
     std::uint64_t failures = 0;
     for (std::uint64_t call = 1; call <= calls; ++call) {
@@ -174,7 +175,8 @@ TEST_CASE("whichever driver call fails, loading, capturing and launching leave n
         REQUIRE_FALSE(must(stream.is_capturing()));
         // The first may report a failure that a destructor met.
         CHECK((context().synchronize() || context().synchronize()));
-        CHECK(ferrocu_sim()->usage().modules + ferrocu_sim()->usage().graphs == 0);
+        CHECK(ferrocu_sim()->usage().modules == built_in);
+        CHECK(ferrocu_sim()->usage().graphs == 0);
         CHECK(current_context() == nullptr);
     }
     // The rest are calls that undo something, and get a second try.

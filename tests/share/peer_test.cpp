@@ -26,7 +26,8 @@ bool is_on(const Context& from, const Context& to) {
 }
 
 /// Queues a kernel that reads all of the memory.
-void read_on(const cu::Stream& stream, View memory) {
+template <class Argument>
+cu::Result<> launch_read(const cu::Stream& stream, const Argument& memory, std::size_t bytes) {
     const std::array sizes{sizeof(CUdeviceptr), sizeof(std::size_t)};
     ferrocu_sim()->define_kernel(
         "read_all",
@@ -40,7 +41,12 @@ void read_on(const cu::Stream& stream, View memory) {
                                    ".version 7.0\n.target sm_70\n.address_size 64\n"
                                    ".visible .entry read_all(.param .u64 a, .param .u64 n) {}"))
                  .kernel("read_all"));
-    must(kernel.launch(stream, {}, memory, memory.size()));
+    return kernel.launch(stream, {}, memory, bytes);
+}
+
+/// By its address, which the library does not check.
+void read_on(const cu::Stream& stream, View memory) {
+    must(launch_read(stream, memory.native(), memory.size()));
 }
 
 bool can_read(const Context& from, View memory) {
@@ -49,6 +55,9 @@ bool can_read(const Context& from, View memory) {
     const auto entered = must(from.enter());
     const bool passed = api().stream_synchronize(stream.native()).has_value();
     ferrocu_sim()->clear_sticky();
+    const auto checked = launch_read(stream, memory, memory.size());
+    CHECK((passed ? checked && stream.synchronize()
+                  : fails(checked, Kind::invalid_argument, "enable PeerAccess")));
     return passed;
 }
 
