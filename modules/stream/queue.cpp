@@ -32,6 +32,8 @@ ReleaseOnDrop retirement(const std::shared_ptr<Timeline>& timeline, const Contex
             // The context stays open until the stream's last work is done.
             job.after.push_back({timeline, timeline->end_of_use(false)});
             step = Step::done;
+        } else {
+            return timeline->finish();
         }
         return {};
     };

@@ -89,14 +89,6 @@ void Timeline::forget_passed() {
         spare_events_->push_back(first->event);
     }
     marks_.erase(marks_.begin(), first);
-    // A closed timeline records no more events, and a buffer may keep it alive for a long time.
-    while (closed_ && !spare_events_->empty() &&
-           api().event_destroy.raw(spare_events_->back()) == CUDA_SUCCESS) {
-        spare_events_->pop_back();
-    }
-    if (closed_ && marks_.empty()) {
-        leave_set();
-    }
 }
 
 Result<> Timeline::retire() {
@@ -317,8 +309,17 @@ Result<> Timeline::close() {
         marks_.back().point = std::numeric_limits<Point>::max();
     }
     closed_ = true;
-    forget_passed();
     return {};
+}
+
+Result<> Timeline::finish() {
+    const std::scoped_lock lock(mutex_);
+    forget_passed();
+    if (!closed_ || !marks_.empty()) {
+        return {};
+    }
+    leave_set();
+    return destroy_all(*spare_events_);
 }
 
 } // namespace ferrocu::detail

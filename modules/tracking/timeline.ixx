@@ -29,7 +29,7 @@ public:
                                                           CUstream stream, Marking marking,
                                                           std::optional<std::uint64_t> id = {});
 
-    /// Those of that root context, or of all, but for closed ones that are known to be done.
+    /// Those of that root context, or of all, but for finished ones.
     [[nodiscard]] static std::vector<std::shared_ptr<Timeline>> all(const ContextRecord* root);
 
     /// Whether no stream that the library knows in that root context, or in any, has work left.
@@ -175,6 +175,9 @@ public:
 
     /// Takes a last mark, after which the stream may be destroyed. It ends a capture first.
     [[nodiscard]] Result<> close();
+
+    /// Gives up the events of a closed one whose work is done, since a buffer may keep it for long.
+    [[nodiscard]] Result<> finish();
 
 private:
     struct Mark {

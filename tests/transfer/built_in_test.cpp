@@ -39,6 +39,7 @@ void expect_kernels_beside_a_stall(const cu::Stream& stream, bool has_kernels) {
 } // namespace
 
 TEST_CASE("the first fill, batch and box run while another stream waits for this thread") {
+    NEEDS_DRIVER(CUDA_VERSION);
     if (!is_child()) {
         expect_success(run_this_case({"CUDA_MODULE_LOADING=EAGER"}));
     }
@@ -54,6 +55,7 @@ TEST_CASE("the first fill, batch and box run while another stream waits for this
 }
 
 TEST_CASE("the first stream is made at once while a stream that the library knows is busy") {
+    NEEDS_DRIVER(CUDA_VERSION);
     IN_NEW_PROCESS();
     const auto foreign = must(cu::Context::borrow(foreign_context()));
     const auto busy = must(cu::Stream::default_of(foreign));

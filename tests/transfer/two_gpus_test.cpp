@@ -29,6 +29,7 @@ void expect_kernels_refused(const cu::Stream& here, Ints& theirs, const std::str
 } // namespace
 
 TEST_CASE("a generator refuses another GPU's memory until there is peer access") {
+    NEEDS_DRIVER(CUDA_VERSION);
     ON_MACHINE("FERROCU_SIM_GPUS=h100,h100");
     const auto here = stream_on(0);
     const auto there = stream_on(1);
