@@ -16,7 +16,7 @@ extern "C" {
  * driver is needed. A length of 0 gives one page.
  *
  * With use_cuda it is on the GPU at the PCI address bdf, such as "3e:02.0" or "0000:3e:02.0",
- * in whole pages of 64 KiB and with SYNC_MEMOPS set. That GPU is left current, as by cudaSetDevice.
+ * in whole pages of 64 KiB and with SYNC_MEMOPS set. That GPU's primary context is left current.
  * A length of 0 gives NULL, and is no error. */
 void* work_buffer_alloc(size_t length, int use_cuda, const char* bdf);
 

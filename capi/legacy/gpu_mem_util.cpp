@@ -1,3 +1,5 @@
+#define FERROCU_INT_STATUS
+#include <cuda_utils.h>
 #include <ferrocu/try.hpp>
 #include <gpu_mem_util.h>
 
@@ -19,6 +21,8 @@ struct ContextSwitch {
     CUcontext left = nullptr;
     /// That is on top of the caller's own, which comes back when the last buffer is freed.
     bool is_pushed = false;
+    /// What `start_gpu` had chosen by then.
+    int started_gpu = -1;
     /// Names the thread, once it has allocated.
     std::uint64_t serial = 0;
 };
@@ -38,6 +42,7 @@ Result<> enter_for_buffer(void* buffer, CUcontext context) {
         const bool pushes = current != nullptr && !is_ours;
         FERROCU_TRY(pushes ? api().ctx_push_current(context) : api().ctx_set_current(context));
         thread_switch.left = context;
+        thread_switch.started_gpu = get_gpu_ind();
         thread_switch.is_pushed = pushes || (is_ours && thread_switch.is_pushed);
     }
     if (thread_switch.serial == 0) {
@@ -68,9 +73,16 @@ Result<> free_on_gpu(void* buffer) {
                      [](const auto& each) { return each.second == thread_switch.serial; })) {
         CUcontext current = nullptr;
         detail::call_with_retry(api().ctx_get_current, &current);
-        // A caller that has changed the context since then keeps its choice.
+        // A caller that has since chosen a context or a GPU, or destroyed its own, keeps this one.
         if (thread_switch.is_pushed && current == thread_switch.left) {
             detail::call_with_retry(api().ctx_pop_current, nullptr);
+            const int started = get_gpu_ind();
+            unsigned long long id = 0;
+            const CUresult code = api().ctx_get_id.raw(nullptr, &id);
+            if ((started >= 0 && started != thread_switch.started_gpu) ||
+                code == CUDA_ERROR_CONTEXT_IS_DESTROYED || code == CUDA_ERROR_INVALID_CONTEXT) {
+                detail::call_with_retry(api().ctx_set_current, current);
+            }
         }
         thread_switch = {};
     }

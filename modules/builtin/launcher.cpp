@@ -97,9 +97,10 @@ Result<> load_if_supported(ContextRecord& root) {
 }
 
 void load_ahead(ContextRecord& root) {
-    if (Timeline::all_idle(&root)) {
+    if (!root.lacks_built_ins && Timeline::all_idle(&root)) {
         // A generator tries again, and reports why not.
-        [[maybe_unused]] const auto loaded = load_if_supported(root);
+        const auto loaded = load_if_supported(root);
+        root.lacks_built_ins = !loaded && loaded.error().kind() == ErrorKind::unsupported;
     }
 }
 

@@ -81,9 +81,14 @@ public:
             headers_.push_back({std::string(trim(name)), std::move(text)});
         }
         Result<> built = build();
-        if (!built && log_.find(byte_order_mark) != std::string::npos) {
-            FERROCU_TRY(read_includes(source_, headers_, include_folders(flags_)));
-            built = build();
+        if (!built) {
+            auto cleaned = source_;
+            auto headers = headers_;
+            if (FERROCU_TRY(read_includes(cleaned, headers, include_folders(flags_)))) {
+                source_ = std::move(cleaned);
+                headers_ = std::move(headers);
+                built = build();
+            }
         }
         if (!built && !probes_.kernels().empty()) {
             // A probe may be at fault, as for an overloaded name, and no log should mention one.

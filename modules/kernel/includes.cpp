@@ -1,4 +1,4 @@
-// Reads included files in NVRTC's place, which it must be spared if one has a byte order mark.
+// Reads included files in NVRTC's place, since it refuses a byte order mark and misreads a lone CR.
 #include <ferrocu/try.hpp>
 
 #include <stdlib.h> // NOLINT(modernize-deprecated-headers): realpath is POSIX's
@@ -29,6 +29,7 @@ std::string_view included_name(std::string_view line) noexcept {
 struct IncludeReader {
     std::vector<CompileOptions::Header>& headers;
     const std::vector<std::string>& folders;
+    bool& has_changed;
 
     bool is_given(std::string_view name) const {
         return std::any_of(headers.begin(), headers.end(),
@@ -54,8 +55,14 @@ struct IncludeReader {
                 return path;
             }
             if (const auto file = Image::read(path)) {
-                std::string text = FERROCU_TRY(clean_source(file->text()));
-                headers.push_back({path, std::move(text)});
+                auto text = clean_source(file->text());
+                // It may be in a branch that is not compiled.
+                if (!text) {
+                    break;
+                }
+                has_changed |=
+                    trim(*text) != trim(file->text()) || file->text().starts_with(byte_order_mark);
+                headers.push_back({path, std::move(*text)});
                 return path;
             }
         }
@@ -82,16 +89,18 @@ struct IncludeReader {
 
 } // namespace
 
-Result<> read_includes(CompileOptions::Header& source, std::vector<CompileOptions::Header>& headers,
-                       const std::vector<std::string>& folders) {
-    const IncludeReader reader{headers, folders};
+Result<bool> read_includes(CompileOptions::Header& source,
+                           std::vector<CompileOptions::Header>& headers,
+                           const std::vector<std::string>& folders) {
+    bool has_changed = false;
+    const IncludeReader reader{headers, folders, has_changed};
     source.text = FERROCU_TRY(reader.rewrite(source));
     // NOLINTNEXTLINE(modernize-loop-convert): the list grows meanwhile
     for (std::size_t i = 0; i < headers.size(); ++i) {
         const CompileOptions::Header file = headers[i];
         headers[i].text = FERROCU_TRY(reader.rewrite(file));
     }
-    return {};
+    return has_changed;
 }
 
 } // namespace ferrocu::detail

@@ -26,10 +26,11 @@ inline constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
 [[nodiscard]] Result<std::string> clean_source(std::string_view source);
 
 /// Adds the files that the source and the headers include from these folders to the headers,
-/// cleaned and under their full paths, and makes each `#include` of one name it so.
-[[nodiscard]] Result<> read_includes(CompileOptions::Header& source,
-                                     std::vector<CompileOptions::Header>& headers,
-                                     const std::vector<std::string>& folders);
+/// cleaned and under their full paths, and makes each `#include` of one name it so. Says whether
+/// any needed cleaning.
+[[nodiscard]] Result<bool> read_includes(CompileOptions::Header& source,
+                                         std::vector<CompileOptions::Header>& headers,
+                                         const std::vector<std::string>& folders);
 
 } // namespace ferrocu::detail
 } // extern "C++"

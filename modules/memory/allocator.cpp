@@ -207,7 +207,7 @@ Result<> Allocator::trim() const {
     const auto scope = FERROCU_TRY(impl_->context->enter());
     drain(Drain::now);
     FERROCU_TRY(impl_->trim());
-    drain(Drain::on_request);
+    drain(impl_->kind == MemoryKind::pinned ? Drain::on_request : Drain::now);
     return {};
 }
 

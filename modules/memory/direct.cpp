@@ -19,8 +19,11 @@ public:
     Result<Block*> allocate(const Stream* stream, std::size_t bytes) final {
         FERROCU_TRY(check_stream(stream));
         drain(Drain::if_due);
-        if (kind != MemoryKind::device) {
+        if (kind == MemoryKind::pinned) {
             limit_dropped_host_memory();
+        } else if (kind == MemoryKind::managed && counters->cached() >= most_dropped_pinned) {
+            // What the GPU has no room for is the host's, so it has a cap like pinned memory's.
+            drain(Drain::waiting);
         }
         // All that a drop needs is made now, and before there is any memory to lose.
         Charge charge = FERROCU_TRY(counters->reserve(bytes));
@@ -32,6 +35,9 @@ public:
         std::function<void(Block&, Release&)> on_release = [this, held](Block& released,
                                                                         Release& job) {
             counters->live -= static_cast<std::int64_t>(released.size);
+            if (job.pinned_bytes != 0) {
+                keep_out_of_fork({released.address, released.size});
+            }
             if (free_at_once(released)) {
                 job.run = nullptr;
             }
@@ -42,8 +48,6 @@ public:
         held->free = std::move(memory.release.run);
         memory.release.run = std::move(run);
         memory.release.after = std::move(owner.job.after);
-        // Managed memory that the GPU has no room for is the host's too.
-        memory.release.pinned_bytes = kind != MemoryKind::device ? bytes : 0;
         owner.job = std::move(memory.release);
         owner.on_release = std::move(on_release);
         owner.home = stream != nullptr ? timeline_of(*stream).shared_from_this() : nullptr;

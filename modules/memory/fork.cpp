@@ -5,6 +5,7 @@
 
 import ferrocu.driver.detail;
 import ferrocu.memory.raw;
+import ferrocu.memory.impl;
 
 namespace ferrocu::detail {
 namespace {
@@ -12,80 +13,73 @@ namespace {
 struct ForkInProgress {
     /// Held from before the fork until after it: another must not act on this one's marks.
     std::mutex mutex;
-    std::vector<std::shared_ptr<PinnedPages>> marked;
+    /// Each is locked until then too, so that its idle memory stays so.
+    std::vector<std::pair<std::shared_ptr<MemoryCache>, IdleMemory>> caches;
 };
 
-/// Marks the whole huge pages between two addresses, so that none is split.
-///
-/// With MADV_DONTFORK, a child would crash on a buffer whose address was first taken there. Such a
-/// buffer looks idle, and is still uninitialised, so zeros will do.
-void wipe_on_fork(std::uint64_t begin, std::uint64_t end) {
-    begin = round_up(begin, huge_page);
-    end -= end % huge_page;
+/// Advises the whole huge pages in the region, so that none is split.
+void advise_on_fork(const Region& region, int advice) noexcept {
+    const std::uint64_t begin = round_up(region.address, huge_page);
+    const std::uint64_t end = (region.address + region.bytes) / huge_page * huge_page;
     if (begin < end) {
-        madvise(reinterpret_cast<void*>(begin), end - begin, MADV_WIPEONFORK);
+        madvise(reinterpret_cast<void*>(begin), end - begin, advice);
     }
 }
 
-void mark_idle_parts(const PinnedPages& pinned) {
-    const Region whole = host_region(pinned.pages.data(), pinned.pages.size());
-    FoundRegions found;
-    found.add_overlaps(whole);
-    // A destroyed context's buffers are not found, but the host can still read them.
-    if (!pinned.context->is_alive()) {
-        return;
+void advise_idle(int advice) noexcept {
+    for (const auto& [cache, idle] : process_wide<ForkInProgress>().caches) {
+        for (const Region& region : idle.regions) {
+            advise_on_fork(region, advice);
+        }
     }
-    std::map<std::uint64_t, std::size_t> live;
-    for (const Region& buffer : found.with({})) {
-        live[buffer.address] = buffer.bytes;
-    }
-    std::uint64_t idle = whole.address;
-    for (const auto& [address, bytes] : live) {
-        wipe_on_fork(idle, address);
-        idle = std::max(idle, address + bytes);
-    }
-    wipe_on_fork(idle, whole.address + whole.bytes);
 }
 
 void before_fork() noexcept {
     if (is_forked_child()) {
         return;
     }
-    auto& [mutex, marked] = process_wide<ForkInProgress>();
-    mutex.lock();
-    if (!should_leak() && may_call_driver()) {
-        try {
-            marked = LiveObjects<PinnedPages>::find([](const PinnedPages&) { return true; });
-            for (const auto& pinned : marked) {
-                mark_idle_parts(*pinned);
-            }
-        } catch (const std::bad_alloc&) { // NOLINT(bugprone-empty-catch): the rest is copied
-        }
+    auto& fork = process_wide<ForkInProgress>();
+    fork.mutex.lock();
+    if (should_leak() || !may_call_driver()) {
+        return;
     }
+    unless_heap_is_full([&] {
+        for (const auto& cache : LiveObjects<MemoryCache>::find(
+                 [](const MemoryCache& each) { return each.kind == MemoryKind::pinned; })) {
+            fork.caches.emplace_back(cache, cache->hold_idle());
+        }
+        return true;
+    });
+    advise_idle(MADV_WIPEONFORK);
 }
 
-void remove_marks() noexcept {
-    for (const auto& pinned : process_wide<ForkInProgress>().marked) {
-        madvise(pinned->pages.data(), pinned->pages.size(), MADV_KEEPONFORK);
+/// This is all for a child, which releases nothing.
+void unlock_caches() noexcept {
+    for (auto& [cache, idle] : process_wide<ForkInProgress>().caches) {
+        idle.lock = {};
     }
 }
 
 void after_fork_in_parent() noexcept {
     if (!is_forked_child()) {
-        remove_marks();
-        auto& [mutex, marked] = process_wide<ForkInProgress>();
-        marked.clear();
+        advise_idle(MADV_KEEPONFORK);
+        unlock_caches();
+        auto& [mutex, caches] = process_wide<ForkInProgress>();
+        caches.clear();
         mutex.unlock();
     }
 }
 
 } // namespace
 
-void keep_idle_out_of_fork(const std::shared_ptr<PinnedPages>& pinned) {
-    // A child releases nothing, so its list stays as it is.
+void keep_caches_out_of_fork() {
+    [[maybe_unused]] const auto& made_now = process_wide<ForkInProgress>();
     [[maybe_unused]] static const int registered =
-        pthread_atfork(before_fork, after_fork_in_parent, remove_marks);
-    LiveObjects<PinnedPages>::add(pinned);
+        pthread_atfork(before_fork, after_fork_in_parent, unlock_caches);
+}
+
+void keep_out_of_fork(const Region& dropped) noexcept {
+    advise_on_fork(dropped, MADV_WIPEONFORK);
 }
 
 } // namespace ferrocu::detail

@@ -32,7 +32,7 @@ template <class Work>
 /// The bytes of dropped pinned blocks that wait in any pool for the GPU.
 extern std::atomic<std::size_t> dropped_pooled_pinned;
 
-/// Whether so much dropped pinned and managed memory waits for the GPU that no more may be made.
+/// Whether so much dropped pinned memory waits for the GPU that no more may be made.
 [[nodiscard]] bool has_too_much_dropped() noexcept;
 
 /// Waits for the GPU if that is so. The caller holds no pool's lock.

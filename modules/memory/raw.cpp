@@ -50,14 +50,13 @@ Result<RawMemory> allocate_pinned(const ContextRef& context, std::size_t bytes) 
     Release job{.context = context, .stalls = Stalls::on_process, .pinned_bytes = bytes};
     // Kernels are given the host's address, which on some systems is not that of registered memory.
     if (context->shares_pinned_addresses) {
-        const auto held = std::make_shared<PinnedPages>();
-        held->pages = FERROCU_TRY(pages_to_pin(*context, bytes, usable_cores()));
-        held->context = context->root->shared_from_this();
-        keep_idle_out_of_fork(held);
-        const auto pinned = register_range(held->pages.data(), bytes, false);
+        keep_caches_out_of_fork();
+        const auto pages =
+            std::make_shared<HostPages>(FERROCU_TRY(pages_to_pin(*context, bytes, usable_cores())));
+        job.run = [pages] { return api().mem_host_unregister(pages->data()); };
+        const auto pinned = register_range(pages->data(), bytes, false);
         if (pinned) {
-            job.run = [held] { return api().mem_host_unregister(held->pages.data()); };
-            return RawMemory{reinterpret_cast<std::uintptr_t>(held->pages.data()), std::move(job)};
+            return RawMemory{reinterpret_cast<std::uintptr_t>(pages->data()), std::move(job)};
         }
         if (pinned.error().kind() != ErrorKind::unsupported) {
             return fail(pinned.error());

@@ -25,13 +25,11 @@ struct RawMemory {
 [[nodiscard]] Result<HostPages> pages_to_pin(const ContextRecord& context, std::size_t bytes,
                                              unsigned threads);
 
-struct PinnedPages {
-    HostPages pages;
-    std::shared_ptr<const ContextRecord> context;
-};
+/// From now on, a forked child gets no copy of the pinned caches' idle memory.
+void keep_caches_out_of_fork();
 
-/// While these live, a forked child gets a copy of only those parts that hold a buffer.
-void keep_idle_out_of_fork(const std::shared_ptr<PinnedPages>& pinned);
+/// The same for memory that is never used again.
+void keep_out_of_fork(const Region& dropped) noexcept;
 
 [[nodiscard]] CudaError host_out_of_memory(std::size_t bytes);
 

@@ -223,9 +223,6 @@ Result<Stream> Stream::borrow(CUstream handle) {
         return default_of(context);
     }
     ContextRecord* record = &record_of(context);
-    if (!record->root->has_unknown_streams) {
-        record->root->has_unknown_streams = true;
-    }
     const auto scope = FERROCU_TRY(
         ContextScope::enter(is_special(handle) ? *record : *record->root, CaptureMode::unchanged));
     const auto id = FERROCU_TRY(read_stream_id(handle));

@@ -18,11 +18,12 @@ constexpr std::array<std::string_view, 6> wide_padding{
     "\xEF\xBB\xBF", "\xE2\x80\x8B", "\xE2\x80\x98", "\xE2\x80\x99", "\xE2\x80\x9C", "\xE2\x80\x9D"};
 
 /// Takes out the separators of "1,048,576" or "1_048_576", and makes the comma of "1,5" a point.
-std::string without_grouping(std::string number) {
+std::string without_grouping(std::string number, bool has_unit) {
     const std::size_t mark = number.find_last_of(".,");
-    const bool has_decimal_comma =
-        mark != std::string::npos && number[mark] == ',' && number.find(',') == mark &&
-        (number.size() - mark != 4 || number.starts_with("0,") || mark == 0 || mark > 3);
+    const bool has_decimal_comma = mark != std::string::npos && number[mark] == ',' &&
+                                   number.find(',') == mark &&
+                                   (number.size() - mark != 4 || number.starts_with("0,") ||
+                                    mark == 0 || (has_unit && mark > 3));
     if (has_decimal_comma) {
         number[mark] = '.';
     }
@@ -146,8 +147,8 @@ tl::expected<std::size_t, std::string> parse_size(std::string_view text) {
         normalised = bytes ? digits(*bytes) : "";
     }
     const std::size_t split = normalised.find_last_of("0123456789.") + 1;
-    const std::string number = without_grouping(normalised.substr(0, split));
     const auto unit = unit_value(normalise(normalised.substr(split)));
+    const std::string number = without_grouping(normalised.substr(0, split), unit.value_or(1) != 1);
 
     double value = 0;
     const auto [stop, error] = std::from_chars(number.data(), number.data() + number.size(), value);

@@ -102,14 +102,11 @@ SingleOwner::SingleOwner(Release frees, std::uint64_t address, std::size_t size)
 }
 
 void SingleOwner::release(Block& /*same*/) noexcept {
-    std::unique_ptr<SingleOwner> self(this);
+    const std::unique_ptr<SingleOwner> self(this);
     // A driver call that waits for the whole context also waits for the user's own work.
     const bool was_exposed = block.reset() && job.stalls == Stalls::never;
     const Point end = home ? std::max(home->end_of_use(was_exposed), block.inherited) : 0;
-    if (!prune_uses(block, end, was_exposed)) {
-        [[maybe_unused]] const SingleOwner* leaked = self.release();
-        return;
-    }
+    prune_uses(block, end, was_exposed);
     if (on_release) {
         on_release(block, job);
     }

@@ -41,7 +41,7 @@ struct Use {
     bool is_home = false;
 
     [[nodiscard]] bool is_finished() const noexcept {
-        return timeline && timeline->has_passed(footprint.latest());
+        return timeline->has_passed(footprint.latest());
     }
 };
 

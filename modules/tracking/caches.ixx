@@ -6,6 +6,12 @@ export import ferrocu.tracking;
 extern "C++" {
 export namespace ferrocu::detail {
 
+/// Memory that no buffer can come to use for as long as the lock is held.
+struct IdleMemory {
+    std::unique_lock<std::mutex> lock;
+    std::vector<Region> regions;
+};
+
 /// Holds memory that no buffer needs. It is found through `LiveObjects`.
 class MemoryCache {
 public:
@@ -23,6 +29,9 @@ public:
 
     /// Waits until the GPU is done with all dropped blocks.
     virtual void wait_for_dropped() {}
+
+    /// Empty if another thread is at work in the cache.
+    [[nodiscard]] virtual IdleMemory hold_idle() { return {}; }
 
     /// The root context.
     const ContextRef context;

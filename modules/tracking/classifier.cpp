@@ -116,23 +116,30 @@ Result<> check_kernel_access(const ContextRecord& root, std::span<const Region> 
             (region.block != nullptr && region.block->owner->context->root == &root)) {
             continue;
         }
-        unsigned type = 0;
-        CUdeviceptr visible = 0;
-        int ordinal = 0;
-        std::array attributes{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_POINTER,
-                              CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
-        std::array<void*, attributes.size()> values{&type, &visible, &ordinal};
-        FERROCU_TRY(api().pointer_get_attributes(attributes.size(), attributes.data(),
-                                                 values.data(), region.address));
-        if (type == CU_MEMORYTYPE_DEVICE && visible == 0) {
-            const int here = root.device.ordinal();
+        const Location found = FERROCU_TRY(locate(region.address));
+        if (found.kind != MemoryKind::device) {
+            continue;
+        }
+        const auto refuse = [&](const std::string& cause) {
             return fail(ErrorKind::invalid_argument, "launch a kernel",
-                        concat("the memory at ", format_address(region.address),
-                               ordinal != here
-                                   ? concat(" is on GPU ", ordinal, " and the stream on GPU ", here,
-                                            "; enable PeerAccess, or use")
-                                   : " is in another context than the stream; use",
+                        concat("the memory at ", format_address(region.address), cause,
                                " a stream of its own context"));
+        };
+        // Within one GPU, the driver calls another context's memory visible although it is not.
+        if (found.ordinal == root.device.ordinal()) {
+            if (found.context != nullptr && found.context != root.handle &&
+                FERROCU_TRY(identify(found.context))->root != &root) {
+                return refuse(" is in another context than the stream; use");
+            }
+            continue;
+        }
+        CUdeviceptr visible = 0;
+        auto attribute = CU_POINTER_ATTRIBUTE_DEVICE_POINTER;
+        void* value = &visible;
+        FERROCU_TRY(api().pointer_get_attributes(1, &attribute, &value, region.address));
+        if (visible == 0) {
+            return refuse(concat(" is on GPU ", found.ordinal, " and the stream on GPU ",
+                                 root.device.ordinal(), "; enable PeerAccess, or use"));
         }
     }
     return {};

@@ -84,6 +84,8 @@ struct ContextRecord : std::enable_shared_from_this<ContextRecord> {
     /// Whether the built-in kernels are loaded, so that a launch cannot wait. Only a root's is
     /// used.
     std::atomic<bool> has_built_ins = false;
+    /// They do not suit its GPU or the driver.
+    std::atomic<bool> lacks_built_ins = false;
     /// The order, from 1, in which the C layer gave it to a caller; 0 if it did not.
     std::atomic<std::uint64_t> handover_order = 0;
     /// The groups of SMs that the C layer chose for it, under that layer's lock.

@@ -20,15 +20,7 @@ namespace {
     return {};
 }
 
-/// A forked child gets a copy of only that pinned memory which is exposed.
-void keep_for_fork(const Region& region) noexcept {
-    if (region.kind == MemoryKind::pinned && region.access != Access::read && !region.is_held) {
-        expose(region);
-    }
-}
-
 void note_write(const Region& region) noexcept {
-    keep_for_fork(region);
     const auto set = [](std::atomic<bool>& flag) {
         if (!flag.load(std::memory_order_relaxed)) {
             flag.store(true, std::memory_order_relaxed);
@@ -223,7 +215,6 @@ Result<> submit_captured(const StreamTarget& target, Operation& operation,
             continue;
         }
         FERROCU_TRY(check_context(*region.block, operation));
-        keep_for_fork(region);
         // Noted work may have been queued before the capture began. Another's graph is often
         // launched on the stream that it was captured on.
         if (target.is_queued || (target.timeline->is_lazy() && !(capture && capture->is_own()))) {

@@ -6,9 +6,6 @@ import ferrocu.tracking;
 namespace ferrocu::detail {
 namespace {
 
-/// A block tells this many streams apart. The rest share one use, which has no timeline.
-constexpr std::size_t most_streams = 64;
-
 /// Up to this many streams, keeping a use is cheaper than making it again.
 constexpr std::size_t few_streams = 4;
 
@@ -16,46 +13,8 @@ constexpr std::size_t few_streams = 4;
 /// each new stream of a block asks about two borrowed ones, which clears them as fast as they come.
 constexpr std::size_t many_streams = 32;
 
-/// For each stream, the latest point at which a block had no room for its use. A use with no
-/// timeline stands for all of these.
-class Overflow {
-public:
-    void add(Timeline& timeline, Point point) {
-        // Nothing else may keep a borrowed stream's timeline until its work is done.
-        if (!timeline.is_lazy()) {
-            release({.after = {{timeline.shared_from_this(), point}}});
-        }
-        const std::scoped_lock lock(mutex_);
-        if (streams_.size() >= next_prune_) {
-            std::erase_if(streams_, [](const auto& entry) { return entry.second.first.expired(); });
-            next_prune_ = 2 * streams_.size();
-        }
-        auto& [stream, latest] = streams_[timeline.serial()];
-        stream = timeline.weak_from_this();
-        latest = std::max(latest, point);
-    }
-
-    void list(std::vector<Fence>& fences) {
-        const std::scoped_lock lock(mutex_);
-        for (const auto& [serial, entry] : streams_) {
-            if (auto timeline = entry.first.lock()) {
-                fences.push_back({std::move(timeline), entry.second});
-            }
-        }
-        // Else each later write to such a block would pay for all the streams that there ever were.
-        std::erase_if(streams_, [](const auto& entry) { return entry.second.first.expired(); });
-    }
-
-private:
-    std::mutex mutex_;
-    std::map<std::uint64_t, std::pair<std::weak_ptr<Timeline>, Point>> streams_;
-    std::size_t next_prune_ = 0;
-};
-
 void append_fence(const Use& use, Point point, std::vector<Fence>& fences) {
-    if (point != 0 && !use.timeline) [[unlikely]] {
-        process_wide<Overflow>().list(fences);
-    } else if (point != 0 && !use.timeline->has_passed(point)) {
+    if (point != 0 && !use.timeline->has_passed(point)) {
         fences.push_back({use.timeline, point});
     }
 }
@@ -80,37 +39,20 @@ struct AfterUnlocking {
     std::vector<Fence> to_poll;
 };
 
-/// Adds the first use on a stream, and says if there was room to name it.
-[[gnu::noinline]] bool add_stream(Block& block, Timeline& timeline, Point point,
+/// Adds the first use on a stream.
+[[gnu::noinline]] void add_stream(Block& block, Timeline& timeline, Point point,
                                   const Region& region, AfterUnlocking& later) {
     std::vector<Use>& uses = block.uses;
     drop_uses(block, later.dropped, [](const Use& use) { return use.is_finished(); });
     for (std::size_t i = 0; i < 2 && uses.size() >= many_streams; ++i) {
         const Use& use = uses[(2 * timeline.serial() + i) % uses.size()];
-        if (use.timeline && !use.timeline->is_lazy()) {
+        if (!use.timeline->is_lazy()) {
             later.to_poll.push_back({use.timeline, use.footprint.latest()});
         }
     }
     block.owner->expect_uses(uses.size() + 1);
     block.has_uses = true;
-    if (uses.size() < most_streams) {
-        uses.emplace_back(Use{timeline.shared_from_this(), {}}).footprint.add(region, point);
-        return true;
-    }
-    auto shared =
-        std::find_if(uses.begin(), uses.end(), [](const Use& use) { return !use.timeline; });
-    (shared != uses.end() ? *shared : uses.emplace_back()).footprint.add(region, 1);
-    return false;
-}
-
-bool name_overflowed(Block& block) {
-    std::vector<Fence> overflowed;
-    process_wide<Overflow>().list(overflowed);
-    block.owner->expect_uses(block.uses.size() + overflowed.size());
-    for (Fence& fence : overflowed) {
-        block.uses.emplace_back(Use{std::move(fence.timeline), {}}).footprint.add({}, fence.point);
-    }
-    return true;
+    uses.emplace_back(Use{timeline.shared_from_this(), {}}).footprint.add(region, point);
 }
 
 } // namespace
@@ -150,7 +92,9 @@ RecordedUse record_use(Timeline& timeline, Point point, const Region& region,
             append_fence(use, use.footprint.conflict(ordered), *conflicts);
         }
     }
-    const bool is_named = is_recorded || add_stream(block, timeline, point, ordered, later);
+    if (!is_recorded) {
+        add_stream(block, timeline, point, ordered, later);
+    }
     // A read that is ordered makes a writer's stream move on to a new point, which says enough.
     if (block.uses.size() > 1 && ordered.access != Access::none &&
         (ordered.access != Access::read || conflicts == nullptr)) {
@@ -158,9 +102,6 @@ RecordedUse record_use(Timeline& timeline, Point point, const Region& region,
     }
     const std::uint32_t version = block.use_version.load(std::memory_order_relaxed);
     lock.unlock();
-    if (!is_named) {
-        process_wide<Overflow>().add(timeline, point);
-    }
     for (const Fence& fence : later.to_poll) {
         [[maybe_unused]] const bool is_finished = fence.timeline->poll(fence.point);
     }
@@ -174,8 +115,7 @@ void forget_overwritten(const Timeline& timeline, const Region& written) {
     const std::scoped_lock lock(block.lock);
     if (block.uses.size() > few_streams && for_ordering(written).access == Access::write) {
         drop_uses(block, dropped_after_unlocking, [&](const Use& use) {
-            return use.timeline && use.timeline.get() != &timeline &&
-                   use.footprint.is_within(written) &&
+            return use.timeline.get() != &timeline && use.footprint.is_within(written) &&
                    use.footprint.latest() <= before.point_of(use.timeline->serial());
         });
     }
@@ -215,23 +155,17 @@ std::vector<Fence> unfinished_uses(Block& block) {
     return fences;
 }
 
-bool prune_uses(Block& block, Point end, bool was_exposed) noexcept {
+void prune_uses(Block& block, Point end, bool was_exposed) noexcept {
     for (Use& use : block.uses) {
         if (std::exchange(use.is_home, false) && use.timeline->is_exposed()) {
             use.footprint.add({}, use.timeline->end_of_use(was_exposed));
         }
     }
-    const bool has_overflowed = std::any_of(block.uses.begin(), block.uses.end(),
-                                            [](const Use& use) { return !use.timeline; });
-    if (has_overflowed && !unless_heap_is_full([&] { return name_overflowed(block); })) {
-        return false;
-    }
     std::erase_if(block.uses, [&](const Use& use) {
-        return !use.timeline || use.is_finished() ||
+        return use.is_finished() ||
                (use.timeline == block.owner->home && use.footprint.latest() <= end);
     });
     block.has_uses = !block.uses.empty();
-    return true;
 }
 
 Result<> wait_for(std::span<const Fence> fences) {
@@ -268,16 +202,12 @@ void AwaitedOwner::dropped(Block& /*same*/) noexcept {
         const std::scoped_lock lock(block.lock);
         fences_ = nullptr;
     }
-    // Only streams that were too many to name need memory. Without it, the driver's call itself
-    // waits for them.
-    unless_heap_is_full([&] {
-        find_uses(block, [](const Footprint& footprint) { return footprint.latest(); }, fences);
-        return true;
-    });
-    const auto wait = [&] { return wait_for(fences).has_value(); };
+    find_uses(block, [](const Footprint& footprint) { return footprint.latest(); }, fences);
     const bool may_wait = !should_leak() && may_call_driver();
-    if (may_wait && (unless_heap_is_full(wait) || unless_heap_is_full(wait))) {
-        fences.clear();
+    for (int tries = 0; may_wait && tries < 2; ++tries) {
+        if (unless_heap_is_full([&] { return wait_for(fences).has_value(); })) {
+            fences.clear();
+        }
     }
     if (may_wait) {
         ending_.job().stalls = Stalls::never;

@@ -48,10 +48,9 @@ void find_uses(Block& block, FunctionRef<Point(const Footprint&)> pick, std::vec
 /// What must pass before the library's queued operations are done with the block.
 [[nodiscard]] std::vector<Fence> unfinished_uses(Block& block);
 
-/// Readies the uses of a block that nothing holds for its owner: each has a timeline, and none is
-/// finished or covered by the point `end` on the home stream. It allocates only for a block that
-/// had too many streams to name. If that fails it gives false, and the block must be leaked.
-[[nodiscard]] bool prune_uses(Block& block, Point end, bool was_exposed) noexcept;
+/// Readies the uses of a block that nothing holds for its owner: none is then finished, or covered
+/// by the point `end` on the home stream.
+void prune_uses(Block& block, Point end, bool was_exposed) noexcept;
 
 [[nodiscard]] Result<> wait_for(std::span<const Fence> fences);
 

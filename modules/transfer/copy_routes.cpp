@@ -139,14 +139,31 @@ Result<int> gpu_of(Operation& operation, const Region& region) {
     return found.kind == MemoryKind::device ? found.ordinal : -1;
 }
 
+/// Null if none is known to be open. Opening one would take longer than the copy.
+Result<CUcontext> context_on_gpu_of(Operation& operation, const Region& region) {
+    if (region.block != nullptr) {
+        return region.block->owner->context->root->handle;
+    }
+    const Location found = FERROCU_TRY(operation.classifier.locate(region.address));
+    if (found.context != nullptr || found.ordinal == operation.root.device.ordinal()) {
+        return found.context != nullptr ? found.context : operation.root.handle;
+    }
+    const auto open = find_contexts([&](ContextRecord& each) {
+        return each.root == &each && each.device.ordinal() == found.ordinal && each.is_alive();
+    });
+    return open.empty() ? nullptr : open.front()->handle;
+}
+
 Result<> copy_on_devices(Operation& operation, const Region& from, const Region& to) {
     // Pool memory belongs to no context, so cuMemcpyDtoDAsync cannot tell how to reach a peer's.
     if (FERROCU_TRY(is_between_gpus(operation, from, to)) &&
         !FERROCU_TRY(is_capturing(operation.stream))) {
-        const auto source = FERROCU_TRY(context_of(from, operation.classifier));
-        const auto target = FERROCU_TRY(context_of(to, operation.classifier));
-        return api().memcpy_peer_async(to.address, target->root->handle, from.address,
-                                       source->root->handle, to.bytes, operation.stream);
+        CUcontext source = FERROCU_TRY(context_on_gpu_of(operation, from));
+        CUcontext target = FERROCU_TRY(context_on_gpu_of(operation, to));
+        if (source != nullptr && target != nullptr) {
+            return api().memcpy_peer_async(to.address, target, from.address, source, to.bytes,
+                                           operation.stream);
+        }
     }
     return api().memcpy_dtod_async(to.address, from.address, to.bytes, operation.stream);
 }

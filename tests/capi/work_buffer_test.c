@@ -1,6 +1,7 @@
 /* gpu_mem_util.h. */
 #include "support.h"
 
+#include <cuda_utils.h>
 #include <gpu_mem_util.h>
 
 #include <pthread.h>
@@ -132,6 +133,22 @@ TEST_ON_MACHINE("a primary context comes back too, whichever GPUs the work buffe
         OK(cuCtxPopCurrent(NULL));
         EXPECT(current() == NULL);
     }
+}
+
+TEST_ON_MACHINE("a context does not come back once it is destroyed, or start_gpu has replaced it",
+                "FERROCU_SIM_GPUS=h100") {
+    CUcontext own = foreign_context();
+    OK(cuCtxPushCurrent(own));
+    void* buffer = work_buffer_alloc(1, 1, address_of_gpu());
+    OK(start_gpu(1, 0, NULL, 0));
+    work_buffer_free(buffer, 1);
+    EXPECT(current() == primary());
+
+    OK(cuCtxSetCurrent(own));
+    buffer = work_buffer_alloc(1, 1, address_of_gpu());
+    OK(cuCtxDestroy(own));
+    work_buffer_free(buffer, 1);
+    EXPECT(current() == primary());
 }
 
 TEST("a bad work buffer is an error, and leaves no context current") {

@@ -102,6 +102,12 @@ TEST_CASE("included files may have a byte order mark, and each name still finds 
     CHECK(fails(cu::Module::compile(context(), "#include <value.h>\nint x = unheard_of;",
                                     {.flags = {"--include-path=" + folder.path("a b")}}),
                 Kind::compilation, "source.cu(2): error"));
+    folder.write("a b/old.h",
+                 "// lone CRs\rconstexpr int old = 1;\r#if 0\r#include <wide.h>\r#endif\r");
+    folder.write("a b/wide.h", std::string("\xFF\xFEx\0", 4));
+    CHECK(compiles_scale("#include <old.h>\nstatic_assert(old == 1, \"\");\n" +
+                             std::string(scale_source),
+                         {.flags = {"-I", folder.path("a b")}}));
 }
 
 TEST_CASE("the toolkit's headers are found, after the caller's") {

@@ -1,4 +1,6 @@
 // How much memory is held for no buffer.
+#include <set>
+
 #include "supplies.hpp"
 
 using namespace test;
@@ -96,8 +98,7 @@ TEST_CASE("host memory that is dropped behind a busy stream stops at 1 GiB, and 
     const auto large_pinned = [&] { use_and_drop(must(PinnedBytes::allocate(pinned, 32 * mib))); };
     const auto check = [&](const auto& one_more) {
         const Gate gate(stream);
-        // Untouched, so it costs the test little.
-        large_managed(gib - 64 * mib);
+        use_and_drop(must(PinnedBytes::allocate(pinned, gib - 64 * mib)));
         large_pinned();
         cached_pinned();
         cached_pinned();
@@ -111,7 +112,17 @@ TEST_CASE("host memory that is dropped behind a busy stream stops at 1 GiB, and 
     };
     check(cached_pinned);
     check(large_pinned);
-    check([&] { large_managed(mib); });
+    {
+        const Gate gate(stream);
+        large_managed(gib);
+        // Each kind holds back only its own.
+        large_pinned();
+        const OpenSoon opener(gate);
+        large_managed(mib);
+        CHECK(opener.has_opened());
+        CHECK(held() < gib);
+    }
+    must(context().synchronize());
 
     must(pinned.set_cache_limit(32 * mib));
     {
@@ -120,4 +131,33 @@ TEST_CASE("host memory that is dropped behind a busy stream stops at 1 GiB, and 
                               [&] { return must(PinnedBytes::allocate(pinned, 16 * mib)); });
     }
     CHECK(pinned.usage().reserved == 32 * mib);
+}
+
+TEST_CASE("a borrowed stream that is gone keeps only its own dropped bytes, until a context wait") {
+    const auto pool = must(cu::Allocator::pool(context()));
+    constexpr std::size_t streams = 200;
+    std::set<CUdeviceptr> addresses;
+    for (std::size_t i = 0; i < streams; ++i) {
+        CUstream handle = foreign_stream();
+        addresses.insert(
+            must(Bytes::allocate(must(cu::Stream::borrow(handle)), pool, 4 * kib)).native());
+        must(api().stream_destroy(handle));
+    }
+    CHECK(addresses.size() == streams);
+    CHECK(pool.usage().reserved <= 8 * mib);
+    must(context().synchronize());
+    must(pool.trim());
+    CHECK(pool.usage().reserved == 0);
+}
+
+TEST_CASE("threads that follow one another use the same cached memory") {
+    const auto pool = must(cu::Allocator::pool(context()));
+    const auto stream = new_stream();
+    std::set<CUdeviceptr> addresses;
+    for (int i = 0; i < 20; ++i) {
+        std::jthread([&] {
+            addresses.insert(must(Bytes::allocate(stream, pool, 4 * kib)).native());
+        }).join();
+    }
+    CHECK(addresses.size() == 1);
 }

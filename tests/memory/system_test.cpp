@@ -134,7 +134,7 @@ TEST_CASE("a forked child gets the live pinned buffers, and not the idle cache")
     std::memset(large.data(), 3, large.size());
     auto unused = must(Pinned::allocate(context(), 4 * mib));
     CHECK(holds_in_child([&] {
-        const bool is_idle_left_out = absent() >= 10 * mib;
+        const bool is_idle_left_out = absent() >= 8 * mib;
         std::memset(unused.data(), 4, unused.size());
         return is_idle_left_out && is_all(live, 2) && is_all(large, 3) &&
                holds_in_child([&] { return is_all(unused, 4); });
@@ -146,13 +146,16 @@ TEST_CASE("a forked child gets the live pinned buffers, and not the idle cache")
     CHECK(is_all(contents(device), 5));
 }
 
-TEST_CASE("a forked child gets what the GPU wrote to a pinned buffer whose address was not taken") {
+TEST_CASE(
+    "a forked child gets what the library wrote to pinned memory whose address was not taken") {
     IN_NEW_PROCESS();
     const auto stream = new_stream();
     auto buffer = must(Pinned::allocate(context(), 4 * mib));
     must(cu::copy(stream, must(cu::upload(stream, std::vector<std::uint8_t>(4 * mib, 7))), buffer));
     must(stream.synchronize());
-    CHECK(holds_in_child([&] { return is_all(buffer, 7); }));
+    auto vector = must(cu::PinnedVector<std::uint8_t>::allocate(stream));
+    must(vector.append(std::vector<std::uint8_t>(8 * mib, 8)));
+    CHECK(holds_in_child([&] { return is_all(buffer, 7) && is_all(vector, 8); }));
 }
 
 TEST_CASE("a forked child gets a pinned buffer whose context was destroyed") {

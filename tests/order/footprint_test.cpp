@@ -42,13 +42,15 @@ TEST_CASE("a use's point never moves backwards, in whatever order threads bring 
     CHECK(footprint.conflict(region.part(0, 1)) == 7);
 }
 
-TEST_CASE("what a buffer keeps is bounded, however many streams and slices touch it") {
+TEST_CASE("a buffer forgets the streams that have finished with it") {
     std::vector<cu::Stream> streams(100, new_stream());
     std::ranges::generate(streams, new_stream);
     auto data = must(cu::DeviceBuffer<char>::allocate(streams[0], 2 * streams.size()));
     for (std::size_t i = 0; i < streams.size(); ++i) {
         must(cu::fill(streams[i], must(data.slice(2 * i, 1)), 'x'));
     }
-    CHECK(cu::detail::region_of(data).block->uses.size() <= 65);
+    must(context().synchronize());
+    must(cu::fill(new_stream(), data, 'y'));
+    CHECK(cu::detail::region_of(data).block->uses.size() == 1);
     must(context().synchronize());
 }

@@ -275,14 +275,13 @@ TEST_CASE_FIXTURE(TwoStreams, "a use that another's capture has hidden is an err
     capture.end_and_run();
 }
 
-TEST_CASE_FIXTURE(TwoStreams, "more streams than a buffer tells apart are still ordered") {
+TEST_CASE_FIXTURE(TwoStreams, "a write waits for the last of many streams that read") {
     constexpr std::size_t readers = 80;
     std::vector<cu::Stream> streams(readers, a);
     std::ranges::generate(streams, new_stream);
     const Gate gate(a);
     const auto start = must(a.record());
     for (std::size_t i = 0; i < readers; ++i) {
-        // Only the last is held up, which is one of those that had no room.
         if (i + 1 == readers) {
             must(streams[i].wait_for(start));
         }

@@ -221,3 +221,24 @@ TEST_CASE_FIXTURE(ThreeStreams, "a buffer that goes to and fro does not wait for
     unrelated.open();
     CHECK(contents(other) == Words(count, 4));
 }
+
+TEST_CASE_FIXTURE(ThreeStreams, "many streams on one buffer make it wait for no other's work") {
+    std::vector<cu::Stream> streams(70, a);
+    std::ranges::generate(streams, new_stream);
+    const auto write_all = [&](WordBuffer& to) {
+        for (std::size_t i = 0; i < streams.size(); ++i) {
+            must(cu::fill(streams[i], must(to.slice(i, 1)), 2U));
+        }
+    };
+    write_all(data);
+    must(context().synchronize());
+    write_all(other);
+    const Gate gate(streams.back());
+    must(cu::fill(streams.back(), must(other.slice(100, 1)), 2U));
+    // Counted, since on a GPU so many streams share hardware queues.
+    if (ferrocu_sim() != nullptr) {
+        CHECK(calls_in("cuStreamWaitEvent", [&] { must(cu::fill(b, data, 3U)); }) == 0);
+    }
+    gate.open();
+    CHECK(downloaded(b, must(other.slice(100, 1))) == Words{2});
+}

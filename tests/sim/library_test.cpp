@@ -34,3 +34,11 @@ TEST_CASE("a leaked context is reported with the program's memory, and without f
     const auto guard = must(leaked.enter());
     must(api().mem_host_register(registered.data(), registered.size(), 0));
 }
+
+TEST_CASE("the simulator is found and set up by settings as a file of them leaves them") {
+    const char* path = std::getenv("FERROCU_DRIVER");
+    ON_MACHINE("FERROCU_DRIVER=\"" + std::string(path != nullptr ? path : "") + "\"\r",
+               "FERROCU_SIM_GPUS=\xEF\xBB\xBF'h100, t4,'\r");
+    CHECK(ferrocu_sim() != nullptr);
+    CHECK(must(cu::Device::count()) == 2);
+}

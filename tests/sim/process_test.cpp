@@ -147,7 +147,7 @@ TEST_CASE("a bad setting is named, and stops the driver") {
     }
     for (const std::string setting :
          {"GPUS=h300", "GPUS=h100/0", "GPUS=h100/nan", "GPUS=h100/GiB", "GPUS=h100@zz",
-          "GPUS=h100,", "GPUS=t4@1:0.0,l4@1:0.0", "PEERS=0-1", "DRIVER=11.8", "DRIVER=13.3",
+          "GPUS=h100,,t4", "GPUS=t4@1:0.0,l4@1:0.0", "PEERS=0-1", "DRIVER=11.8", "DRIVER=13.3",
           "FAIL=cuMemAloc", "SEED=-1", "LEAKS=maybe"}) {
         CAPTURE(setting);
         const Outcome outcome = passes({"FERROCU_SIM_" + setting});

@@ -41,6 +41,7 @@ TEST_CASE("sizes are read in their ordinary spellings") {
         {"\u201C16\u00A0MiB\u201D", 16 * mib},
         {"1\u202F048\u202F576", mib},
         {"1,5G", 1536 * mib},
+        {"1024,000", 1024000},
         {"0,125 GiB", 128 * mib},
         {"1024,500 KiB", mib + 512},
         {"1.024,5 KiB", mib + 512},

@@ -71,3 +71,9 @@ TEST_CASE("the built-in kernels run on an older driver of the toolkit's major ve
     ON_MACHINE(oldest);
     expect_kernels_beside_a_stall(new_stream(), true);
 }
+
+TEST_CASE("where the built-in kernels cannot load, a new stream does not ask about the others") {
+    ON_MACHINE("FERROCU_SIM_GPUS=v100", "FERROCU_SIM_DRIVER=12.0");
+    const std::array earlier{new_stream(), new_stream()};
+    CHECK(calls_in("cuStreamQuery", [] { new_stream(); }) <= 1);
+}

@@ -44,7 +44,7 @@ struct Disguised {
             });
         }
         // The bad piece is the last, after ordinary ones.
-        std::vector<char> ordinary(64 * 64);
+        std::vector<char> ordinary(4 * kib);
         for (const std::size_t count : {1, 3, 4, 64}) {
             cu::Batch up;
             cu::Batch down;

@@ -29,6 +29,7 @@ std::size_t extent_for(Shard& shard, std::size_t size) {
 } // namespace
 
 Result<Block*> Arena::refill(Shard& shard, std::size_t size, bool may_grow) {
+    take_returned();
     shard.reuse_finished(Shard::Polling::for_a_batch);
     // It needed what was taken from it. Without this, many streams in turn would take each other's
     // memory for ever.
@@ -156,7 +157,43 @@ Result<> Arena::grow_or_remap(Shard& shard, std::size_t size) {
     return grown;
 }
 
+/// A borrowed stream's last blocks may need a wait for the whole context, which can be long in
+/// coming. They wait as a release, so that they keep no shard and cost no time.
+void Arena::empty(Shard& abandoned) {
+    abandoned.give_unused(shared_);
+    if (!abandoned.awaits_mark()) {
+        return;
+    }
+    const auto ranges = std::make_shared<std::vector<Range>>();
+    const ReleaseOnDrop returning(
+        {.after = {abandoned.last_drop()}, .run = [ranges, to = returned_, mapped = backing] {
+             const std::scoped_lock lock(to->mutex);
+             to->ranges.insert(to->ranges.end(), ranges->begin(), ranges->end());
+             return Result<>();
+         }});
+    Heap left;
+    abandoned.give_all(left);
+    for (const Block* block : left.free_blocks()) {
+        ranges->push_back({block->address, block->size});
+    }
+}
+
+void Arena::take_returned() {
+    const std::scoped_lock lock(returned_->mutex);
+    for (auto& ranges = returned_->ranges; !ranges.empty(); ranges.pop_back()) {
+        shared_.add(ranges.back());
+    }
+}
+
+void Arena::list_idle(std::vector<Region>& regions) {
+    collect_all();
+    for (const Block* block : shared_.free_blocks()) {
+        regions.push_back({block->address, block->size});
+    }
+}
+
 void Arena::collect_all() {
+    take_returned();
     for (Shard& shard : shards.active()) {
         shard.give_unused(shared_);
     }

@@ -19,11 +19,14 @@ public:
     [[nodiscard]] Result<Block*> refill(Shard& shard, std::size_t size, bool may_grow);
 
     [[nodiscard]] Shard& shard_for(Timeline* home, unsigned thread) {
-        return shards.get(pool_, home, thread, shared_);
+        return shards.get(pool_, home, thread, [&](Shard& abandoned) { empty(abandoned); });
     }
 
     /// Gives the driver `wanted` bytes that no stream is using, or as many as there are.
     [[nodiscard]] Result<> trim(std::size_t wanted);
+
+    /// Appends the memory that no stream is using, which only this can then hand out.
+    void list_idle(std::vector<Region>& regions);
 
     ShardTable shards;
     /// Null until it first grows.
@@ -34,12 +37,22 @@ private:
     [[nodiscard]] bool reclaim(Shard& shard, std::size_t size);
     [[nodiscard]] Result<> grow(Shard& shard, std::size_t size, std::size_t least);
     [[nodiscard]] Result<> grow_or_remap(Shard& shard, std::size_t size);
+    void empty(Shard& abandoned);
+    void take_returned();
     void collect_all();
     [[nodiscard]] Result<> free_shared(std::size_t wanted);
 
     AllocatorImpl& pool_;
     std::size_t piece_;
     Heap shared_;
+
+    /// What streams that are gone have finished with. A release adds to it, without the pool's
+    /// lock.
+    struct Returned {
+        std::mutex mutex;
+        std::vector<Range> ranges;
+    };
+    std::shared_ptr<Returned> returned_ = std::make_shared<Returned>();
 };
 
 } // namespace ferrocu::detail

@@ -27,7 +27,28 @@ constexpr std::size_t large_piece = 32 * mib;
 constexpr std::size_t usual_fences = 16;
 
 std::atomic<std::uint64_t> next_pool = 1;
-std::atomic<unsigned> next_thread = 0;
+
+/// A thread's number in the tables of shards. A new thread takes over that of one that has ended,
+/// and so its warm shards.
+class ThreadNumber {
+public:
+    ThreadNumber() noexcept {
+        const std::scoped_lock lock(choosing);
+        for (unsigned each = 1; each < users.size(); ++each) {
+            value = users[each] < users[value] ? each : value;
+        }
+        ++users[value];
+    }
+    ThreadNumber(const ThreadNumber&) = delete;
+    ThreadNumber& operator=(const ThreadNumber&) = delete;
+    ~ThreadNumber() { --users[value]; }
+
+    unsigned value = 0;
+
+private:
+    static inline SpinLock choosing;
+    static inline std::array<std::atomic<unsigned>, ShardTable::thread_slots> users{};
+};
 
 /// The shard that this thread used last. Pool numbers are never reused and a pool keeps its shards,
 /// so one that matches a live pool is safe to follow.
@@ -110,6 +131,16 @@ public:
     void poll_dropped() override {
         const std::scoped_lock lock(mutex_);
         for_each_shard([](Shard& shard) { shard.reuse_finished(); });
+    }
+
+    IdleMemory hold_idle() override {
+        IdleMemory idle{std::unique_lock(mutex_, std::try_to_lock), {}};
+        for (Arena& arena : arenas_) {
+            if (idle.lock) {
+                arena.list_idle(idle.regions);
+            }
+        }
+        return idle;
     }
 
     void wait_for_dropped() override {
@@ -240,7 +271,8 @@ private:
         Timeline* home = stream != nullptr ? &timeline_of(*stream) : nullptr;
         PoolUser& user = pool_user;
         if (!std::exchange(user.has_number, true)) {
-            user.thread = next_thread++ % ShardTable::thread_slots;
+            thread_local const ThreadNumber number;
+            user.thread = number.value;
         }
         user.pool = 0;
         Arena& arena = arenas_[size <= largest_in_small_pieces ? 0 : 1];

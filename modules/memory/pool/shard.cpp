@@ -183,9 +183,7 @@ void Shard::release(Block& block) noexcept {
     if (home) {
         block.inherited = std::max(block.inherited, home->end_of_use(was_exposed));
     }
-    if (!prune_uses(block, block.inherited, was_exposed)) {
-        return;
-    }
+    prune_uses(block, block.inherited, was_exposed);
     const bool is_presumed = was_exposed && is_pinned_ && context->has_exposed_streams;
     if (is_pinned_ && (is_presumed || block.has_uses)) {
         dropped_pooled_pinned += block.size;
@@ -337,15 +335,41 @@ void Shard::reuse_finished(Polling polling) {
     }
 }
 
-void Shard::flush() {
-    const std::scoped_lock lock(lock_);
+void Shard::empty_bins(bool keeps_unmarked) noexcept {
     for (Bin& bin : bins_) {
-        while (bin.top != nullptr) {
-            auto* block = std::exchange(bin.top, bin.top->next);
+        for (Block** link = &bin.top; *link != nullptr;) {
+            Block* block = *link;
+            if (keeps_unmarked && home && home->lacks_mark(block->inherited)) {
+                link = &block->next;
+                continue;
+            }
+            *link = block->next;
+            bin.bytes -= block->size;
             heap_for(block->size).put(block);
         }
-        bin.bytes = 0;
     }
+}
+
+Fence Shard::last_drop() {
+    const std::scoped_lock lock(lock_);
+    return {home, last_drop_};
+}
+
+bool Shard::awaits_mark() {
+    return home && stats().cached != 0 && home->lacks_mark(last_drop().point);
+}
+
+void Shard::give_all(Heap& to) {
+    const std::scoped_lock lock(lock_);
+    empty_bins(false);
+    large_.give_free(to, nullptr);
+    small_.give_free(to, nullptr);
+}
+
+void Shard::flush() {
+    const std::scoped_lock lock(lock_);
+    // Merged, such a block would keep its neighbours from other streams too.
+    empty_bins(true);
     // A whole extent, or the unused end of the latest would go straight back.
     const std::size_t least_returned = std::max(least_large, small_extent());
     while (move_range(small_, large_, least_returned, largest_size)) {

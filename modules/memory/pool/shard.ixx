@@ -55,6 +55,15 @@ public:
     /// Gives up all the free memory that no stream is using.
     void give_unused(Heap& to);
 
+    /// What its free memory waits for on its home stream.
+    [[nodiscard]] Fence last_drop();
+
+    /// Whether that is beyond a borrowed stream's last mark.
+    [[nodiscard]] bool awaits_mark();
+
+    /// Gives up all its free memory, which is unused only after `last_drop`.
+    void give_all(Heap& to);
+
     /// Appends what has yet to pass before all its dropped blocks are unused.
     void add_fences(std::vector<Fence>& fences);
 
@@ -107,6 +116,7 @@ private:
     inline bool count(std::int64_t bytes) noexcept;
     void unlock_and_trim() noexcept;
     void take_dropped();
+    void empty_bins(bool keeps_unmarked) noexcept;
     void forget_uses(Block& block) noexcept;
     void store(Block& block) noexcept;
     [[nodiscard]] bool has_batch() const noexcept;

@@ -2,13 +2,14 @@ import ferrocu.memory.table;
 
 namespace ferrocu::detail {
 
-Shard& ShardTable::get(AllocatorImpl& pool, Timeline* home, unsigned thread, Heap& shared) {
+Shard& ShardTable::get(AllocatorImpl& pool, Timeline* home, unsigned thread,
+                       FunctionRef<void(Shard&)> empty) {
     if (Shard* known = find(home, thread)) {
         return *known;
     }
     // Only when their number has doubled, so that the cost for each new stream is constant.
     if (active_.size() >= next_sweep_) {
-        retire_abandoned(shared);
+        retire_abandoned(empty);
         next_sweep_ = 2 * active_.size();
     }
     if (indexes_.empty() || 2 * (used_slots_ + 1) > indexes_.back().slots.size()) {
@@ -26,13 +27,13 @@ Shard& ShardTable::get(AllocatorImpl& pool, Timeline* home, unsigned thread, Hea
     return shard;
 }
 
-void ShardTable::retire_abandoned(Heap& shared) {
+void ShardTable::retire_abandoned(FunctionRef<void(Shard&)> empty) {
     for (auto next = active_.begin(); next != active_.end();) {
         const auto shard = next++;
         if (!shard->is_abandoned()) {
             continue;
         }
-        shard->give_unused(shared);
+        empty(*shard);
         if (const auto stats = shard->stats(); stats.in_use + stats.cached == 0) {
             indexes_.back().slot_for(key_of(shard->home.get(), shard->thread)).shard = nullptr;
             shard->assign(nullptr);

@@ -21,8 +21,9 @@ public:
                    : nullptr;
     }
 
-    /// The shard, which is made if need be. The memory of streams that are gone may go to `shared`.
-    [[nodiscard]] Shard& get(AllocatorImpl& pool, Timeline* home, unsigned thread, Heap& shared);
+    /// The shard, which is made if need be. Those of streams that are gone may be given to `empty`.
+    [[nodiscard]] Shard& get(AllocatorImpl& pool, Timeline* home, unsigned thread,
+                             FunctionRef<void(Shard&)> empty);
 
     /// Those that serve a stream, or the calls with none.
     [[nodiscard]] std::list<Shard>& active() noexcept { return active_; }
@@ -57,7 +58,7 @@ private:
         return reinterpret_cast<std::uintptr_t>(home) + thread + 1;
     }
 
-    void retire_abandoned(Heap& shared);
+    void retire_abandoned(FunctionRef<void(Shard&)> empty);
     void rebuild_index();
     void add_to_index(Shard& shard) noexcept;
 

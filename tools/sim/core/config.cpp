@@ -324,7 +324,11 @@ Settings read_settings() {
     const auto read = [&](const char* name) {
         variable = name;
         const char* value = std::getenv(name);
-        return plain(value != nullptr ? value : "");
+        // What a file of settings, or a hand, leaves round a value.
+        std::string text = plain(value != nullptr ? value : "");
+        const char* padding = "\xEF\xBB\xBF\"',";
+        text.erase(text.find_last_not_of(padding) + 1);
+        return text.erase(0, text.find_first_not_of(padding));
     };
     try {
         settings.gpus = parse_gpus(read("FERROCU_SIM_GPUS"));

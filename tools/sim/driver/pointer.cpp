@@ -34,9 +34,12 @@ bool is_rdma_capable(const Region& region) {
                : region.kind == Kind::device && device_at(region.device).model->data_centre;
 }
 
+/// As on an H100, this is true of another context's memory on the same GPU, though a kernel faults.
 bool visible_here(const Region& region) {
     const auto& stack = this_thread().stack;
-    return !stack.empty() && visible_to(region, *owner(stack.back()));
+    return !stack.empty() &&
+           (visible_to(region, *owner(stack.back())) ||
+            (region.kind == Kind::device && region.device == stack.back()->device));
 }
 
 /// With no region, gives the values that stand for memory the driver does not know.

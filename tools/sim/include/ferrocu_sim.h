@@ -7,6 +7,7 @@
 #include <stddef.h>
 #include <stdint.h>
 #include <stdlib.h>
+#include <string.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -68,9 +69,19 @@ typedef struct ferrocu_sim_api {
 
 /* The simulator's controls, or NULL with a real driver or none. */
 static inline const ferrocu_sim_api* ferrocu_sim(void) {
-    const char* path = getenv("FERROCU_DRIVER");
+    /* Without what a file of settings leaves round a value, as the library reads it. */
+    const char* padding = " \t\r\n\"'";
+    const char* given = getenv("FERROCU_DRIVER");
+    char path[4096] = "";
+    if (given) {
+        given += strncmp(given, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
+        strncat(path, given + strspn(given, padding), sizeof path - 1);
+    }
+    for (size_t end = strlen(path); end > 0 && strchr(padding, path[end - 1]); --end) {
+        path[end - 1] = 0;
+    }
     /* Never closed: a driver cannot be unloaded safely. */
-    void* driver = dlopen(path && *path ? path : "libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+    void* driver = dlopen(*path ? path : "libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
     void* table = driver ? dlsym(driver, "ferrocu_sim_api_v1") : driver;
 #ifdef __cplusplus
     return static_cast<const ferrocu_sim_api*>(table);
