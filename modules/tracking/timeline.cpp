@@ -314,10 +314,12 @@ Result<> Timeline::close() {
 
 Result<> Timeline::finish() {
     const std::scoped_lock lock(mutex_);
-    forget_passed();
-    if (!closed_ || !marks_.empty()) {
+    if (!closed_) {
         return {};
     }
+    // A wait for the context passes the last point without asking about its mark.
+    passed_->raise(std::numeric_limits<Point>::max());
+    forget_passed();
     leave_set();
     return destroy_all(*spare_events_);
 }

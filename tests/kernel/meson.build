@@ -18,8 +18,10 @@ foreach name, mode : {'lz4': 'speed', 'plain': 'none'}
 endforeach
 
 # The second stands for the built-ins, of which only the name matters.
+# Its functions that do nothing declare no parameters.
+untyped = meson.get_compiler('c').get_supported_arguments('-fno-sanitize=function')
 old_nvrtc = [
-  shared_module('old_nvrtc', 'old_nvrtc.c', dependencies: dependency('dl')),
+  shared_module('old_nvrtc', 'old_nvrtc.c', c_args: untyped, dependencies: dependency('dl')),
   shared_module('old_builtins', 'old_nvrtc.c', dependencies: dependency('dl'),
     link_args: '-Wl,-soname,libnvrtc-builtins.so.12.99'),
 ]

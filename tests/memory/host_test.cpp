@@ -40,7 +40,7 @@ TEST_CASE("a large pinned buffer takes what was asked for, and goes back when it
     CHECK(buffer.native() % (2 * mib) == 0);
     CHECK(pinned_cache().usage().reserved == before + size);
     CHECK(kind_at(last) == MemoryKind::pinned);
-    CHECK(kind_at(last + 2 * mib) == MemoryKind::pageable);
+    CHECK(kind_at(last + cu::detail::host_page_size()) == MemoryKind::pageable);
     buffer = {};
     CHECK(pinned_cache().usage().reserved == before);
     CHECK(kind_at(last) == MemoryKind::pageable);

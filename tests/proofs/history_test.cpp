@@ -56,8 +56,11 @@ TEST_CASE("a wait asks about only a few of the streams that releases wait for, a
     const auto first = new_stream();
     const auto before = ferrocu_sim()->usage();
     const Gate gate(first);
+    // They keep their streams' timelines.
+    std::vector<history::Buffer> buffers;
     for (int i = 0; i < 200; ++i) {
         const auto behind = new_stream();
+        buffers.push_back(must(history::Buffer::allocate(behind, 1)));
         must(behind.wait_for(first));
     }
     CHECK(calls_in("cuEventQuery", [&] { must(idle.synchronize()); }) <= 16);
@@ -65,6 +68,7 @@ TEST_CASE("a wait asks about only a few of the streams that releases wait for, a
     must(context().synchronize());
     CHECK(cu::detail::Timeline::all(nullptr).size() == 2);
     CHECK(ferrocu_sim()->usage().streams == before.streams);
+    CHECK(ferrocu_sim()->usage().events < 200);
 }
 
 TEST_CASE("streams that take turns to write one buffer each wait once, however many there are") {

@@ -33,18 +33,18 @@ void mark(const nvtxEventAttributes_t* event) {
 }
 
 /// A domain's handle is its name.
-const char* create_domain(const char* name) {
-    return name;
+nvtxDomainHandle_t create_domain(const char* name) {
+    return reinterpret_cast<nvtxDomainHandle_t>(const_cast<char*>(name));
 }
 
-int push_in(const char* domain, const nvtxEventAttributes_t* event) {
-    std::printf("%s: ", domain);
+int push_in(nvtxDomainHandle_t domain, const nvtxEventAttributes_t* event) {
+    std::printf("%s: ", reinterpret_cast<const char*>(domain));
     print("push", *event);
     return 0;
 }
 
-int pop_in(const char* domain) {
-    std::printf("%s: pop\n", domain);
+int pop_in(nvtxDomainHandle_t domain) {
+    std::printf("%s: pop\n", reinterpret_cast<const char*>(domain));
     return 0;
 }
 
