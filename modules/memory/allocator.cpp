@@ -207,7 +207,9 @@ Result<> Allocator::trim() const {
     const auto scope = FERROCU_TRY(impl_->context->enter());
     drain(Drain::now);
     FERROCU_TRY(impl_->trim());
-    drain(impl_->kind == MemoryKind::pinned ? Drain::on_request : Drain::now);
+    if (impl_->kind == MemoryKind::pinned) {
+        drain(Drain::on_request);
+    }
     return {};
 }
 

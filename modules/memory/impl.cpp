@@ -41,7 +41,7 @@ CudaError explain(AllocatorImpl& allocator, std::size_t bytes, const CudaError& 
                                              ? concat(" on GPU ", device.ordinal())
                                              : concat(" of ", name_of(allocator.kind), " memory"));
     if (error.kind() != ErrorKind::out_of_memory) {
-        return error.kind() == ErrorKind::invalid_setting ? error : error.during(operation);
+        return error.during(operation);
     }
     const auto live = static_cast<std::size_t>(allocator.live_bytes());
     std::string note =

@@ -9,13 +9,17 @@ import ferrocu.tracking;
 namespace ferrocu::detail {
 namespace {
 
-/// The device's primary context, or null if it is not open. Opening one would cost memory.
-Result<CUcontext> active_primary(CUdevice device) {
+Result<bool> is_primary_active(CUdevice device) {
     unsigned flags = 0;
     int active = 0;
-    CUcontext primary = nullptr;
     FERROCU_TRY(api().device_primary_ctx_get_state(device, &flags, &active));
-    if (active != 0) {
+    return active != 0;
+}
+
+/// The device's primary context, or null if it is not open. Opening one would cost memory.
+Result<CUcontext> active_primary(CUdevice device) {
+    CUcontext primary = nullptr;
+    if (FERROCU_TRY(is_primary_active(device))) {
         FERROCU_TRY(api().device_primary_ctx_retain(&primary, device));
         call_with_retry(api().device_primary_ctx_release, device);
     }
@@ -144,9 +148,7 @@ Result<ContextRecord*> identify(CUstream stream) {
 Result<ContextRef> open_primary(const Device& device) {
     FERROCU_TRY(driver::load());
     const RelaxedCaptureScope relaxed;
-    unsigned flags = 0;
-    int was_active = 0;
-    FERROCU_TRY(api().device_primary_ctx_get_state(device.native(), &flags, &was_active));
+    const bool was_active = FERROCU_TRY(is_primary_active(device.native()));
     CUcontext handle = nullptr;
     FERROCU_TRY(retry_when_full(
         [&] { return api().device_primary_ctx_retain(&handle, device.native()); }, &device));
@@ -155,7 +157,7 @@ Result<ContextRef> open_primary(const Device& device) {
         gsl::finally([&] { call_with_retry(api().device_primary_ctx_release, device.native()); });
     ContextRef context = FERROCU_TRY(FERROCU_TRY(identify(handle))->open());
     context->is_opened_by_user = true;
-    if (was_active == 0) {
+    if (!was_active) {
         load_built_ins(*context);
     }
     return context;

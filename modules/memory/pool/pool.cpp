@@ -170,10 +170,11 @@ public:
     }
 
     void cache_overflowed() noexcept override {
-        try {
+        // If it fails, the next drop tries again.
+        unless_heap_is_full([&] {
             schedule_trim(is_trim_due_, {});
-        } catch (const std::bad_alloc&) { // NOLINT(bugprone-empty-catch): the next drop tries again
-        }
+            return true;
+        });
     }
 
     void open() override {
