@@ -1,5 +1,6 @@
 #include "support.hpp"
 
+#include <array>
 #include <future>
 #include <thread>
 
@@ -22,6 +23,37 @@ TEST_CASE("a gate holds its stream and those that wait for it, and no other") {
         gate.open();
     });
     CHECK(gpu.read(gpu.device) == 2);
+}
+
+TEST_CASE("a batch of writes and waits runs in order, and compares counts that have wrapped") {
+    const Gpu gpu;
+    const std::atomic_ref written(gpu.pinned[0]);
+    const std::atomic_ref awaited(gpu.pinned[32]);
+    written = 0;
+    awaited = 0xffff'fff0;
+    std::array<CUstreamBatchMemOpParams, 3> batch{};
+    for (const unsigned i : {0U, 2U}) {
+        batch[i].writeValue.operation = CU_STREAM_MEM_OP_WRITE_VALUE_32;
+        batch[i].writeValue.address = reinterpret_cast<CUdeviceptr>(&gpu.pinned[0]);
+        batch[i].writeValue.value = i + 1;
+    }
+    batch[1].waitValue.operation = CU_STREAM_MEM_OP_WAIT_VALUE_32;
+    batch[1].waitValue.address = reinterpret_cast<CUdeviceptr>(&gpu.pinned[32]);
+    batch[1].waitValue.value = 5;
+    batch[1].waitValue.flags = CU_STREAM_WAIT_VALUE_GEQ;
+    OK(cuStreamBatchMemOp(gpu.stream, batch.size(), batch.data(), 0));
+    while (written == 0) {
+        std::this_thread::sleep_for(1ms);
+    }
+    std::this_thread::sleep_for(5ms);
+    CHECK(cuStreamQuery(gpu.stream) == CUDA_ERROR_NOT_READY);
+    CHECK(written == 1);
+    awaited = 7;
+    OK(cuStreamSynchronize(gpu.stream));
+    CHECK(written == 3);
+    CHECK(cuStreamBatchMemOp(gpu.stream, 1, batch.data(), 1) == CUDA_ERROR_INVALID_VALUE);
+    batch[0].writeValue.flags = CU_STREAM_WRITE_VALUE_NO_MEMORY_BARRIER;
+    CHECK(cuStreamBatchMemOp(gpu.stream, 1, batch.data(), 0) == CUDA_ERROR_INVALID_VALUE);
 }
 
 TEST_CASE("polling alone finishes work") {

@@ -6,6 +6,7 @@
 #include "core/stream.hpp"
 
 #include <atomic>
+#include <span>
 
 using namespace ferrocu::sim;
 
@@ -47,7 +48,8 @@ void wait_value(CUstream handle, CUdeviceptr address, Word value, unsigned flags
 template <class Word>
 void write_value(CUstream handle, CUdeviceptr address, Word value, unsigned flags) {
     const auto stream = stream_at(handle);
-    require(flags <= CU_STREAM_WRITE_VALUE_NO_MEMORY_BARRIER);
+    // This revision does not take CU_STREAM_WRITE_VALUE_NO_MEMORY_BARRIER.
+    require(flags == 0);
     const Operand word = word_at<Word>(address, *stream, Use::write);
     submit_work(
         stream, [word, value] { as_atomic<Word>(word).store(value); },
@@ -74,4 +76,35 @@ CUresult cuStreamWriteValue32_v2(CUstream stream, CUdeviceptr address, cuuint32_
 CUresult cuStreamWriteValue64_v2(CUstream stream, CUdeviceptr address, cuuint64_t value,
                                  unsigned flags) {
     return call(__func__, [&] { write_value(stream, address, value, flags); });
+}
+
+CUresult cuStreamBatchMemOp_v2(CUstream stream, unsigned count, CUstreamBatchMemOpParams* batch,
+                               unsigned flags) {
+    return call(__func__, [&] {
+        require(flags == 0 && count < 256 && (batch != nullptr || count == 0));
+        for (const CUstreamBatchMemOpParams& each : std::span(batch, count)) {
+            const auto& wait = each.waitValue;
+            const auto& write = each.writeValue;
+            switch (each.operation) {
+            case CU_STREAM_MEM_OP_WAIT_VALUE_32:
+                wait_value(stream, wait.address, wait.value, wait.flags);
+                break;
+            case CU_STREAM_MEM_OP_WAIT_VALUE_64:
+                wait_value(stream, wait.address, wait.value64, wait.flags);
+                break;
+            case CU_STREAM_MEM_OP_WRITE_VALUE_32:
+                write_value(stream, write.address, write.value, write.flags);
+                break;
+            case CU_STREAM_MEM_OP_WRITE_VALUE_64:
+                write_value(stream, write.address, write.value64, write.flags);
+                break;
+            // Work runs one piece at a time here, so every write is seen in order already.
+            case CU_STREAM_MEM_OP_BARRIER: break;
+            case CU_STREAM_MEM_OP_FLUSH_REMOTE_WRITES:
+                require(false, CUDA_ERROR_NOT_SUPPORTED);
+                break;
+            default: require(false);
+            }
+        }
+    });
 }
