@@ -61,6 +61,14 @@ FERROCU_PORTABLE void store(const T& value, U8* to) {
 #endif
 }
 
+#ifdef __CUDACC__
+/// Left to itself, nvcc may split this in two, and half-written sectors cross the link at a third
+/// of its speed.
+FERROCU_PORTABLE void store(const Chunk& value, U8* to) {
+    asm volatile("st.v2.u64 [%0], {%1, %2};" ::"l"(to), "l"(value.low), "l"(value.high) : "memory");
+}
+#endif
+
 // For words that the GPU and the host use at the same time. Each is ordered with the reads and
 // writes around it.
 
