@@ -1,12 +1,13 @@
 // Works through an array in chunks, so that one chunk's upload, another's kernel and a third's
-// download run at the same time. Copies of pinned memory only queue work, and each stream keeps its
-// own chunks in order, so the host queues everything and waits once.
+// download run at the same time. The data is in plain vectors, and nothing is pinned: the library
+// shares the input and owns each output while it is filled, so one thread can queue everything.
 #include "kernels.hpp"
 
 #include <ferrocu/try.hpp>
 
 #include <algorithm>
 #include <cstdio>
+#include <memory>
 #include <numeric>
 #include <vector>
 
@@ -15,16 +16,19 @@ namespace cu = ferrocu;
 
 namespace {
 
+using Floats = std::vector<float>;
+
 constexpr std::size_t total = 5'000'000;
 constexpr std::size_t chunk = std::size_t{1} << 19;
 constexpr std::size_t stages = 3;
 
-cu::Result<> queue_chunk(const cu::Stream& stream, const cu::Kernel& scale,
-                         cu::PinnedSpan<const float> input, cu::PinnedSpan<float> output) {
-    auto data = FERROCU_TRY(cu::upload(stream, input));
+cu::Result<cu::PendingCopy<Floats>> queue_chunk(const cu::Stream& stream, const cu::Kernel& scale,
+                                                const cu::SharedSpan<float>& input, Floats output) {
+    auto data = FERROCU_TRY(cu::upload_async(stream, input));
     FERROCU_TRY(scale.launch(stream, cu::Grid::covering(data.size()), data, data.size(), 2.0F));
+    output.resize(data.size());
     // `data` is dropped with its work still queued. The stream's next chunk reuses its memory.
-    return cu::copy(stream, data, output);
+    return cu::copy_async(stream, data, std::move(output));
 }
 
 cu::Result<> run() {
@@ -36,21 +40,31 @@ cu::Result<> run() {
         streams.push_back(FERROCU_TRY(cu::Stream::create(context)));
     }
 
-    auto input = FERROCU_TRY(cu::PinnedBuffer<float>::allocate(context, total));
-    auto output = FERROCU_TRY(cu::PinnedBuffer<float>::allocate(context, total));
-    std::iota(input.begin(), input.end(), 1.0F);
+    const auto values = std::make_shared<Floats>(total);
+    std::iota(values->begin(), values->end(), 1.0F);
+    const cu::SharedSpan<float> input(values);
 
-    std::size_t chunks = 0;
-    for (std::size_t first = 0; first < total; first += chunk) {
-        const std::size_t count = std::min(chunk, total - first);
-        FERROCU_TRY(queue_chunk(streams[chunks++ % stages], scale,
-                                FERROCU_TRY(input.slice(first, count)),
-                                FERROCU_TRY(output.slice(first, count))));
+    // Two chunks for each stream are under way, while this thread adds up the oldest.
+    const std::size_t chunks = (total + chunk - 1) / chunk;
+    std::vector<cu::PendingCopy<Floats>> results(2 * stages);
+    double sum = 0;
+    for (std::size_t i = 0; i < chunks + results.size(); ++i) {
+        auto& result = results[i % results.size()];
+        Floats output;
+        if (i >= results.size()) {
+            output = FERROCU_TRY(result.get());
+            sum = std::accumulate(output.begin(), output.end(), sum);
+        }
+        if (i < chunks) {
+            const auto part =
+                FERROCU_TRY(input.slice(i * chunk, std::min(chunk, total - i * chunk)));
+            // A vector that is used again has its pages already, and fills several times as fast.
+            result = FERROCU_TRY(queue_chunk(streams[i % stages], scale, part, std::move(output)));
+        }
     }
-    FERROCU_TRY(context.synchronize());
 
     std::printf("%zu chunks on %zu streams\n", chunks, stages);
-    std::printf("the sum is %.0f\n", std::accumulate(output.begin(), output.end(), 0.0));
+    std::printf("the sum is %.0f\n", sum);
     return {};
 }
 

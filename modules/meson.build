@@ -26,7 +26,7 @@ modules += {
   'internal': true,
   'partitions': ['shared/errors', 'shared/contexts', 'shared/handles', 'shared/untracked'],
   'sources': ['shared/errors', 'shared/contexts', 'shared/handles', 'shared/untracked',
-              'ferrocu/contexts', 'ferrocu/copies', 'ferrocu/memory',
+              'ferrocu/contexts', 'ferrocu/copies', 'ferrocu/memory', 'ferrocu/queued',
               'legacy/cuda_drv', 'legacy/gpu_mem_util',
               'legacy/cuda_utils_arrays', 'legacy/cuda_utils_copies', 'legacy/cuda_utils_gpu',
               'legacy/cuda_utils_status'],

@@ -126,6 +126,12 @@ ferrocu_status ferrocu_stream_create(CUcontext context, int priority, CUstream* 
 
 ferrocu_status ferrocu_stream_synchronize(CUstream stream);
 
+/* The same, but after `seconds` it succeeds with `is_done` set to 0. With 0 seconds it polls. */
+ferrocu_status ferrocu_stream_synchronize_for(CUstream stream, double seconds, int* is_done);
+
+/* Likewise for an event, whoever made it, that is not in a capture. */
+ferrocu_status ferrocu_event_synchronize_for(CUevent event, double seconds, int* is_done);
+
 /* Makes later work on `stream` wait for all that is now queued on `other`. The host does not. */
 ferrocu_status ferrocu_stream_wait_for(CUstream stream, CUstream other);
 
@@ -227,6 +233,36 @@ ferrocu_status ferrocu_copy_batch(CUstream stream, const ferrocu_piece* pieces, 
 /* Writes `count` copies of the value to device, pinned or managed memory. */
 ferrocu_status ferrocu_fill(CUstream stream, void* to, size_t count, const void* value,
                             size_t value_size);
+
+/* ---- Queued copies: pageable memory, without the wait ---- */
+
+typedef struct ferrocu_pending ferrocu_pending;
+
+/* Called once, on a thread of the library's, when the copy is done with both sides. After a failure
+ * ferrocu_last_error has the text. It may call CUDA, but later callbacks wait until it returns. */
+typedef void (*ferrocu_copy_callback)(ferrocu_status status, void* user_data);
+
+/* A promise that nothing else touches the host memory until the callback or a wait says that the
+ * copy is done. An upload is then read ahead, and the stream goes on before a download has landed,
+ * which is faster for short copies. */
+#define FERROCU_COPY_EXCLUSIVE 1U
+
+/* As ferrocu_copy, but pageable memory is treated as if it were pinned: the call returns at once,
+ * and the memory is used when the stream gets there. Keep it allocated until the copy is done.
+ * `flags` is 0 or FERROCU_COPY_EXCLUSIVE, and `callback` and `pending` may be NULL. If this fails,
+ * the memory is finished with, and there is no callback. It cannot be captured. */
+ferrocu_status ferrocu_copy_async(CUstream stream, const void* from, void* to, size_t bytes,
+                                  unsigned flags, ferrocu_copy_callback callback, void* user_data,
+                                  ferrocu_pending** pending);
+
+/* Waits for the copy and for its callback, and gives the copy's status. */
+ferrocu_status ferrocu_pending_wait(ferrocu_pending* pending);
+
+/* The same, but after `seconds` it succeeds with `is_done` set to 0. With 0 seconds it polls. */
+ferrocu_status ferrocu_pending_wait_for(ferrocu_pending* pending, double seconds, int* is_done);
+
+/* Frees the handle, at any time; the copy goes on. It accepts NULL. */
+void ferrocu_pending_release(ferrocu_pending* pending);
 
 #ifdef __cplusplus
 }

@@ -6,20 +6,15 @@ import ferrocu.transfer.detail;
 import ferrocu.array;
 
 namespace ferrocu::detail {
-namespace {
 
-/// Below this, `malloc` often has memory that is already there, which beats any fresh page.
-constexpr std::size_t least_paged = 2 * huge_page;
-
-} // namespace
-
-Result<std::shared_ptr<void>> allocate_on_host(std::size_t bytes, std::size_t alignment) {
+Result<std::shared_ptr<void>> allocate_on_host(std::size_t bytes, std::size_t alignment,
+                                               bool populates) {
     if (bytes >= least_paged) {
         // Whole huge pages, since a ragged end would take a fault for every 4 KiB.
         const auto pages =
             std::make_shared<HostPages>(FERROCU_TRY(map_host_pages(round_up(bytes, huge_page))));
         // A copy's workers take neighbouring chunks, so they would all fault on the same page.
-        if (const unsigned threads = staging_threads().value_or(0); threads > 1) {
+        if (const unsigned threads = staging_threads().value_or(0); populates && threads > 1) {
             pages->populate(std::nullopt, threads);
         }
         return std::shared_ptr<void>(pages, pages->data());

@@ -15,9 +15,15 @@ import ferrocu.transfer;
 extern "C++" {
 export namespace ferrocu::detail {
 
-/// Uninitialised pageable memory. Large sizes are in huge pages, which several threads fault in.
-[[nodiscard]] Result<std::shared_ptr<void>> allocate_on_host(std::size_t bytes,
-                                                             std::size_t alignment);
+struct ArrayAccess;
+
+/// From this size, an array is in huge pages of its own. Below it, `malloc` often has memory that
+/// is already there, which beats any fresh page.
+inline constexpr std::size_t least_paged = std::size_t{4} << 20U;
+
+/// Uninitialised pageable memory. Several threads fault in the pages, if that is asked for.
+[[nodiscard]] Result<std::shared_ptr<void>>
+allocate_on_host(std::size_t bytes, std::size_t alignment, bool populates = true);
 
 /// Fails if the region cannot pass through the host now, before any memory is taken for that.
 [[nodiscard]] Result<> check_host_access(const Stream& stream, const Region& region,
@@ -57,13 +63,7 @@ public:
     ~HostArray() = default;
 
     /// Uninitialised elements. Errors: `out_of_memory`; `invalid_argument` if the size overflows.
-    [[nodiscard]] static Result<HostArray> allocate(std::size_t count) {
-        const std::size_t bytes = FERROCU_TRY(detail::size_in_bytes(count, sizeof(T)));
-        HostArray array;
-        array.bytes_ = FERROCU_TRY(detail::allocate_on_host(bytes, alignof(T)));
-        array.size_ = count;
-        return array;
-    }
+    [[nodiscard]] static Result<HostArray> allocate(std::size_t count) { return make(count, true); }
 
     [[nodiscard]] std::size_t size() const noexcept { return size_; }
     [[nodiscard]] std::size_t size_bytes() const noexcept { return size_ * sizeof(T); }
@@ -80,9 +80,34 @@ public:
     [[nodiscard]] const T& operator[](std::size_t i) const noexcept { return data()[i]; }
 
 private:
+    friend struct detail::ArrayAccess;
+
+    static Result<HostArray> make(std::size_t count, bool populates) {
+        const std::size_t bytes = FERROCU_TRY(detail::size_in_bytes(count, sizeof(T)));
+        HostArray array;
+        array.bytes_ = FERROCU_TRY(detail::allocate_on_host(bytes, alignof(T), populates));
+        array.size_ = count;
+        return array;
+    }
+
     std::shared_ptr<void> bytes_;
     std::size_t size_ = 0;
 };
+
+} // namespace ferrocu
+
+export namespace ferrocu::detail {
+
+struct ArrayAccess {
+    template <class T>
+    [[nodiscard]] static Result<HostArray<T>> untouched(std::size_t count) {
+        return HostArray<T>::make(count, false);
+    }
+};
+
+} // namespace ferrocu::detail
+
+export namespace ferrocu {
 
 /// A new device buffer with a copy of any memory, in stream order. Errors: those of
 /// `DeviceBuffer::allocate` and of `copy`.
@@ -118,6 +143,49 @@ template <GpuMemory From, HostRange Container>
                                          to.resize(count);
                                          return detail::span_of(to).data();
                                      });
+}
+
+/// Takes a container, and gives a new device buffer into which its upload is queued. It returns at
+/// once. Errors: those of `upload`, after which the container is still yours.
+///
+///     auto data = FERROCU_TRY(ferrocu::upload_async(stream, std::move(values)));
+template <OwningRange From>
+[[nodiscard]] Result<DeviceBuffer<detail::ValueOf<From>>>
+upload_async(const Stream& stream, From&& from,
+             std::source_location site = std::source_location::current()) {
+    auto buffer = FERROCU_TRY(
+        DeviceBuffer<detail::ValueOf<From>>::allocate(stream, detail::span_of(from).size(), site));
+    FERROCU_TRY(ferrocu::copy_async(stream, std::forward<From>(from), buffer));
+    return buffer;
+}
+
+/// The same from shared memory, which must not change until the stream has passed the upload.
+template <class T>
+[[nodiscard]] Result<DeviceBuffer<T>>
+upload_async(const Stream& stream, const SharedSpan<T>& from,
+             std::source_location site = std::source_location::current()) {
+    auto buffer = FERROCU_TRY(DeviceBuffer<T>::allocate(stream, from.size(), site));
+    FERROCU_TRY(ferrocu::copy_async(stream, from, buffer));
+    return buffer;
+}
+
+template <class C>
+    requires detail::HasOwnElements<std::remove_const_t<C>>
+[[nodiscard]] Result<DeviceBuffer<detail::ValueOf<C>>>
+upload_async(const Stream& stream, std::shared_ptr<C> from,
+             std::source_location site = std::source_location::current()) {
+    return ferrocu::upload_async(stream, SharedSpan<detail::ValueOf<C>>(std::move(from)), site);
+}
+
+/// Queues a download of device or managed memory into a new array, which `get` gives. It returns at
+/// once. Errors: those of `download`.
+template <detail::OnGpu From>
+[[nodiscard]] Result<PendingCopy<HostArray<detail::ValueOf<From>>>>
+download_async(const Stream& stream, From&& from) {
+    auto array =
+        FERROCU_TRY(detail::ArrayAccess::untouched<detail::ValueOf<From>>(from.span().size()));
+    const detail::QueueOptions options{true, array.size_bytes() >= detail::least_paged};
+    return detail::PendingAccess::queue(stream, array, detail::region_of(from), false, options);
 }
 
 } // namespace ferrocu

@@ -132,6 +132,8 @@ Result<> load_once() {
     FERROCU_TRY(check_library());
     resolve_failure = CUDA_SUCCESS;
     const driver::Api api;
+    // Before the driver starts threads of its own.
+    BiasedLock::enable();
     FERROCU_TRY(initialise(api));
 
     pthread_atfork(nullptr, nullptr, [] {

@@ -112,6 +112,7 @@ struct Api {
     FERROCU_ENTRY(green_ctx_stream_create, cuGreenCtxStreamCreate, 12050);
 
     FERROCU_ENTRY(launch_host_func, cuLaunchHostFunc, 10000);
+    FERROCU_ENTRY(stream_batch_mem_op, cuStreamBatchMemOp, 11070);
     FERROCU_ENTRY(stream_create_with_priority, cuStreamCreateWithPriority, 5050);
     FERROCU_ENTRY(stream_destroy, cuStreamDestroy, 4000);
     FERROCU_ENTRY(stream_get_ctx, cuStreamGetCtx, 9020);

@@ -58,6 +58,13 @@ inline void mark_uses(const Stream& stream) noexcept {
 /// Waits for the stream, and leaves its failures for the user's own wait.
 [[nodiscard]] Result<> wait_for_stream(const Stream& stream);
 
+/// When a wait of that length ends. Errors: `invalid_argument` if it is not a number.
+[[nodiscard]] Result<Clock::time_point> deadline_after(Seconds limit);
+
+/// Asks until the answer is true or a failure, or until that time has passed. It asks at least
+/// once.
+[[nodiscard]] Result<bool> poll_for(Seconds limit, FunctionRef<Result<bool>()> is_done);
+
 /// A non-blocking stream that the caller must destroy.
 [[nodiscard]] Result<CUstream> create_stream(ContextRecord& context, int priority);
 
@@ -78,6 +85,9 @@ struct EventState {
     /// Where the library last recorded it, unless that was captured.
     std::optional<Checkpoint> recorded;
 };
+
+/// Follows a wait for the event: runs the releases that are ready, and reports what kernels found.
+[[nodiscard]] Result<> finish_wait(const Event& event);
 
 struct EventAccess {
     /// Takes over an event of this context, and the duty to destroy it.

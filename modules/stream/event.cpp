@@ -89,9 +89,14 @@ Result<> Event::synchronize() const {
     const auto before = latest_record(*state_);
     FERROCU_TRY(api().event_synchronize(state_->handle));
     pass(*state_, before);
+    return finish_wait(*this);
+}
+
+Result<> detail::finish_wait(const Event& event) {
+    const auto recorded = latest_record(EventAccess::state(event));
     drain(Drain::if_free);
-    return record_of(context_).root->failures.take([&](const FailureOrigin& origin) {
-        return origin.output && before && origin.serial == before->stream->origin;
+    return record_of(event.context()).root->failures.take([&](const FailureOrigin& origin) {
+        return origin.output && recorded && origin.serial == recorded->stream->origin;
     });
 }
 

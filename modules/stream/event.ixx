@@ -51,6 +51,10 @@ public:
     /// `scatter`.
     [[nodiscard]] Result<> synchronize() const;
 
+    /// The same, but gives false once that time has passed. Errors: likewise; `invalid_argument`
+    /// for a time that is not a number.
+    [[nodiscard]] Result<bool> synchronize_for(Seconds limit) const;
+
     /// Waits for both events, and gives the GPU's time from `start` to this one.
     ///
     /// Errors: `invalid_argument` unless both are timed and have been recorded.

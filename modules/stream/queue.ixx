@@ -67,6 +67,10 @@ public:
     /// callbacks, and a bad index in its `gather` or `scatter`.
     [[nodiscard]] Result<> synchronize() const;
 
+    /// The same, but gives false once that time has passed. Errors: likewise; `invalid_argument`
+    /// for a time that is not a number.
+    [[nodiscard]] Result<bool> synchronize_for(Seconds limit) const;
+
     /// Moves the event to the end of the work queued so far.
     [[nodiscard]] Result<> record(const Event& event) const;
 

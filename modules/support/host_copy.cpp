@@ -31,7 +31,6 @@ const char* ahead(const std::byte* at, std::size_t distance) noexcept {
         _mm_prefetch(ahead(from + at, read_ahead), _MM_HINT_T1);
         _mm512_stream_si512(reinterpret_cast<__m512i*>(to + at), _mm512_loadu_si512(from + at));
     }
-    _mm_sfence();
 }
 
 /// Far enough behind the stores that they have landed.
@@ -72,7 +71,6 @@ bool has_cldemote() noexcept {
         _mm256_stream_si256(target, _mm256_loadu_si256(source));
         _mm256_stream_si256(target + 1, _mm256_loadu_si256(source + 1));
     }
-    _mm_sfence();
 }
 
 #endif
@@ -105,6 +103,23 @@ void copy_host(const std::byte* from, std::byte* to, std::size_t bytes, Stores s
                const LineCopier& copier) noexcept {
     // Below a page, the ragged ends and the fence cost more than the lines save.
     if (bytes < 4096) {
+        std::memcpy(to, from, bytes);
+        return;
+    }
+    copy_host_piece(from, to, bytes, stores, copier);
+    fence_stores();
+}
+
+void fence_stores() noexcept {
+#ifdef __x86_64__
+    _mm_sfence();
+#endif
+}
+
+void copy_host_piece(const std::byte* from, std::byte* to, std::size_t bytes, Stores stores,
+                     const LineCopier& copier) noexcept {
+    // A short piece is mostly ragged ends.
+    if (bytes < 8 * line) {
         std::memcpy(to, from, bytes);
         return;
     }

@@ -33,5 +33,11 @@ struct LineCopier {
 void copy_host(const std::byte* from, std::byte* to, std::size_t bytes, Stores stores,
                const LineCopier& copier = line_copiers().front()) noexcept;
 
+/// The same for one of many pieces, which others see only after `fence_stores`.
+void copy_host_piece(const std::byte* from, std::byte* to, std::size_t bytes, Stores stores,
+                     const LineCopier& copier = line_copiers().front()) noexcept;
+
+void fence_stores() noexcept;
+
 } // namespace ferrocu::detail
 } // extern "C++"

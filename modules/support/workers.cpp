@@ -1,14 +1,19 @@
-#include <linux/futex.h>
 #include <pthread.h>
 #include <sched.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 import ferrocu.support;
 
 namespace ferrocu::detail {
 namespace {
+
+/// Several runs of a transfer, between which its workers wait, and few beside a long one.
+constexpr std::chrono::milliseconds adapting_interval{1};
+
+/// The idle time that a job keeps, in workers. With less, each hiccup of the host idles the link.
+constexpr double spare_workers = 0.4;
+constexpr double least_spare_workers = 0.15;
+constexpr unsigned intervals_before_fewer = 8;
 
 struct WorkRequest {
     std::shared_ptr<Job> job;
@@ -23,14 +28,14 @@ struct WorkerPool {
             std::construct_at(&pool.requests_lock);
             std::construct_at(&pool.starting);
             std::construct_at(&pool.requests);
-            pool.started = pool.busy = pool.running_jobs = 0;
+            std::construct_at(&pool.wakeups);
+            pool.started = pool.busy = pool.running_jobs = pool.demand = pool.waiting_tasks = 0;
         });
     }
 
     SpinLock requests_lock;
     std::vector<WorkRequest> requests;
-    /// The futex on which idle workers sleep. It counts the wake-ups.
-    std::atomic<std::uint32_t> wakeups = 0;
+    Signal wakeups;
     std::mutex starting;
     std::atomic<unsigned> started = 0;
     /// The highest `niceness` among the threads that started the workers.
@@ -39,31 +44,48 @@ struct WorkerPool {
     std::atomic<unsigned> generation = 0;
     std::atomic<unsigned> busy = 0;
     std::atomic<unsigned> running_jobs = 0;
+    /// The workers that the running jobs and tasks have been granted.
+    std::atomic<unsigned> demand = 0;
+    std::atomic<unsigned> waiting_tasks = 0;
 };
 
 WorkerPool& worker_pool() {
     return process_wide<WorkerPool>();
 }
 
-// A futex wakes any number of threads in one call. A condition variable would also make them
-// queue for its mutex, which costs a 1 MiB copy a tenth of its speed.
-void futex(int operation, std::uint32_t value) noexcept {
-    syscall(SYS_futex, &worker_pool().wakeups, operation, value, nullptr, nullptr, 0);
-}
-
 /// The calling thread's, with its scheduling policy. A new thread inherits both, and without
 /// privilege cannot raise them.
 int niceness() noexcept {
-    const int policy = sched_getscheduler(0) & ~SCHED_RESET_ON_FORK;
-    return policy == SCHED_IDLE
-               ? 100
-               : 2 * getpriority(PRIO_PROCESS, 0) + (policy == SCHED_BATCH ? 1 : 0);
+    // Two system calls would slow a short copy, and a thread's priority seldom changes.
+    thread_local std::pair<Clock::time_point, int> known;
+    if (const auto now = Clock::now(); now >= known.first) {
+        const int policy = sched_getscheduler(0) & ~SCHED_RESET_ON_FORK;
+        known = {now + std::chrono::milliseconds(250),
+                 policy == SCHED_IDLE
+                     ? 100
+                     : 2 * getpriority(PRIO_PROCESS, 0) + (policy == SCHED_BATCH ? 1 : 0)};
+    }
+    return known.second;
 }
 
-/// Each job's caller works too, and takes one of the threads.
+/// Each job's caller works too, and takes one of the threads. So does a task that has no worker
+/// yet, or a burst could keep them all.
 unsigned fair_share(const Job& job) noexcept {
-    const unsigned jobs = std::max(1U, worker_pool().running_jobs.load(std::memory_order_relaxed));
-    return std::max(job.thread_limit / jobs, 1U) - 1;
+    const WorkerPool& pool = worker_pool();
+    const unsigned jobs = std::max(1U, pool.running_jobs.load(std::memory_order_relaxed));
+    const unsigned others = 1 + pool.waiting_tasks.load(std::memory_order_relaxed);
+    return std::min(std::max(job.thread_limit.load(std::memory_order_relaxed) / jobs, others) -
+                        others,
+                    job.wanted_helpers.load(std::memory_order_relaxed));
+}
+
+void add_request(WorkerPool& pool, const std::shared_ptr<Job>& job, unsigned workers) {
+    {
+        const std::scoped_lock lock(pool.requests_lock);
+        pool.requests.push_back({job, workers});
+        job->helpers += workers;
+    }
+    pool.wakeups.notify(workers);
 }
 
 std::shared_ptr<Job> take_request(WorkerPool& pool) {
@@ -80,19 +102,33 @@ std::shared_ptr<Job> take_request(WorkerPool& pool) {
 
 void work_on(Job& job, unsigned generation) noexcept {
     Backoff backoff;
-    for (Job::Step step{};
-         step != Job::Step::finished && backoff.waited() < Backoff::patience &&
-         worker_pool().generation.load(std::memory_order_relaxed) == generation;) {
+    Job::Step step{};
+    // Its first and its latest look for a piece, while it is starved.
+    std::optional<std::pair<Clock::time_point, Clock::time_point>> starving;
+    // At least once, since nobody asks again for a task.
+    do {
         if (unsigned helpers = job.helpers.load(std::memory_order_relaxed);
             helpers > fair_share(job) && job.helpers.compare_exchange_weak(helpers, helpers - 1)) {
             return;
         }
         step = job.step();
-        if (step == Job::Step::starved) {
-            backoff.pause();
-        } else {
+        if (step != Job::Step::starved) {
             backoff.reset();
+            if (const auto spell = std::exchange(starving, std::nullopt)) {
+                job.starved += (spell->second - spell->first).count();
+            }
+            continue;
         }
+        backoff.pause();
+        if (job.measures_starving.load(std::memory_order_relaxed)) {
+            const auto now = Clock::now();
+            starving = std::pair(starving ? starving->first : now, now);
+        }
+    } while (step != Job::Step::finished &&
+             backoff.waited() < job.patience.load(std::memory_order_relaxed) &&
+             worker_pool().generation.load(std::memory_order_relaxed) == generation);
+    if (starving) {
+        job.starved += (starving->second - starving->first).count();
     }
     --job.helpers;
 }
@@ -100,19 +136,35 @@ void work_on(Job& job, unsigned generation) noexcept {
 void run_worker(unsigned generation) {
     pthread_setname_np(pthread_self(), "ferrocu-copy");
     for (WorkerPool& pool = worker_pool();;) {
-        const std::uint32_t seen = pool.wakeups;
+        const std::uint32_t seen = pool.wakeups.count();
         if (pool.generation != generation) {
-            return;
+            // It may have been woken for a request.
+            return pool.wakeups.notify(1);
         }
         if (const auto job = take_request(pool)) {
             ++pool.busy;
             work_on(*job, generation);
             --pool.busy;
         } else {
-            futex(FUTEX_WAIT_PRIVATE, seen);
+            pool.wakeups.wait(seen);
         }
     }
 }
+
+struct Task final : Job {
+    explicit Task(std::function<void()> given) : run(std::move(given)) {
+        thread_limit = std::numeric_limits<unsigned>::max();
+    }
+
+    Step step() noexcept override {
+        --worker_pool().waiting_tasks;
+        run();
+        --worker_pool().demand;
+        return Step::finished;
+    }
+
+    std::function<void()> run;
+};
 
 void add_workers(WorkerPool& pool, unsigned count, int own_niceness) {
     // Before the lock, since this takes the loader's.
@@ -122,8 +174,7 @@ void add_workers(WorkerPool& pool, unsigned count, int own_niceness) {
         // As many as there were, or the other thread would add its own again.
         count = std::max(count, pool.started.exchange(0));
         ++pool.generation;
-        ++pool.wakeups;
-        futex(FUTEX_WAKE_PRIVATE, std::numeric_limits<int>::max());
+        pool.wakeups.notify();
     }
     for (; pool.started < count; ++pool.started) {
         pool.niceness = own_niceness;
@@ -135,35 +186,77 @@ void add_workers(WorkerPool& pool, unsigned count, int own_niceness) {
 
 } // namespace
 
+unsigned helpers_needed(unsigned present, double idle, unsigned most) noexcept {
+    // Workers that hardly wait are falling behind, or soon will.
+    if (idle < least_spare_workers) {
+        return std::min(present + 1 + present / 8, most);
+    }
+    // Half of the spare ones go, since a hiccup of the stream's starves them all.
+    const auto spare = static_cast<unsigned>(std::max(idle - spare_workers, 0.0));
+    return std::max(present - std::min((spare + 1) / 2, present), std::min(most, 1U));
+}
+
 WorkerShare::WorkerShare(std::shared_ptr<Job> job, unsigned helpers, unsigned thread_limit) noexcept
-    : job_(std::move(job)), wanted_(helpers) {
-    job_->thread_limit = thread_limit;
+    : job_(std::move(job)), most_(helpers), wanted_(helpers) {
+    store_if_changed(job_->thread_limit, thread_limit);
+}
+
+void WorkerShare::want(unsigned helpers, Need need) noexcept {
+    const bool goes_on = need == Need::fewest && need_ == need && helpers <= most_;
+    wanted_ = goes_on ? std::min(wanted_, helpers) : helpers;
+    most_ = helpers;
+    need_ = need;
+}
+
+void WorkerShare::adapt() noexcept {
+    store_if_changed(job_->measures_starving, need_ == Need::fewest);
+    if (need_ != Need::fewest) {
+        return measured_since_.reset();
+    }
+    const auto now = Clock::now();
+    if (measured_since_ && now - *measured_since_ < adapting_interval) {
+        return;
+    }
+    const auto starved = static_cast<double>(job_->starved.exchange(0));
+    if (measured_since_) {
+        const unsigned needed = helpers_needed(
+            wanted_, starved / static_cast<double>((now - *measured_since_).count()), most_);
+        // A number that has proved too few is not tried again at once.
+        too_few_for_ =
+            needed > wanted_ ? intervals_before_fewer : too_few_for_ - std::min(too_few_for_, 1U);
+        wanted_ = too_few_for_ != 0 ? std::max(needed, wanted_) : needed;
+    }
+    measured_since_ = now;
 }
 
 void WorkerShare::request() noexcept {
-    if (wanted_ == 0) {
+    WorkerPool& pool = worker_pool();
+    if (wanted_ == 0 && !granted_) {
         return;
     }
-    WorkerPool& pool = worker_pool();
-    if (!std::exchange(is_counted_, true)) {
+    if (!granted_) {
         ++pool.running_jobs;
     }
-    const unsigned share = std::min(wanted_, fair_share(*job_));
-    const unsigned present = job_->helpers.load(std::memory_order_relaxed);
-    if (present < share) {
-        job_->helpers += share - present;
-        {
-            const std::scoped_lock lock(pool.requests_lock);
-            pool.requests.push_back({job_, share - present});
+    adapt();
+    store_if_changed(job_->wanted_helpers, wanted_);
+    const unsigned share = fair_share(*job_);
+    if (const unsigned before = granted_.value_or(0); share != before) {
+        pool.demand += share - before;
+    }
+    granted_ = share;
+    if (const unsigned present = job_->helpers.load(std::memory_order_relaxed); present < share) {
+        try {
+            add_request(pool, job_, share - present);
+        } catch (const std::bad_alloc&) { // NOLINT(bugprone-empty-catch): the caller has fewer
         }
-        ++pool.wakeups;
-        futex(FUTEX_WAKE_PRIVATE, share - present);
     }
 }
 
 void WorkerShare::release() noexcept {
-    if (std::exchange(is_counted_, false)) {
+    measured_since_.reset();
+    if (const auto granted = std::exchange(granted_, std::nullopt)) {
         --worker_pool().running_jobs;
+        worker_pool().demand -= *granted;
     }
 }
 
@@ -179,6 +272,25 @@ unsigned start_workers(unsigned count) noexcept {
         }
     }
     return std::min(count, pool.started.load());
+}
+
+unsigned start_free_workers(unsigned count, unsigned most) noexcept {
+    const unsigned taken = worker_pool().demand.load(std::memory_order_relaxed);
+    return count == 0 ? 0 : std::min(count, start_workers(std::min(count + taken, most)));
+}
+
+void run_on_worker(std::function<void()> task) {
+    WorkerPool& pool = worker_pool();
+    const auto job = std::make_shared<Task>(std::move(task));
+    ++pool.demand;
+    ++pool.waiting_tasks;
+    try {
+        add_request(pool, job, 1);
+    } catch (const std::bad_alloc&) {
+        --pool.demand;
+        --pool.waiting_tasks;
+        throw;
+    }
 }
 
 unsigned worker_count() noexcept {

@@ -21,88 +21,6 @@ std::size_t size_class_of(std::size_t bytes) {
     return size;
 }
 
-struct Bytes {
-    std::uint64_t begin;
-    std::uint64_t end;
-};
-
-tl::unexpected<CudaError> collision(const char* what, const Bytes& one, const Bytes& other) {
-    const std::uint64_t begin = std::max(one.begin, other.begin);
-    return fail(ErrorKind::invalid_argument, "copy a batch",
-                concat(what, " the ", format_size(std::min(one.end, other.end) - begin), " at ",
-                       format_address(begin), ", and pieces run in no order"));
-}
-
-/// Sorts by `begin`. Dealing the ranges into buckets by address is several times as quick as
-/// comparing them, which would take longer than copying small pieces does.
-void sort_by_address(std::span<Bytes> ranges, std::vector<Bytes>& spare) {
-    const auto is_lower = [](const Bytes& a, const Bytes& b) { return a.begin < b.begin; };
-    constexpr std::size_t few = 16;
-    if (std::is_sorted(ranges.begin(), ranges.end(), is_lower)) {
-        return;
-    }
-    if (ranges.size() <= few) {
-        return std::sort(ranges.begin(), ranges.end(), is_lower);
-    }
-    std::uint64_t lowest = ranges.front().begin;
-    std::uint64_t highest = lowest;
-    for (const Bytes& range : ranges) {
-        lowest = std::min(lowest, range.begin);
-        highest = std::max(highest, range.begin);
-    }
-    // One or two buckets for each range, so that few share one.
-    const auto shift = std::bit_width((highest - lowest) / (2 * ranges.size()));
-    std::vector<std::size_t> ends(((highest - lowest) >> shift) + 1);
-    for (const Bytes& range : ranges) {
-        ++ends[(range.begin - lowest) >> shift];
-    }
-    for (std::size_t start = 0; std::size_t& end : ends) {
-        start += std::exchange(end, start);
-    }
-    spare.assign(ranges.begin(), ranges.end());
-    for (const Bytes& range : spare) {
-        ranges[ends[(range.begin - lowest) >> shift]++] = range;
-    }
-    for (std::size_t start = 0; const std::size_t end : ends) {
-        if (end - start > 1) {
-            sort_by_address(ranges.subspan(start, end - start), spare);
-        }
-        start = end;
-    }
-}
-
-Result<> check_apart(std::span<const Pieces::Group> groups, std::size_t count) {
-    std::vector<Bytes> written;
-    written.reserve(count);
-    for (const Pieces::Group& group : groups) {
-        for (const gpu::Move& move : group.moves) {
-            written.push_back({move.to, move.to + move.bytes});
-        }
-    }
-    std::vector<Bytes> spare;
-    sort_by_address(written, spare);
-    for (std::size_t i = 1; i < written.size(); ++i) {
-        if (written[i].begin < written[i - 1].end) {
-            return collision("two pieces write", written[i - 1], written[i]);
-        }
-    }
-    for (const Pieces::Group& group : groups) {
-        for (const gpu::Move& move : group.moves) {
-            const Bytes read{move.from, move.from + move.bytes};
-            if (read.end <= written.front().begin || read.begin >= written.back().end) {
-                continue;
-            }
-            const auto next =
-                std::upper_bound(written.begin(), written.end(), read.begin,
-                                 [](std::uint64_t at, const Bytes& each) { return at < each.end; });
-            if (next->begin < read.end) {
-                return collision("one piece writes and another reads", *next, read);
-            }
-        }
-    }
-    return {};
-}
-
 /// Finds the pieces that lie in the library's buffers although they were not given as spans.
 void find_overlaps(const Pieces::Group& group, FoundRegions& found) {
     const auto find = [&](MemoryKind kind, std::uint64_t gpu::Move::* side, Access access) {
@@ -130,7 +48,7 @@ void detail::Pieces::remember(const Region& region) {
 }
 
 Result<std::vector<Region>> detail::Pieces::summarise() const {
-    FERROCU_TRY(check_apart(groups_, count_));
+    FERROCU_TRY(check_apart());
     std::vector<Region> regions;
     for (const auto& [key, touched] : buffers_) {
         touched.footprint.list(touched.first, regions);
@@ -210,7 +128,10 @@ Result<> detail::Pieces::add(const Region& from, const Region& to, std::size_t e
     }
     auto& moves = group->moves;
     const std::size_t end = moves.empty() ? 0 : moves.back().offset + moves.back().bytes;
-    moves.push_back({from.address, to.address, to.bytes, end + (on_gpu - end) % gpu::chunk_size});
+    const gpu::Move move{from.address, to.address, to.bytes,
+                         end + (on_gpu - end) % gpu::chunk_size};
+    filter_.add(move);
+    moves.push_back(move);
     ++count_;
     return {};
 }

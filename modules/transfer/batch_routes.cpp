@@ -3,7 +3,7 @@
 #include <ferrocu/try.hpp>
 
 import ferrocu.builtin;
-import ferrocu.transfer.staging;
+import ferrocu.transfer.copy_queue;
 import ferrocu.transfer.routes;
 
 namespace ferrocu::detail {
@@ -15,6 +15,8 @@ using Moves = std::span<const gpu::Move>;
 /// Many pieces are copied by a kernel that reads a table of them. Uploading that and launching cost
 /// about as much as this many of the driver's copies.
 constexpr std::size_t fewest_tabled = 4;
+/// Writing this much of a table takes a few times as long as a launch.
+constexpr std::size_t first_tabled = 2048;
 /// A piece larger than this is as fast by itself.
 constexpr std::size_t largest_tabled = 8 * mib;
 /// What one warp copies, in four rounds.
@@ -65,9 +67,10 @@ public:
             const std::size_t first = std::max<std::size_t>(move.offset, begin);
             const std::size_t end =
                 std::min<std::size_t>(move.offset + move.bytes, begin + window.bytes);
-            copy_bytes_on_host(on_host(move) + (first - move.offset), window.host + (first - begin),
+            copy_piece_on_host(on_host(move) + (first - move.offset), window.host + (first - begin),
                                end - first, stores);
         }
+        fence_stores();
     }
 
     Result<> enqueue_on_gpu(std::size_t offset, const Window& window) const override {
@@ -113,20 +116,19 @@ private:
 /// the work that it describes is done.
 class Table final : public StagedCopy {
 public:
-    Table(Operation& operation, const Group& group) noexcept
-        : StagedCopy(Direction::up, group.moves.size() * sizeof(gpu::Move)), operation_(operation),
-          group_(group) {}
+    Table(Operation& operation, const Group& group, Moves moves) noexcept
+        : StagedCopy(Direction::up, moves.size_bytes()), operation_(operation), group_(group),
+          moves_(moves) {}
 
     void copy_on_host(std::size_t offset, const Window& window,
                       Stores stores) const noexcept override {
-        copy_host(reinterpret_cast<const std::byte*>(group_.moves.data()) + offset, window.host,
+        copy_host(reinterpret_cast<const std::byte*>(moves_.data()) + offset, window.host,
                   window.bytes, stores);
     }
 
     Result<> enqueue_on_gpu(std::size_t offset, const Window& window) const override {
         const Moves moves =
-            Moves(group_.moves)
-                .subspan(offset / sizeof(gpu::Move), window.bytes / sizeof(gpu::Move));
+            moves_.subspan(offset / sizeof(gpu::Move), window.bytes / sizeof(gpu::Move));
         if (!has_host_range(group_)) {
             return launch_copy(operation_, job_for(group_, window.device, moves.size()));
         }
@@ -141,7 +143,28 @@ public:
 private:
     Operation& operation_;
     const Group& group_;
+    Moves moves_;
 };
+
+/// Gives the moves that could not be staged.
+Result<Moves> copy_by_table(Operation& operation, const Group& group) {
+    // A host range may be pinned, and so still be written by the stream's earlier work.
+    if (group.from == MemoryKind::pageable) {
+        FERROCU_TRY(synchronize_after(operation.stream, {}));
+    }
+    // Writing a long table takes nearly as long as moving small pieces, so the GPU starts on a
+    // part.
+    Moves left = group.moves;
+    for (std::size_t part = has_host_range(group) ? left.size() : first_tabled; !left.empty();
+         part *= 3) {
+        const Moves moves = left.first(left.size() < 2 * part ? left.size() : part);
+        if (!FERROCU_TRY(stage(operation, Table(operation, group, moves)))) {
+            break;
+        }
+        left = left.subspan(moves.size());
+    }
+    return left;
+}
 
 bool is_reached(Operation& operation, const Group& group) {
     const auto reaches = [&](std::uint64_t address, std::size_t bytes, MemoryKind kind) {
@@ -178,6 +201,14 @@ Result<> route(Operation& operation, const Pieces& pieces) {
     if (any_host_range) {
         FERROCU_TRY(pieces.check_host_ranges(operation.classifier));
     }
+    for (const Group& group : groups) {
+        for (std::size_t i = 0;
+             i < group.moves.size() && has_host_range(group) && has_queued_copies(); ++i) {
+            const gpu::Move& move = group.moves[i];
+            FERROCU_TRY(wait_for_queued({move.from, move.bytes, nullptr, 0, group.from},
+                                        Region{move.to, move.bytes, nullptr, 0, group.to}));
+        }
+    }
     // A graph would outlive the ring's copy of the table.
     const bool can_table =
         !FERROCU_TRY(any_host_range ? check_host_rule(operation) : operation.is_captured()) &&
@@ -185,17 +216,12 @@ Result<> route(Operation& operation, const Pieces& pieces) {
             return region.kind == MemoryKind::pageable || is_in_reach(operation, region);
         });
     for (const Group& group : groups) {
+        Moves left = group.moves;
         if (can_table && suits_a_table(group) && is_reached(operation, group) &&
             is_open_to_host(operation, group)) {
-            // A host range may be pinned, and so still be written by the stream's earlier work.
-            if (group.from == MemoryKind::pageable) {
-                FERROCU_TRY(synchronize_after(operation.stream, {}));
-            }
-            if (FERROCU_TRY(stage(operation, Table(operation, group)))) {
-                continue;
-            }
+            left = FERROCU_TRY(copy_by_table(operation, group));
         }
-        FERROCU_TRY(one_by_one(operation, group, group.moves));
+        FERROCU_TRY(one_by_one(operation, group, left));
     }
     return {};
 }

@@ -6,7 +6,7 @@
 
 import ferrocu.driver.detail;
 import ferrocu.builtin;
-import ferrocu.transfer.staging;
+import ferrocu.transfer.copy_queue;
 import ferrocu.transfer.routes;
 
 namespace ferrocu::detail {
@@ -79,16 +79,17 @@ public:
         for (std::size_t done = 0; done < window.bytes; rows.advance(), coming.advance()) {
             const std::size_t length = std::min(box_.width - column, window.bytes - done);
             __builtin_prefetch(coming.data());
-            copy_bytes_on_host(rows.data() + std::exchange(column, 0), window.host + done, length,
+            copy_piece_on_host(rows.data() + std::exchange(column, 0), window.host + done, length,
                                stores);
             done += length;
         }
+        fence_stores();
     }
 
     Result<> enqueue_on_gpu(std::size_t offset, const Window& window) const override {
         const std::uint64_t start = device_.region.address;
         if (is_contiguous(box_, device_)) {
-            return enqueue_memcpy(operation_.stream, window, start + offset);
+            return enqueue_memcpy(direction, operation_.stream, window, start + offset);
         }
         return launch_copy(operation_, gpu::BoxWindow{window.device, offset, window.bytes, start,
                                                       box_.width, box_.height, device_.pitch,
@@ -195,6 +196,7 @@ Result<> route(Operation& operation, const Box& box) {
     if (is_contiguous(box, box.from) && is_contiguous(box, box.to)) {
         return route(operation, box.from.region, box.to.region);
     }
+    FERROCU_TRY(wait_for_queued(box.from.region, box.to.region));
     if (is_left_to_driver(operation, box.from.region, box.to.region)) {
         return by_driver(operation, box);
     }

@@ -4,18 +4,14 @@ import ferrocu.stream.detail;
 import ferrocu.transfer.routes;
 
 namespace ferrocu::detail {
-namespace {
 
-[[gnu::cold]] CudaError describe_copy(const CudaError& error, const Region& from,
-                                      const Region& to) {
+CudaError describe_copy(const CudaError& error, const Region& from, const Region& to) {
     const auto name = [](const Region& region) {
         return region.kind == MemoryKind::pageable ? "host" : name_of(region.kind);
     };
     return error.during(concat("copy ", format_size(from.bytes), " from ", name(from), " to ",
                                name(to), " memory"));
 }
-
-} // namespace
 
 Result<> check_pair(const Region& from, const Region& to, std::size_t element_size) {
     // First, because a span that has expired may well overlap the buffer that took its place.

@@ -3,14 +3,20 @@
 #include <cuda.h>
 
 import ferrocu.driver.detail;
-import ferrocu.transfer.staging;
+import ferrocu.transfer.copy_queue;
 import ferrocu.transfer.routes;
 
 namespace ferrocu::detail {
 namespace {
 
-/// The driver sends uploads up to this size inside its commands, which nothing beats.
+/// The driver sends uploads up to this size inside its commands, which lands them soonest.
 constexpr std::size_t largest_inline_upload = 64 * kib;
+
+/// But it spends longer on the larger of them than staging does, which is what counts in a burst.
+bool goes_inline(const Operation& operation, std::size_t bytes) noexcept {
+    return bytes < BurstMember::least_size ||
+           (bytes <= largest_inline_upload && (operation.is_blocking || !is_in_burst()));
+}
 
 /// Contiguous bytes on the host, and on the GPU.
 class ContiguousCopy final : public StagedCopy {
@@ -27,7 +33,7 @@ public:
     }
 
     Result<> enqueue_on_gpu(std::size_t offset, const Window& window) const override {
-        return enqueue_memcpy(operation_.stream, window, device_ + offset);
+        return enqueue_memcpy(direction, operation_.stream, window, device_ + offset);
     }
 
     void prefetch() const noexcept override {
@@ -43,7 +49,7 @@ public:
             return false;
         }
         // The driver refuses a bad range before it moves a byte; run by run it would not.
-        const bool is_one_run = direction == Direction::down && bytes < least_shared_effort;
+        const bool is_one_run = direction == Direction::down && bytes < least_shared_in_burst;
         return is_tracked_ || is_one_run || FERROCU_TRY(classifier.locate(device_)).room >= bytes;
     }
 
@@ -67,7 +73,7 @@ private:
 Result<bool> try_staging(Operation& operation, const ContiguousCopy& copy) {
     const bool is_upload = copy.direction == Direction::up;
     if (FERROCU_TRY(staging_threads()) == 0 || operation.root.reads_pageable_memory ||
-        (is_upload && copy.bytes <= largest_inline_upload) ||
+        (is_upload && goes_inline(operation, copy.bytes)) ||
         (operation.host_rule == HostRule::driver && FERROCU_TRY(operation.is_captured()))) {
         return false;
     }
@@ -82,6 +88,7 @@ Result<bool> try_staging(Operation& operation, const ContiguousCopy& copy) {
 Result<bool> upload_inline(Operation& operation, const Region& host, const Region& device) {
     // A bad setting is reported whatever the size.
     FERROCU_TRY(staging_threads());
+    const BurstMember burst(host.bytes);
     const bool is_checked = operation.host_rule == HostRule::finished;
     if (is_checked) {
         FERROCU_TRY(refuse_device_memory(operation, host));
@@ -96,7 +103,7 @@ Result<bool> upload_inline(Operation& operation, const Region& host, const Regio
 
 Result<> copy_host_range(Operation& operation, Direction direction, const Region& host,
                          const Region& device) {
-    if (direction == Direction::up && host.bytes <= largest_inline_upload &&
+    if (direction == Direction::up && goes_inline(operation, host.bytes) &&
         FERROCU_TRY(upload_inline(operation, host, device))) {
         return {};
     }
@@ -248,6 +255,7 @@ Result<> route(Operation& operation, const Region& from, const Region& to) {
     const auto pointer = [](const Region& region) {
         return reinterpret_cast<void*>(region.address);
     };
+    FERROCU_TRY(wait_for_queued(from, to));
     if (is_left_to_driver(operation, from, to)) {
         if (from.kind == MemoryKind::device && to.kind == MemoryKind::device) {
             return copy_on_devices(operation, from, to);

@@ -6,6 +6,7 @@ module;
 export module ferrocu.transfer.detail;
 
 export import ferrocu.tracking;
+export import ferrocu.stream;
 export import ferrocu.kernel;
 export import ferrocu.transfer;
 
@@ -21,6 +22,19 @@ export namespace ferrocu::detail {
 
 /// Queues such a copy by the fastest route, as part of a larger operation.
 [[nodiscard]] Result<> route(Operation& operation, const Region& from, const Region& to);
+
+/// Adds to a failure what was being copied.
+[[nodiscard, gnu::cold]] CudaError describe_copy(const CudaError& error, const Region& from,
+                                                 const Region& to);
+
+/// Submits a queued copy between regions that were checked. `on_done`, if any, is called once on
+/// the completion thread, unless this fails.
+[[nodiscard]] Result<std::shared_ptr<QueuedCopy>>
+submit_queued(const Stream& stream, const Region& from, const Region& to, QueueOptions options,
+              std::function<void(QueuedCopy&)> on_done = {}, Classifier&& classifier = {});
+
+/// What a queued copy that is over came to. It gives the same each time.
+[[nodiscard]] Result<> outcome_of(QueuedCopy& copy);
 
 /// A box copy that has been checked, in bytes.
 struct Box {
@@ -46,6 +60,33 @@ struct Box {
 
 [[nodiscard]] Result<> submit_box(const StreamTarget& target, const Box& box,
                                   Classifier&& classifier = {});
+
+/// Notes the cache lines that small pieces write, as they are added. If no two share one, and the
+/// sources lie elsewhere, a copy need not sort the pieces, which takes longer than moving them.
+class CollisionFilter {
+public:
+    void add(const gpu::Move& move);
+
+    /// Whether the pieces are known not to collide.
+    [[nodiscard]] bool is_clear() const noexcept { return is_clear_; }
+
+private:
+    /// An entry of a hash table, which is empty if it has no lines. Pages that are 8 TiB apart
+    /// share one, which at worst makes a copy sort.
+    struct Page {
+        std::uint32_t number = 0;
+        std::uint32_t lines = 0;
+    };
+    using Bounds = std::pair<std::uint64_t, std::uint64_t>;
+
+    [[nodiscard]] Page& find(std::uint32_t number) noexcept;
+
+    bool is_clear_ = true;
+    Bounds read_{~std::uint64_t{0}, 0};
+    Bounds written_ = read_;
+    std::vector<Page> pages_;
+    std::size_t used_ = 0;
+};
 
 /// What a `Batch` holds. Pieces are sorted as they come, so a copy starts at once.
 class Pieces {
@@ -101,10 +142,12 @@ private:
     };
 
     void remember(const Region& region);
+    [[nodiscard]] Result<> check_apart() const;
     [[nodiscard]] Result<std::vector<Region>> summarise() const;
 
     std::size_t count_ = 0;
     std::vector<Group> groups_;
+    CollisionFilter filter_;
     std::map<std::pair<const Block*, std::uint32_t>, Touched> buffers_;
     std::vector<Region> untracked_;
     mutable Summary summary_;

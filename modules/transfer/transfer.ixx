@@ -5,6 +5,7 @@ export import :copy;
 export import :fill;
 export import :box;
 export import :batch;
+export import :queued;
 
 extern "C++" {
 export namespace ferrocu {
@@ -16,7 +17,7 @@ void set_staging_limit(std::optional<unsigned> threads) noexcept;
 /// What the staging engine holds. It starts with nothing, and keeps what it has taken.
 struct StagingUsage {
     unsigned workers = 0;
-    /// At most 512 MiB.
+    /// At most 512 MiB, and a page for each ring that has served a queued copy.
     std::size_t pinned_bytes = 0;
 };
 

@@ -30,6 +30,8 @@ constexpr const char* exported = R"(
     ferrocu_print_error_and_exit ferrocu_set_error_handler ferrocu_status_name
     ferrocu_stream_create ferrocu_stream_destroy ferrocu_stream_synchronize ferrocu_stream_wait_for
     ferrocu_unregister ferrocu_version
+    ferrocu_copy_async ferrocu_pending_wait ferrocu_pending_wait_for ferrocu_pending_release
+    ferrocu_stream_synchronize_for ferrocu_event_synchronize_for
 
     alloc_dev_mem free_dev_mem get_dev_attribute initialize_ctx initialize_drv initialize_stream
     pin_host_mem_with_cuda stream_sync transfer_device_to_device transfer_device_to_host

@@ -132,3 +132,15 @@ cu::Result<> launches(const cu::Kernel& kernel, const cu::Stream& stream, Floats
 #endif
     return kernel.launch(stream, {}, data);
 }
+
+using Vector = std::vector<float>;
+
+cu::Result<Floats> queues(const cu::Stream& stream, Vector values) {
+#if defined(QUEUED_WITHOUT_MOVE) // OwningRange
+    return cu::upload_async(stream, values);
+#elif defined(QUEUED_VIEW) // OwningRange
+    return cu::upload_async(stream, std::span<float>(values));
+#else
+    return cu::upload_async(stream, std::move(values));
+#endif
+}

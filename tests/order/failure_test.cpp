@@ -1,6 +1,7 @@
 // Failures that have no caller when they happen are reported by a later wait, once.
 #include <ferrocu.h>
 
+#include <random>
 #include <stdexcept>
 
 #include "words.hpp"
@@ -182,6 +183,33 @@ TEST_CASE("one collision is found among thousands of scattered pieces, and none 
         must(batch.add(std::span(host).first(1), must(data.slice(4 * (twice / 2) + 1, 1))));
         CHECK(fails(cu::copy(stream, batch), Kind::invalid_argument, "two pieces write"));
     }
+}
+
+TEST_CASE("uploads of any size and alignment are refused just if two share a word") {
+    const auto stream = new_stream();
+    auto data = words_of(stream, 1 << 18, 1);
+    const Words host(1500);
+    std::minstd_rand random;
+    std::array<int, 2> seen{};
+    for (int round = 0; round < 300; ++round) {
+        // Aligned pieces are never sorted unless they collide.
+        const std::size_t unit = round % 2 == 0 ? 16 : 1;
+        std::vector<bool> is_written(data.size());
+        bool collides = false;
+        cu::Batch batch;
+        for (int piece = 0; piece < 30; ++piece) {
+            const std::size_t size = unit * (1 + random() % ((round % 3 == 0 ? 1500 : 700) / unit));
+            const std::size_t at = random() % ((data.size() - size) / unit) * unit;
+            must(batch.add(std::span(host).first(size), must(data.slice(at, size))));
+            for (std::size_t word = at; word < at + size; ++word) {
+                collides = collides || is_written[word];
+                is_written[word] = true;
+            }
+        }
+        REQUIRE(cu::copy(stream, batch).has_value() != collides);
+        ++seen.at(collides ? 1 : 0);
+    }
+    CHECK(std::min(seen[0], seen[1]) > 30);
 }
 
 TEST_CASE("a batch is checked again after a piece is added, and pieces may share a source") {

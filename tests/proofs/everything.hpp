@@ -8,10 +8,14 @@
 namespace test {
 
 /// Sends bytes to the GPU and back through the staging engine. Safe on any thread.
-inline cu::Result<> staged_trip(const cu::Stream& stream) {
+inline cu::Result<> staged_trip(const cu::Stream& stream, bool is_queued = false) {
     static const auto& sent = *new std::vector(noise(3 * mib));
-    const auto device = FERROCU_TRY(cu::upload(stream, sent));
-    const auto back = FERROCU_TRY(cu::download(stream, device));
+    const auto device = FERROCU_TRY(is_queued ? cu::upload_async(stream, std::vector(sent))
+                                              : cu::upload(stream, sent));
+    const auto back = FERROCU_TRY(
+        is_queued
+            ? cu::download_async(stream, device).and_then([](auto made) { return made.get(); })
+            : cu::download(stream, device));
     if (std::memcmp(back.data(), sent.data(), sent.size()) != 0) {
         return cu::fail(Kind::other, "go to the GPU and back", "the bytes are wrong");
     }
@@ -38,10 +42,14 @@ public:
         must(cu::copy(other_, managed_, registered_));
         must(cu::copy(other_, registered_, must(vector_.slice(0, count))));
         must(stream.wait_for(other_));
+        pending_ = must(cu::copy_async(stream, plain_, Floats(count)));
     }
 
     /// Whether that work went right from end to end.
-    bool has_right_values() { return contents(must(vector_.slice(0, count))) == Floats(count, 2); }
+    bool has_right_values() {
+        return contents(must(vector_.slice(0, count))) == Floats(count, 2) &&
+               must(pending_.get()) == Floats(count, 2);
+    }
 
     /// Tries an operation of each kind that needs the GPU, and gives the results by name.
     std::map<std::string, cu::Result<>> try_each() {
@@ -59,6 +67,8 @@ public:
             {"blocking copy", cu::copy(plain_, host)},
             {"box", cu::copy_box(stream, pooled_, {{8, 8}}, plain_, {{8, 8}}, {2, 8})},
             {"upload and download", staged_trip(stream)},
+            {"queued upload and download", staged_trip(stream, true)},
+            {"wait with a limit", stream.synchronize_for(cu::Seconds(1)).map(forget)},
             {"generate", cu::fill_series(stream, pooled_)},
             {"grow", vector_.append(pooled_)},
             {"launch", launch_scale(scale_, stream, pooled_, 1)},
@@ -93,6 +103,7 @@ private:
         must(cu::Registration<float>::create(owner_, own_memory_));
     /// Large enough to be mapped memory.
     cu::DeviceVector<float> vector_ = must(cu::DeviceVector<float>::allocate(stream, 5 * mib));
+    cu::PendingCopy<Floats> pending_;
     cu::Graph graph_ = must(
         cu::Graph::capture(stream, [this] { return launch_scale(scale_, stream, pooled_, 2); }));
 };

@@ -33,12 +33,12 @@ class Traffic {
 public:
     Traffic()
         : thread_([this, stream = new_stream()] {
-              while (!stops_ && (result_ = staged_trip(stream))) {
+              while (!stops_ && (result_ = staged_trip(stream, trips_ % 2 == 1))) {
                   ++trips_;
               }
               has_ended_ = true;
           }) {
-        REQUIRE(eventually([this] { return trips_ > 0; }));
+        REQUIRE(eventually([this] { return trips_ > 1; }));
     }
 
     Traffic(const Traffic&) = delete;
@@ -111,6 +111,7 @@ TEST_CASE("a process can exit with transfers queued that will never run") {
     const Gate gate(stream);
     must(cu::copy(stream, pinned, device));
     must(cu::copy(stream, device, pinned));
+    must(cu::copy_async(stream, device, std::vector<std::uint8_t>(mib)));
     REQUIRE_FALSE(must(stream.is_done()));
     std::puts("exiting");
     std::exit(0);
@@ -213,6 +214,7 @@ TEST_CASE("with no memory that may be locked, copies work and pinning works or s
         binds.emplace("cuMemHostRegister:1+,cuMemHostAlloc:1+");
     }
     must(staged_trip(stream));
+    must(staged_trip(stream, true));
     auto pinned = cu::PinnedBuffer<float>::allocate(context(), 4 * mib);
     if (pinned) {
         must(cu::fill(*pinned, 5));

@@ -98,3 +98,50 @@ TEST_CASE("so are those that a thread of the idle policy started") {
               return sched_getscheduler(worker) == sched_getscheduler(0);
           }).size() == 1);
 }
+
+TEST_CASE("a long job comes to the fewest helpers that keep up, from above and from below") {
+    for (const double busy : {0.3, 3.9, 8.5, 20.0}) {
+        for (unsigned helpers : {1U, 15U}) {
+            INFO("work for ", busy, " helpers, starting with ", helpers);
+            double mean = 0;
+            for (int round = 0; round < 30; ++round) {
+                helpers =
+                    ferrocu::detail::helpers_needed(helpers, std::max(helpers - busy, 0.0), 15);
+                REQUIRE((helpers >= 1 && helpers <= 15));
+                mean += round >= 10 ? helpers / 20.0 : 0;
+            }
+            CHECK(mean >= std::min(busy, 14.99));
+            CHECK(mean <= busy + 1.4);
+        }
+    }
+}
+
+TEST_CASE("helpers that mostly wait are sent away, and come back when all are wanted") {
+    using ferrocu::detail::WorkerShare;
+    IN_NEW_PROCESS()
+    struct Trickle final : ferrocu::detail::Job {
+        Step step() noexcept override {
+            thread_local unsigned looks = 0;
+            return ++looks % 50 == 0 ? Step::worked : Step::starved;
+        }
+    };
+    const auto job = std::make_shared<Trickle>();
+    WorkerShare workers(job, ferrocu::detail::start_workers(6), 8);
+    const auto comes_to = [&](WorkerShare::Need need, unsigned least, unsigned most) {
+        workers.want(6, need);
+        for (int round = 0; round < 20'000; ++round) {
+            workers.request();
+            std::this_thread::sleep_for(std::chrono::microseconds(500));
+            if (const unsigned busy = ferrocu::detail::busy_workers();
+                busy >= least && busy <= most) {
+                return true;
+            }
+        }
+        return false;
+    };
+    CHECK(comes_to(WorkerShare::Need::all, 6, 6));
+    CHECK(comes_to(WorkerShare::Need::fewest, 1, 3));
+    CHECK(comes_to(WorkerShare::Need::all, 6, 6));
+    workers.want(0, WorkerShare::Need::all);
+    workers.request();
+}

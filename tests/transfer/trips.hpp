@@ -33,6 +33,11 @@ inline std::span<const Byte> sample(std::size_t size, std::size_t offset = 0) {
     return std::span(all).subspan(offset, size);
 }
 
+inline Bytes sample_vector(std::size_t size, std::size_t offset = 0) {
+    const auto bytes = sample(size, offset);
+    return {bytes.begin(), bytes.end()};
+}
+
 inline bool same(std::span<const Byte> left, std::span<const Byte> right) {
     return left.size() == right.size() &&
            (left.empty() || std::memcmp(left.data(), right.data(), left.size()) == 0);

@@ -122,7 +122,7 @@ private:
     [[nodiscard]] bool has_batch() const noexcept;
     void add_pending_fences(std::vector<Fence>& fences);
 
-    SpinLock lock_;
+    BiasedLock lock_;
     bool closed_ = true;
     const bool is_pinned_;
     std::size_t live_ = 0;

@@ -1,6 +1,6 @@
 #include <ferrocu/try.hpp>
 
-import ferrocu.transfer.staging;
+import ferrocu.transfer.chunks;
 import ferrocu.transfer;
 
 namespace ferrocu::detail {
@@ -17,117 +17,32 @@ constexpr std::size_t chunks_in_a_lap = 256;
 /// the link early, and a download's arrives in the time that the workers take to wake.
 constexpr std::size_t shortest_upload = 256 * kib;
 constexpr std::size_t shortest_download = mib;
+constexpr std::size_t shortest_in_burst = 4 * mib;
 
 /// Past this many chunks they get larger, since the wait for the last one no longer matters.
 constexpr std::size_t chunk_count = 512;
 
-/// The chunks of one transfer. Those below the limit may be claimed, in order, by any thread.
-class ChunkQueue final : public Job {
-public:
-    ChunkQueue(const StagedCopy& copy, const Ring& ring, std::size_t chunk_size, Stores stores)
-        : size(chunk_size), count(divide_up(copy.bytes, size)), slots(ring.lap() / size),
-          start(round_up(ring.progress.queued(), size)), copy_(copy), ring_(ring), stores_(stores),
-          finished_(std::min(count, slots)) {}
-
-    Step step() noexcept override {
-        std::size_t chunk = next_.load(std::memory_order_relaxed);
-        do {
-            if (chunk >= count) {
-                return Step::finished;
-            }
-            if (chunk >= limit_.load(std::memory_order_acquire)) {
-                return Step::starved;
-            }
-        } while (!next_.compare_exchange_weak(chunk, chunk + 1));
-
-        // `copy_` and `ring_` are valid only until every claimed chunk is finished.
-        // Cached stores reach the shared cache when later ones evict them. On the last lap there
-        // are no later ones, so those are written there directly.
-        const bool is_last_lap = count - chunk <= slots;
-        copy_.copy_on_host(chunk * size, window(chunk, 1),
-                           stores_ == Stores::cached && is_last_lap ? Stores::shared : stores_);
-        finished_[chunk % finished_.size()].store(chunk + 1, std::memory_order_release);
-        return Step::worked;
-    }
-
-    void allow(std::size_t limit) noexcept {
-        if (limit != limit_.load(std::memory_order_relaxed)) {
-            limit_.store(limit, std::memory_order_release);
-        }
-    }
-
-    [[nodiscard]] bool has_ready() const noexcept {
-        return next_.load(std::memory_order_relaxed) <
-               std::min(count, limit_.load(std::memory_order_relaxed));
-    }
-
-    /// How many chunks, from the first, are finished. For the calling thread.
-    [[nodiscard]] std::size_t copied() noexcept {
-        while (finished_[copied_ % finished_.size()].load(std::memory_order_acquire) ==
-               copied_ + 1) {
-            ++copied_;
-        }
-        return copied_;
-    }
-
-    /// Lets no more be claimed, and waits for those that were.
-    void stop() noexcept {
-        const std::size_t claimed = next_.exchange(count);
-        for (Backoff backoff; copied() < claimed; backoff.pause()) {
-        }
-    }
-
-    [[nodiscard]] std::size_t position(std::size_t chunk) const noexcept {
-        return start + chunk * size;
-    }
-
-    /// How many chunks from this one lie before the ring wraps.
-    [[nodiscard]] std::size_t before_wrap(std::size_t chunk) const noexcept {
-        return std::min(count - chunk, slots - position(chunk) / size % slots);
-    }
-
-    [[nodiscard]] Window window(std::size_t first, std::size_t length) const noexcept {
-        return ring_.window(position(first), std::min(length * size, copy_.bytes - first * size));
-    }
-
-    const std::size_t size;
-    const std::size_t count;
-    const std::size_t slots;
-    const std::size_t start;
-
-private:
-    const StagedCopy& copy_;
-    const Ring& ring_;
-    const Stores stores_;
-    std::vector<std::atomic<std::size_t>> finished_;
-    alignas(64) std::atomic<std::size_t> next_ = 0;
-    alignas(64) std::atomic<std::size_t> limit_ = 0;
-    alignas(64) std::size_t copied_ = 0;
-};
-
 /// The calling thread's side of a transfer: it alone talks to the driver.
 class Pipeline {
 public:
-    Pipeline(Operation& operation, const StagedCopy& copy, Ring& ring, Stores stores,
-             unsigned helpers, unsigned threads)
-        : operation_(operation), copy_(copy), progress_(ring.progress),
-          chunks_(std::make_shared<ChunkQueue>(copy, ring, chunk_size(copy, ring), stores)),
-          workers_(chunks_, helpers, threads),
-          longest_(chunks_->slots / (chunks_->count <= chunks_->slots ? 2 : 4)),
-          shortest_(std::min((is_upload() ? shortest_upload : shortest_download) / chunks_->size,
-                             longest_)) {}
-
-    Pipeline(const Pipeline&) = delete;
-    Pipeline& operator=(const Pipeline&) = delete;
-    ~Pipeline() { chunks_->stop(); }
+    Pipeline(Operation& operation, const StagedCopy& copy, Ring& ring, const StagingPlan& plan)
+        : operation_(operation), copy_(copy), plan_(plan), progress_(ring.progress),
+          workers_(lease_.queue, plan.helpers, plan.threads) {
+        chunks_->begin(copy, ring, chunk_size(ring), plan);
+        longest_ = chunks_->slots / (chunks_->count <= chunks_->slots ? 2 : 4);
+        shortest_ = std::clamp<std::size_t>(shortest_run() / chunks_->size, 1, longest_);
+    }
 
     Result<bool> run() {
         ChunkQueue& chunks = *chunks_;
         Backoff backoff;
-        // Waking takes longer than a download's first run does.
-        workers_.request();
+        // Waking takes longer than a download's first run does, but in a burst nobody sleeps.
+        if (is_upload() || !plan_.is_in_burst) {
+            request_workers();
+        }
         if (!is_upload()) {
             FERROCU_TRY(enqueue_on_gpu(next_download()));
+            request_workers();
         }
         if (!FERROCU_TRY(copy_.can_stage())) {
             return false;
@@ -139,12 +54,13 @@ public:
                 backoff.reset();
                 continue;
             }
-            if (enqueued_ != 0 || !chunks.has_ready()) {
+            // Asking takes a tenth of a short upload's time, so that waits until the ring is full.
+            if (enqueued_ != 0 || (!chunks.has_ready() && chunks.has_unclaimed())) {
                 FERROCU_TRY(progress_.poll());
-                allow();
             }
+            allow();
             if (chunks.has_ready()) {
-                workers_.request();
+                request_workers();
             }
             if (chunks.step() == Job::Step::worked) {
                 backoff.reset();
@@ -156,13 +72,33 @@ public:
     }
 
 private:
-    static std::size_t chunk_size(const StagedCopy& copy, const Ring& ring) noexcept {
-        const std::size_t effort = std::max(
-            least_chunk_effort, std::min(copy.effort / chunk_count, ring.lap() / chunks_in_a_lap));
-        return std::max(least_chunk, std::bit_floor(effort / (copy.effort / copy.bytes)));
+    [[nodiscard]] bool is_upload() const noexcept { return copy_.direction == Direction::up; }
+
+    [[nodiscard]] std::size_t chunk_size(const Ring& ring) const noexcept {
+        // A short download's chunks all arrive at once, and eight do not divide among five threads.
+        const bool is_uneven = !is_upload() && copy_.effort / least_chunk_effort / 8 == 1;
+        const std::size_t least = least_chunk_effort / (is_uneven ? 2 : 1);
+        const std::size_t effort =
+            std::max(least, std::min(copy_.effort / chunk_count, ring.lap() / chunks_in_a_lap));
+        return std::max(least_chunk, std::bit_floor(effort / (copy_.effort / copy_.bytes)));
     }
 
-    [[nodiscard]] bool is_upload() const noexcept { return copy_.direction == Direction::up; }
+    [[nodiscard]] std::size_t shortest_run() const noexcept {
+        if (!plan_.is_in_burst) {
+            return is_upload() ? shortest_upload : shortest_download;
+        }
+        // The link is busy with the last upload, and a download's workers are awake.
+        return is_upload() ? shortest_in_burst
+                           : std::clamp(copy_.bytes / 2, shortest_upload, shortest_download);
+    }
+
+    void request_workers() noexcept {
+        // All help at the end, since a download's backlog there would add to its time.
+        const bool is_long = copy_.bytes >= least_adapted &&
+                             (is_upload() || chunks_->count - enqueued_ > chunks_->slots);
+        workers_.want(plan_.helpers, is_long ? WorkerShare::Need::fewest : WorkerShare::Need::all);
+        workers_.request();
+    }
 
     /// In chunks. Earlier transfers on this stream may still have part of the ring.
     [[nodiscard]] std::size_t in_flight() const noexcept {
@@ -195,25 +131,30 @@ private:
             copy_.enqueue_on_gpu(enqueued_ * chunks_->size, chunks_->window(enqueued_, length)));
         enqueued_ += length;
         last_run_ = length;
-        return progress_.advance(operation_.stream, chunks_->position(enqueued_));
+        // Nobody waits for the end of an upload, so short ones can share a mark.
+        const bool is_last_upload = is_upload() && enqueued_ == chunks_->count;
+        return progress_.advance(operation_.stream, chunks_->position(enqueued_),
+                                 is_last_upload ? chunks_->slots * chunks_->size / 8 : 0);
     }
 
     Operation& operation_;
     const StagedCopy& copy_;
+    const StagingPlan& plan_;
     Progress& progress_;
-    std::shared_ptr<ChunkQueue> chunks_;
+    ChunkQueue::Lease lease_;
+    ChunkQueue* const chunks_ = lease_.queue.get();
     WorkerShare workers_;
-    const std::size_t longest_;
-    const std::size_t shortest_;
+    std::size_t longest_ = 0;
+    std::size_t shortest_ = 0;
     std::size_t enqueued_ = 0;
     std::size_t last_run_ = std::numeric_limits<std::size_t>::max();
 };
 
 } // namespace
 
-Result<bool> run_pipeline(Operation& operation, const StagedCopy& copy, Ring& ring, Stores stores,
-                          unsigned helpers, unsigned threads) {
-    return Pipeline(operation, copy, ring, stores, helpers, threads).run();
+Result<bool> run_pipeline(Operation& operation, const StagedCopy& copy, Ring& ring,
+                          const StagingPlan& plan) {
+    return Pipeline(operation, copy, ring, plan).run();
 }
 
 } // namespace ferrocu::detail

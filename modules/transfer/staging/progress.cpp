@@ -47,9 +47,12 @@ bool Progress::is_idle() noexcept {
     return pending_ == 0;
 }
 
-Result<> Progress::advance(CUstream stream, std::size_t position) {
+Result<> Progress::advance(CUstream stream, std::size_t position, std::size_t spacing) {
     queued_ = position;
-    const std::size_t index = std::min(pending_, marks_.size() - 1);
+    const bool moves_newest =
+        pending_ == marks_.size() ||
+        (pending_ >= 2 && mark(pending_ - 1).position - mark(pending_ - 2).position < spacing);
+    const std::size_t index = pending_ - (moves_newest ? 1 : 0);
     if (api().event_record.raw(mark(index).event, stream) == CUDA_SUCCESS) [[likely]] {
         mark(index).position = position;
         pending_ = index + 1;

@@ -33,8 +33,9 @@ public:
     /// Whether the stream has finished with all of it.
     [[nodiscard]] bool is_idle() noexcept;
 
-    /// Says that the work just queued reaches `position`.
-    [[nodiscard]] Result<> advance(CUstream stream, std::size_t position);
+    /// Says that the work just queued reaches `position`. If the newest mark is less than `spacing`
+    /// past the one before, it is moved there, so that there are fewer to ask about.
+    [[nodiscard]] Result<> advance(CUstream stream, std::size_t position, std::size_t spacing = 0);
 
     /// Moves on to `position`, which counts as landed once what is now queued has.
     void skip_to(std::size_t position) noexcept;

@@ -6,21 +6,25 @@
 import ferrocu.driver.detail;
 import ferrocu.memory.raw;
 import ferrocu.transfer.detail;
-import ferrocu.transfer.ring;
+import ferrocu.transfer.copy_queue;
 
 namespace ferrocu::detail {
 namespace {
 
 constexpr std::size_t large_count = 14;
-
-/// Small, so that a program which only makes small copies pins little and starts fast.
-constexpr std::size_t small_capacity = huge_page;
 constexpr std::size_t small_count = 32;
 
 /// A failed attempt to pin costs milliseconds, so the next one is put off.
 constexpr std::chrono::milliseconds retry_interval{500};
 
 std::atomic<std::size_t> total_bytes = 0;
+
+std::uint64_t address_on_gpu(const HostPages& pinned) {
+    CUdeviceptr address = 0;
+    return api().mem_host_get_device_pointer(&address, pinned.data(), 0)
+               ? address
+               : reinterpret_cast<std::uintptr_t>(pinned.data());
+}
 
 } // namespace
 
@@ -66,6 +70,7 @@ struct Ring::RingPool {
     }
 
     static void unpin_idle(const ContextRecord& root) noexcept {
+        close_idle_queues(root);
         const RelaxedCaptureScope relaxed;
         auto& pool = process_wide<RingPool>();
         for (const std::span<Ring> rings :
@@ -79,6 +84,9 @@ struct Ring::RingPool {
                 ring->is_leased_ = true;
                 lock.unlock();
                 const Lease lease(ring);
+                if (std::exchange(ring->counters_address_, 0) != 0) {
+                    call_with_retry(api().mem_host_unregister, ring->counters_.data());
+                }
                 if (!api().mem_host_unregister(ring->pages_.data())) {
                     return;
                 }
@@ -119,10 +127,10 @@ struct Ring::RingPool {
 Ring::Lease Ring::lease(ContextRecord& root, unsigned long long stream, std::size_t bytes) {
     auto& pool = process_wide<RingPool>();
     Lease lease;
-    if (bytes > small_capacity) {
+    if (bytes > small_ring) {
         lease = pool.lease(pool.large, longest_lap, root, stream);
     }
-    return lease ? std::move(lease) : pool.lease(pool.small, small_capacity, root, stream);
+    return lease ? std::move(lease) : pool.lease(pool.small, small_ring, root, stream);
 }
 
 void Ring::Return::operator()(Ring* ring) const noexcept {
@@ -132,6 +140,7 @@ void Ring::Return::operator()(Ring* ring) const noexcept {
 
 Result<> Ring::prepare(ContextRecord& root, std::size_t capacity) {
     context_.reset();
+    counters_address_ = 0;
     if (pages_.data() == nullptr) {
         pages_ = FERROCU_TRY(pages_to_pin(root, capacity, FERROCU_TRY(staging_threads())));
         total_bytes += capacity;
@@ -145,14 +154,26 @@ Result<> Ring::prepare(ContextRecord& root, std::size_t capacity) {
         progress.destroy_events();
         return made;
     }
-    device_address_ = reinterpret_cast<std::uintptr_t>(pages_.data());
-    if (CUdeviceptr address = 0; api().mem_host_get_device_pointer(&address, pages_.data(), 0)) {
-        device_address_ = address;
-    }
+    device_address_ = address_on_gpu(pages_);
     context_ = root.id;
     root.cleanup = RingPool::unpin_idle;
     lap_ = capacity;
     return {};
+}
+
+Result<RingCounters*> Ring::counters(ContextRecord& root) {
+    if (counters_.data() == nullptr) {
+        counters_ = FERROCU_TRY(map_host_pages(sizeof(RingCounters)));
+        total_bytes += counters_.size();
+        std::construct_at(reinterpret_cast<RingCounters*>(counters_.data()));
+        madvise(counters_.data(), counters_.size(), MADV_DONTFORK);
+    }
+    if (counters_address_ == 0) {
+        const auto scope = FERROCU_TRY(ContextScope::enter(root));
+        FERROCU_TRY(pin(counters_.data(), counters_.size()));
+        counters_address_ = address_on_gpu(counters_);
+    }
+    return reinterpret_cast<RingCounters*>(counters_.data());
 }
 
 bool Ring::is_pinned() const noexcept {
@@ -160,15 +181,11 @@ bool Ring::is_pinned() const noexcept {
     return !found || found->kind != MemoryKind::pageable;
 }
 
-void Ring::restart(std::size_t lap) noexcept {
-    lap_ = std::min(lap, pages_.size());
-    // Skips a whole lap, so that none of it looks free while earlier work is queued.
-    progress.skip_to(round_up(progress.queued(), longest_lap) + longest_lap);
-}
-
 void Ring::resume(std::size_t lap) noexcept {
-    if (lap_ != std::min(lap, pages_.size())) {
-        restart(lap);
+    lap = std::min(lap, pages_.size());
+    if (std::exchange(lap_, lap) != lap) {
+        // Skips a whole lap, so that none of it looks free while earlier work is queued.
+        progress.skip_to(round_up(progress.queued(), longest_lap) + longest_lap);
     }
 }
 

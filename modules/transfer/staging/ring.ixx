@@ -11,11 +11,22 @@ export namespace ferrocu::detail {
 /// still in one.
 inline constexpr std::size_t longest_lap = 32 * mib;
 
+/// A copy of up to this gets a ring of this size, so that a program which only makes small copies
+/// pins little and starts fast.
+inline constexpr std::size_t small_ring = huge_page;
+
 /// A part of a ring, as the host and as a kernel see it.
 struct Window {
     std::byte* host;
     std::uint64_t device;
     std::size_t bytes;
+};
+
+/// How far the stream and the host have come through a ring, for a copy whose caller has returned.
+/// The GPU writes one and waits for the other, so each has a cache line to itself.
+struct RingCounters {
+    alignas(128) std::atomic<std::uint32_t> by_gpu = 0;
+    alignas(128) std::atomic<std::uint32_t> by_host = 0;
 };
 
 /// A circular buffer of pinned memory. One pass through the part in use is a lap.
@@ -34,16 +45,22 @@ public:
     /// The length of a lap.
     [[nodiscard]] std::size_t lap() const noexcept { return lap_; }
 
-    /// Goes back to the first byte, with a new lap, which is a power of two. The host may
-    /// write there once the stream's earlier work has landed; the stream may at once.
-    void restart(std::size_t lap) noexcept;
-
-    /// The same, unless that lap is in use already, in which case the host need not wait.
+    /// Goes on with this lap, which is a power of two. If that is a change, the host may write the
+    /// ring only once the stream's earlier work has landed; the stream may at once.
     void resume(std::size_t lap) noexcept;
 
     [[nodiscard]] Window window(std::size_t position, std::size_t bytes) const noexcept {
         const std::size_t offset = position & (lap_ - 1);
         return {pages_.data() + offset, device_address_ + offset, bytes};
+    }
+
+    /// Pins the counters, if they are not. The host can read them for the rest of the process.
+    [[nodiscard]] Result<RingCounters*> counters(ContextRecord& root);
+
+    /// Where the GPU sees one of them.
+    [[nodiscard]] std::uint64_t address_of(const void* counter) const noexcept {
+        return counters_address_ + static_cast<std::uint64_t>(
+                                       static_cast<const std::byte*>(counter) - counters_.data());
     }
 
     Progress progress;
@@ -65,6 +82,9 @@ private:
     std::size_t lap_ = 0;
     HostPages pages_;
     std::uint64_t device_address_ = 0;
+    HostPages counters_;
+    /// 0 until they are pinned.
+    std::uint64_t counters_address_ = 0;
 };
 
 /// The bytes of all the rings that have been made.

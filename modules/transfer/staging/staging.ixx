@@ -6,6 +6,7 @@ module;
 export module ferrocu.transfer.staging;
 
 export import ferrocu.memory;
+export import ferrocu.transfer.burst;
 export import ferrocu.transfer.ring;
 
 extern "C++" {
@@ -48,26 +49,36 @@ protected:
     void copy_bytes_on_host(std::byte* user, std::byte* ring, std::size_t length,
                             Stores stores) const noexcept {
         const bool is_upload = direction == Direction::up;
+        copy_host(is_upload ? user : ring, is_upload ? ring : user, length, stores);
+    }
+
+    /// The same for one of many pieces, after which comes `fence_stores`.
+    void copy_piece_on_host(std::byte* user, std::byte* ring, std::size_t length,
+                            Stores stores) const noexcept {
+        const bool is_upload = direction == Direction::up;
         // The side of a box has rows of one number, and a call would cost more than the copy.
         if (length == 8) {
             std::memcpy(is_upload ? ring : user, is_upload ? user : ring, 8);
         } else {
-            copy_host(is_upload ? user : ring, is_upload ? ring : user, length, stores);
+            copy_host_piece(is_upload ? user : ring, is_upload ? ring : user, length, stores);
         }
     }
-
-    /// Queues a memcpy between the window and the GPU, likewise.
-    [[nodiscard]] Result<> enqueue_memcpy(CUstream stream, const Window& window,
-                                          std::uint64_t device) const;
 };
+
+/// Queues a memcpy between the window and the GPU.
+[[nodiscard]] Result<> enqueue_memcpy(Direction direction, CUstream stream, const Window& window,
+                                      std::uint64_t device);
 
 /// As much of a download's destination as a core can fetch while it waits. For the rest, fetching
 /// lines only to overwrite them takes longer than the copy.
 inline constexpr std::size_t most_prefetched = 32 * kib;
 
 /// A worker takes 30 to 50 us to wake, in which the caller has copied most of this by itself. Less
-/// goes in one run.
+/// goes in one run, unless it is in a burst, which begins after this much.
 inline constexpr std::size_t least_shared_effort = 768 * kib;
+
+/// The same for workers that are awake.
+inline constexpr std::size_t least_shared_in_burst = 96 * kib;
 
 /// Runs the copy on a stream that is not being captured. When it returns, the user's memory is
 /// finished with. False means that none of it was moved, and that it is for the driver to do.
@@ -76,13 +87,31 @@ inline constexpr std::size_t least_shared_effort = 768 * kib;
 /// Every chunk is a multiple of this, and so is every position in a ring.
 inline constexpr std::size_t least_chunk = 4 * kib;
 
+/// How a long copy is staged.
+struct StagingPlan {
+    Stores stores = Stores::streaming;
+    unsigned helpers = 0;
+    /// The most threads that may copy at once in the process.
+    unsigned threads = 0;
+    bool is_in_burst = false;
+    /// How long the workers then stay awake for the next copy.
+    Clock::duration linger{};
+};
+
+/// From this size, a copy lasts long enough to find the fewest workers that fill the link.
+inline constexpr std::size_t least_adapted = 320 * mib;
+
+/// How to write the ring for an upload of that size, or for a burst of it.
+[[nodiscard]] Stores upload_stores(std::size_t bytes, unsigned helpers) noexcept;
+
+/// Whether a copy that began now would be in a burst.
+[[nodiscard]] bool is_in_burst() noexcept;
+
 /// The part of `stage` for a long copy. Workers copy chunks between the ring and the user's memory,
-/// while the calling thread queues runs of them on the stream.
-///
-/// `threads` is the most that may copy at once in the process. False means that the copy cannot be
+/// while the calling thread queues runs of them on the stream. False means that the copy cannot be
 /// staged.
 [[nodiscard]] Result<bool> run_pipeline(Operation& operation, const StagedCopy& copy, Ring& ring,
-                                        Stores stores, unsigned helpers, unsigned threads);
+                                        const StagingPlan& plan);
 
 } // namespace ferrocu::detail
 } // extern "C++"

@@ -150,6 +150,30 @@ void legacy_context(Trial& t, int sm_count) {
     C(ferrocu_context_destroy, context);
 }
 
+void queued(Trial& t) {
+    CUstream stream = t.other.native();
+    Ints back(count);
+    ferrocu_pending* pending = nullptr;
+    // A sticky fault ends the row early, with the copy still using `back`.
+    const std::unique_ptr<ferrocu_pending*, void (*)(ferrocu_pending**)> finish(
+        &pending, [](ferrocu_pending** last) {
+            ferrocu_pending_wait(*last);
+            ferrocu_pending_release(*last);
+        });
+    C_INTO(pending, ferrocu_copy_async, stream, t.known.data(), t.target.as_ptr(), bytes, 0,
+           nullptr, nullptr, &pending);
+    C(ferrocu_pending_wait, pending);
+    ferrocu_pending_release(std::exchange(pending, nullptr));
+    C_INTO(pending, ferrocu_copy_async, stream, t.target.as_ptr(), back.data(), bytes,
+           FERROCU_COPY_EXCLUSIVE, nullptr, nullptr, &pending);
+    const auto event = must(t.other.record());
+    int is_done = 0;
+    C_INTO(is_done, ferrocu_event_synchronize_for, event.native(), 60, &is_done);
+    C_INTO(is_done, ferrocu_stream_synchronize_for, stream, 60, &is_done);
+    C_INTO(is_done, ferrocu_pending_wait_for, pending, 60, &is_done);
+    CHECK((is_done == 1 && back == t.known));
+}
+
 void pool_memory(Trial& t) {
     CUcontext context = t.context.native();
     CUstream stream = nullptr;
@@ -311,6 +335,7 @@ Rows c_rows() {
         {"initialize_ctx for a partition", [](Trial& t) { legacy_context(t, 8); }},
         {"C pool memory", pool_memory},
         {"C boxes, batches and fills", shapes},
+        {"C queued copies and timed waits", queued},
         {"C pinning", pinning},
         {"C RDMA memory", rdma},
         {"blocking legacy transfers", [](Trial& t) { legacy_transfers(t, true); }},

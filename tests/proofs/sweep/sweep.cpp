@@ -62,8 +62,16 @@ struct Held {
         std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
 };
 
+/// Each ring has 16 events, and may have a page of counters. Queued copies can need one more ring
+/// in one run than in another.
+std::uint64_t ring_events(const ferrocu_sim_usage& held) {
+    const auto pages = held.pinned_bytes % cu::detail::huge_page / cu::detail::host_page_size();
+    return 16 * (held.pinned_allocations - pages);
+}
+
 void check_nothing_leaked(Held before) {
     const Held now;
+    before.driver.events += ring_events(now.driver) - ring_events(before.driver);
     CHECK(now.descriptors == before.descriptors);
     CHECK(now.driver.pinned_bytes <= cu::staging_usage().pinned_bytes);
     before.driver.pinned_allocations = now.driver.pinned_allocations;

@@ -35,6 +35,24 @@ void staged_copies(Trial& t, bool blocks) {
     CHECK(back == sent);
 }
 
+void queued_copies(Trial& t) {
+    static const Ints sent = pattern(staged_count);
+    auto device = must(Buffer::allocate(t.context, staged_count));
+    Ints host = sent;
+    const auto is_still_ours = [&] { return host.size() == sent.size(); };
+    auto up = t([&] { return cu::copy_async(t.other, std::move(host), device); }, is_still_ours);
+    host.assign(staged_count, 0);
+    auto down = t([&] { return cu::copy_async(t.stream, device, std::move(host)); }, is_still_ours);
+    CHECK(TRIED(down.get()) == sent);
+    CHECK(TRIED(up.wait_for(cu::Seconds(60))));
+    const auto small = TRIED(cu::upload_async(t.stream, std::make_shared<Ints>(t.known)));
+    auto array = TRIED(cu::download_async(t.stream, small));
+    const auto event = must(t.stream.record());
+    CHECK(TRIED(event.synchronize_for(cu::Seconds(60))));
+    CHECK(TRIED(t.stream.synchronize_for(cu::Seconds(60))));
+    CHECK(std::ranges::equal(TRIED(array.reclaim()), t.known));
+}
+
 void fills(Trial& t, bool blocks) {
     EITHER_WAY(fill, t.target, 7);
     CHECK(contents(t.target) == Ints(Trial::count, 7));
@@ -123,6 +141,7 @@ void reorderings(Trial& t) {
 Rows transfer_rows() {
     Rows rows{
         {"whole arrays", whole_arrays},
+        {"queued copies", queued_copies},
         {"generators", generators},
         {"gather and scatter", reorderings},
     };

@@ -21,6 +21,7 @@ struct Topic {
 
 // "first" forks, which is possible only before this process has used the driver.
 constexpr std::array topics{Topic{"first", bench_first},   Topic{"transfer", bench_transfer},
+                            Topic{"burst", bench_burst},   Topic{"queued", bench_queued},
                             Topic{"sweep", bench_sweep},   Topic{"memory", bench_memory},
                             Topic{"shapes", bench_shapes}, Topic{"history", bench_history}};
 
@@ -68,6 +69,7 @@ Line line_of(const Row& row) {
             format_cost(row, row.ours),
             row.unit != Unit::seconds ? "" : percent(row.ours.spread),
             row.unit != Unit::seconds ? "" : format_time(row.ours.cpu),
+            baseline.cpu == 0 ? "" : format_number(row.ours.cpu / baseline.cpu) + "x",
             named(baseline),
             row.ours.cost == 0 ? "" : format_number(baseline.cost / row.ours.cost) + "x",
             row.limit ? named(*row.limit) : "",
@@ -144,12 +146,12 @@ cu::Result<> measure(Bench& bench) {
 void Bench::add(const Row& row) {
     rows.push_back(row);
     if (!options.json) {
-        const std::vector<std::size_t> widths{46, 10, 6, 8, 26, 7, 20, 8};
+        const std::vector<std::size_t> widths{52, 10, 6, 8, 9, 26, 7, 20, 8};
         Progress::show("");
         if (rows.size() == 1) {
-            print_line(
-                {"Work", "ferrocu", "Spread", "CPU", "Baseline", "Ratio", "Limit", "Of limit"},
-                widths);
+            print_line({"Work", "ferrocu", "Spread", "CPU", "CPU ratio", "Baseline", "Ratio",
+                        "Limit", "Of limit"},
+                       widths);
         }
         print_line(line_of(row), widths);
         std::fflush(stdout);

@@ -59,12 +59,15 @@ bool Bench::wants(const std::string& work) const {
 }
 
 cu::Result<> Bench::run(const Race& race) {
-    if (!wants(race.work)) {
+    if (!wants(race.work) && std::ranges::none_of(race.variants, [&](const Contender& variant) {
+            return wants(race.work + variant.name);
+        })) {
         return {};
     }
     Progress::show(race.work);
     std::vector<Contender> field = race.baselines;
     field.push_back(race.ours);
+    field.insert(field.end(), race.variants.begin(), race.variants.end());
     if (race.limit) {
         field.push_back(*race.limit);
     }
@@ -98,6 +101,11 @@ cu::Result<> Bench::run(const Race& race) {
         row.limit = summarise(field.back().name, samples.back());
     }
     add(row);
+    for (const Contender& variant : race.variants) {
+        row.work = race.work + variant.name;
+        row.ours = summarise(race.ours.name, samples[++i]);
+        add(row);
+    }
     return {};
 }
 

@@ -28,6 +28,8 @@ using cu::detail::gib;
 using cu::detail::kib;
 using cu::detail::mib;
 
+using Bytes = std::span<std::byte>;
+
 /// Seconds on the clock, and on all the process's threads together.
 struct Sample {
     double wall = 0;
@@ -87,6 +89,8 @@ struct Race {
     bool pauses = true;
     /// Fails unless ours gives the right bytes.
     std::function<cu::Result<>()> verify{};
+    /// Other ways of ours. Each gets a row, whose name ends in its own.
+    std::vector<Contender> variants{};
 };
 
 /// One run of the benchmark.
@@ -122,6 +126,8 @@ private:
 
 [[nodiscard]] cu::Result<> bench_first(Bench& bench);
 [[nodiscard]] cu::Result<> bench_transfer(Bench& bench);
+[[nodiscard]] cu::Result<> bench_burst(Bench& bench);
+[[nodiscard]] cu::Result<> bench_queued(Bench& bench);
 [[nodiscard]] cu::Result<> bench_sweep(Bench& bench);
 [[nodiscard]] cu::Result<> bench_memory(Bench& bench);
 [[nodiscard]] cu::Result<> bench_pinning(Bench& bench);

@@ -9,8 +9,6 @@
 namespace cli {
 namespace {
 
-using Bytes = std::span<std::byte>;
-
 constexpr std::size_t side = 512;
 constexpr std::size_t grid_bytes = side * side * side * sizeof(double);
 
@@ -69,24 +67,27 @@ cu::Result<> race_batch(Bench& bench, Grids& grids, Host& host, std::size_t size
     std::vector<std::size_t> slots(grid_bytes / (16 * kib));
     std::iota(slots.begin(), slots.end(), 0);
     std::mt19937 random(size + static_cast<unsigned>(is_upload));
+    const auto add = [&](cu::Batch& batch, std::size_t at) -> cu::Result<> {
+        const auto there = FERROCU_TRY(grids.device.slice(at, size));
+        const auto here = [&] {
+            if constexpr (cu::GpuMemory<Host>) {
+                return *host.slice(at, size);
+            } else {
+                return bytes.subspan(at, size);
+            }
+        }();
+        return is_upload ? batch.add(here, there) : batch.add(there, here);
+    };
     // Each run has pieces of its own, so that none finds them in the cache.
-    std::vector<Scatter> runs(std::size_t{3} * (repeats + 1));
+    std::vector<Scatter> runs(std::size_t{4} * (repeats + 1));
     for (Scatter& run : runs) {
         std::ranges::shuffle(slots, random);
         for (const std::size_t slot : std::span(slots).first(count)) {
             const std::size_t at =
                 run.offsets.emplace_back(slot * 16 * kib + random() % (16 * kib / size) * size);
-            const auto there = FERROCU_TRY(grids.device.slice(at, size));
-            const auto here = [&] {
-                if constexpr (cu::GpuMemory<Host>) {
-                    return *host.slice(at, size);
-                } else {
-                    return bytes.subspan(at, size);
-                }
-            }();
-            FERROCU_TRY(is_upload ? run.batch.add(here, there) : run.batch.add(there, here));
-            (is_upload ? run.to : run.from).push_back(there.native());
-            (is_upload ? run.from : run.to).push_back(reinterpret_cast<CUdeviceptr>(here.data()));
+            FERROCU_TRY(add(run.batch, at));
+            (is_upload ? run.to : run.from).push_back(grids.device.native() + at);
+            (is_upload ? run.from : run.to).push_back(reinterpret_cast<CUdeviceptr>(&bytes[at]));
             run.sizes.push_back(size);
         }
     }
@@ -113,6 +114,13 @@ cu::Result<> race_batch(Bench& bench, Grids& grids, Host& host, std::size_t size
               .baselines = {contender("loop", loop)},
               .repeats = repeats,
               .verify = verify};
+    race.variants.push_back(contender(", built too", [&](Scatter& run) -> cu::Result<> {
+        cu::Batch batch;
+        for (const std::size_t at : run.offsets) {
+            FERROCU_TRY(add(batch, at));
+        }
+        return cu::copy(stream, batch);
+    }));
     if (const auto batch = driver_batch(stream.native())) {
         race.baselines.push_back(contender("driver's batch", batch));
     }

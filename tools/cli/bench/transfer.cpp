@@ -1,108 +1,10 @@
 // Contiguous copies.
-#include "../generate.hpp"
-
-#include <cuda_drv.h>
-
 #include <future>
 
-#include "race.hpp"
+#include "course.hpp"
 
 namespace cli {
 namespace {
-
-using Bytes = std::span<std::byte>;
-
-constexpr std::size_t largest = gib;
-
-/// Hands out one stretch after another of more memory than any cache holds.
-struct Rotation {
-    Bytes all;
-    std::size_t at = 0;
-
-    std::size_t next(std::size_t size, std::size_t skew = 0) {
-        const std::size_t step = cu::detail::round_up(size + skew, 4 * kib);
-        at = at + step <= all.size() ? at : 0;
-        return std::exchange(at, at + step) + skew;
-    }
-
-    Bytes take(std::size_t size, std::size_t skew = 0) {
-        return all.subspan(next(size, skew), size);
-    }
-};
-
-enum class Way { up, down };
-enum class Call { in_order, blocking, from_c };
-
-struct Course {
-    cu::Stream stream;
-    cu::DeviceBuffer<std::byte> device;
-    std::shared_ptr<void> pinned;
-    std::vector<std::byte> pageable;
-    Rotation pinned_turns{{static_cast<std::byte*>(pinned.get()), largest}};
-    Rotation pageable_turns{pageable};
-
-    static cu::Result<Course> lay(Bench& bench) {
-        const auto stream = FERROCU_TRY(bench.stream());
-        auto device = FERROCU_TRY(cu::DeviceBuffer<std::byte>::allocate(stream, largest));
-        auto pinned = FERROCU_TRY(host_alloc(largest));
-        Course course{stream, std::move(device), std::move(pinned),
-                      std::vector<std::byte>(2 * largest)};
-        generate(course.pageable);
-        generate(course.pinned_turns.all);
-        return course;
-    }
-
-    cu::Result<> plainly(Way way, Bytes host, std::size_t offset = 0,
-                         const cu::Stream* on = nullptr) {
-        CUstream handle = (on != nullptr ? *on : stream).native();
-        const CUdeviceptr there = device.native() + offset;
-        return way == Way::up ? api().memcpy_htod_async(there, host.data(), host.size(), handle)
-                              : api().memcpy_dtoh_async(host.data(), there, host.size(), handle);
-    }
-
-    cu::Result<> plainly_blocking(Way way, Bytes host) {
-        static const cu::driver::Entry<PFN_cuMemcpyDtoH_v3020> download("cuMemcpyDtoH", 3020);
-        if (way == Way::down) {
-            return download(host.data(), device.native(), host.size());
-        }
-        // The blocking upload returns before the data has landed.
-        FERROCU_TRY(api().memcpy_htod(device.native(), host.data(), host.size()));
-        return api().stream_synchronize(CU_STREAM_LEGACY);
-    }
-
-    cu::Result<> ours(Way way, Call call, Bytes host) {
-        const auto there = FERROCU_TRY(device.slice(0, host.size()));
-        if (call == Call::in_order) {
-            return way == Way::up ? cu::copy(stream, host, there) : cu::copy(stream, there, host);
-        }
-        if (call == Call::blocking) {
-            return way == Way::up ? cu::copy(host, there) : cu::copy(there, host);
-        }
-        CUcontext context = stream.context().native();
-        CUstream handle = stream.native();
-        const int status = way == Way::up
-                               ? transfer_host_to_device(context, there.as_ptr(), host.data(),
-                                                         host.size(), &handle)
-                               : transfer_device_to_host(context, host.data(), there.as_ptr(),
-                                                         host.size(), &handle);
-        return status == 0 ? cu::Result<>() : cu::fail(cu::ErrorKind::other, "copy", "it failed");
-    }
-
-    /// Moves fresh bytes our way, with the driver and pinned memory on the other leg.
-    cu::Result<> verify(Way way, Call call, Bytes host) {
-        const Bytes witness = pinned_turns.all.first(host.size());
-        generate(way == Way::up ? host : witness, 8 * pageable_turns.at + 8 * largest);
-        FERROCU_TRY(way == Way::down ? plainly(Way::up, witness) : ours(way, call, host));
-        FERROCU_TRY(stream.synchronize());
-        FERROCU_TRY(way == Way::down ? ours(way, call, host) : plainly(Way::down, witness));
-        FERROCU_TRY(stream.synchronize());
-        return expect_same(witness, host);
-    }
-};
-
-const char* name_of(Way way) {
-    return way == Way::up ? "upload " : "download ";
-}
 
 /// Copies this small wake no workers, and differ by so little that they need many runs.
 void set_pace(Race& race) {
@@ -135,7 +37,11 @@ cu::Result<> race_pageable(Bench& bench, Course& course, Way way, std::size_t si
                                 })},
         .limit = until_landed("pinned", course.stream,
                               [&] { return course.plainly(way, course.pinned_turns.take(size)); }),
-        .verify = [&] { return course.verify(way, call, host()); },
+        .verify =
+            [&] {
+                const Bytes bytes = host();
+                return course.verify(way, bytes, [&] { return course.ours(way, call, bytes); });
+            },
     };
     set_pace(race);
     return bench.run(race);
