@@ -24,7 +24,8 @@ has_tests = is_top and get_option('tools') and get_option('tests')
 # Work on ferrocu compiles each file as the module unit that it is. All other builds compile one
 # unfolded file for each module, which any compiler can do, and in a fraction of the time.
 builds_units = has_tests and is_clang and can_import
-unity = builds_units ? [] : ['unity=on', 'unity_size=24']
+# A program's files compile as one, in half the time, so their private names must differ.
+as_one = cpp20 + ['unity=on', 'unity_size=24']
 fs = import('fs')
 
 # The toolkit. Meson cannot read the environment, so a shell does.
@@ -51,6 +52,7 @@ endif
 # breaks a compiler that has its own sysroot.
 gsl_dep = cxx.has_header('gsl/gsl') ? declare_dependency() : dependency('Microsoft.GSL', include_type: 'system')
 expected_dep = cxx.has_header('tl/expected.hpp') ? declare_dependency() : dependency('tl-expected', include_type: 'system')
+json_dep = cxx.has_header('nlohmann/json.hpp') ? declare_dependency() : dependency('nlohmann_json', include_type: 'system')
 
 c_headers_dep = declare_dependency(include_directories: 'capi/include', dependencies: cuda_dep)
 
@@ -63,7 +65,6 @@ subdir('tools/packaging/install')
 
 if is_top and get_option('tools')
   cli11_dep = cxx.has_header('CLI/CLI.hpp') ? declare_dependency() : dependency('CLI11', include_type: 'system')
-  json_dep = cxx.has_header('nlohmann/json.hpp') ? declare_dependency() : dependency('nlohmann_json', include_type: 'system')
   subdir('tools/cli')
 endif
 if has_tests

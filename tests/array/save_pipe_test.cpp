@@ -19,7 +19,7 @@ namespace fs = std::filesystem;
 
 namespace {
 
-constexpr std::array three{1, 2, 3};
+constexpr std::array numbers{1, 2, 3};
 
 /// Runs `work` with a standard descriptor sent to `file`.
 cu::Result<> redirected(int standard, int file, const std::function<cu::Result<>()>& work) {
@@ -64,7 +64,7 @@ TEST_CASE("a named pipe is written to, and not replaced") {
     const std::string path = folder.path("pipe");
     REQUIRE(mkfifo(path.c_str(), 0600) == 0);
     const int reader = open(path.c_str(), O_RDONLY | O_NONBLOCK);
-    must(cu::save_text(three, path, 3));
+    must(cu::save_text(numbers, path, 3));
     std::array<char, 16> text{};
     CHECK(read(reader, text.data(), text.size()) == 6);
     CHECK(std::string(text.data()) == "1 2 3\n");
@@ -76,7 +76,7 @@ TEST_CASE("a pipe with no reader is an error and not a signal") {
     std::array<int, 2> ends{};
     REQUIRE(pipe(ends.data()) == 0);
     close(ends[0]);
-    CHECK(fails(cu::save_text(three, "/dev/fd/" + std::to_string(ends[1])), ErrorKind::io,
+    CHECK(fails(cu::save_text(numbers, "/dev/fd/" + std::to_string(ends[1])), ErrorKind::io,
                 "Broken pipe"));
     close(ends[1]);
 }
@@ -88,7 +88,7 @@ TEST_CASE("standard output that goes to a file is added to in order") {
     std::fflush(stdout);
     dup2(file, STDOUT_FILENO);
     std::printf("before ");
-    const auto result = cu::save_text(three, "/dev/stdout", 3);
+    const auto result = cu::save_text(numbers, "/dev/stdout", 3);
     std::printf("after\n");
     std::fflush(stdout);
     dup2(saved, STDOUT_FILENO);
@@ -125,7 +125,7 @@ TEST_CASE("nor do they lose what was printed earlier to a full pipe") {
     std::thread reader = slow_reader(path, text);
     CHECK(redirected(STDOUT_FILENO, file, [] {
         std::printf("before ");
-        return cu::save_text(three, "/dev/stdout", 3);
+        return cu::save_text(numbers, "/dev/stdout", 3);
     }));
     close(file);
     reader.join();
@@ -140,7 +140,8 @@ TEST_CASE("buffered output comes first, from any standard stream and under any n
         const int file = open(folder.path("log").c_str(), O_WRONLY | O_CREAT, 0600);
         CHECK(redirected(standard, file, [&] {
             print();
-            return cu::save_text(three, name.empty() ? "/dev/fd/" + std::to_string(file) : name, 3);
+            return cu::save_text(numbers, name.empty() ? "/dev/fd/" + std::to_string(file) : name,
+                                 3);
         }));
         close(file);
         return folder.read("log");
@@ -161,7 +162,7 @@ TEST_CASE("buffered output for a closed pipe raises no signal either") {
     close(ends[0]);
     const auto result = redirected(STDOUT_FILENO, ends[1], [] {
         std::printf("before ");
-        return cu::save_text(three, "/dev/stdout");
+        return cu::save_text(numbers, "/dev/stdout");
     });
     CHECK(fails(result, ErrorKind::io, "Broken pipe"));
     close(ends[1]);

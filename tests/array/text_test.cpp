@@ -14,7 +14,7 @@ using cu::ErrorKind;
 
 namespace {
 
-constexpr std::array three{1, 2, 3};
+constexpr std::array small{1, 2, 3};
 
 struct Pair {
     int key;
@@ -90,8 +90,8 @@ TEST_CASE("a custom format sees the element, or its index too") {
 TEST_CASE("text on the host needs no driver") {
     IN_NEW_PROCESS("FERROCU_DRIVER=/nonexistent")
     const Scratch folder;
-    CHECK(must(cu::format_columns(three)) == "0: 1 2 3\n");
-    must(cu::save_text(three, folder.path("a"), 2));
+    CHECK(must(cu::format_columns(small)) == "0: 1 2 3\n");
+    must(cu::save_text(small, folder.path("a"), 2));
     CHECK(folder.read("a") == "1 2\n3\n");
     must(cu::save_text(std::vector<float>(), folder.path("a")));
     CHECK(folder.read("a").empty());

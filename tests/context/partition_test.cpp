@@ -137,11 +137,11 @@ TEST_CASE("many threads can use one partition, which is current on one at a time
 TEST_CASE("dropping a partition does not wait for its default stream") {
     NEEDS_DRIVER(12040);
     auto device = must(cu::DeviceBuffer<int>::allocate(context(), 1));
-    std::optional<Gate> gate;
+    std::unique_ptr<Gate> gate;
     {
         const auto part = must(cu::Context::partition(gpu(), 8));
         const auto stream = must(cu::Stream::default_of(part));
-        gate.emplace(stream);
+        gate = std::make_unique<Gate>(stream);
         must(cu::fill(stream, device, 5));
     }
     gate.reset();

@@ -28,8 +28,12 @@ old_nvrtc = [
 cubin_only = generator(embed, output: '@BASENAME@_cubin_only.fatbin.h',
   arguments: embed_arguments + ['-gencode=arch=compute_90,code=sm_90', '-Xfatbin=-compress-all'])
 
-suites += executable('kernel_tests', 'module_test.cpp', 'compile_test.cpp', 'element_test.cpp',
-  cubin_only.process('kernels.cu'), 'launch_test.cpp', 'graph_test.cpp',
-  'argument_test.cpp', 'signature_test.cpp', test_ptx.process('typed.cu'), packed_kernels,
-  'generate_test.cpp', dependencies: [test_dep, test_kernels_dep], link_depends: old_nvrtc,
+# The last is by itself, since argument_test.cpp defines types that it has from the toolkit.
+suites += executable('kernel_tests',
+  'generate_test.cpp', 'module_test.cpp', 'compile_test.cpp', 'argument_test.cpp', 'launch_test.cpp',
+  'graph_test.cpp', 'element_test.cpp',
+  cubin_only.process('kernels.cu'), test_ptx.process('typed.cu'), packed_kernels,
+  dependencies: [test_dep, test_kernels_dep], link_depends: old_nvrtc,
+  override_options: as_one + ['unity_size=6'])
+suites += executable('signature_tests', 'signature_test.cpp', dependencies: test_dep,
   override_options: cpp20)

@@ -42,7 +42,7 @@ bool holds_in_child(const std::function<bool()>& condition) {
     return status == 0;
 }
 
-bool is_all(std::span<const std::uint8_t> bytes, std::uint8_t value) {
+bool reads_as(std::span<const std::uint8_t> bytes, std::uint8_t value) {
     return bytes[0] == value && std::memcmp(bytes.data(), &bytes[1], bytes.size() - 1) == 0;
 }
 
@@ -80,7 +80,7 @@ TEST_CASE("pinning more than the cgroup allows is out of memory") {
     CHECK(fails(Pinned::allocate(context(), mib), Kind::out_of_memory));
     auto device = must(cu::DeviceBuffer<std::uint8_t>::allocate(context(), 4 * mib));
     must(cu::copy(own.first(4 * mib), device));
-    CHECK(is_all(contents(device), 1));
+    CHECK(reads_as(contents(device), 1));
     CHECK(cu::staging_usage().pinned_bytes == 0);
 }
 
@@ -136,14 +136,14 @@ TEST_CASE("a forked child gets the live pinned buffers, and not the idle cache")
     CHECK(holds_in_child([&] {
         const bool is_idle_left_out = absent() >= 8 * mib;
         std::memset(unused.data(), 4, unused.size());
-        return is_idle_left_out && is_all(live, 2) && is_all(large, 3) &&
-               holds_in_child([&] { return is_all(unused, 4); });
+        return is_idle_left_out && reads_as(live, 2) && reads_as(large, 3) &&
+               holds_in_child([&] { return reads_as(unused, 4); });
     }));
     CHECK(absent() == 0);
     auto device = must(cu::DeviceBuffer<std::uint8_t>::allocate(context(), live.size()));
     std::memset(live.data(), 5, live.size());
     must(cu::copy(live, device));
-    CHECK(is_all(contents(device), 5));
+    CHECK(reads_as(contents(device), 5));
 }
 
 TEST_CASE(
@@ -155,7 +155,7 @@ TEST_CASE(
     must(stream.synchronize());
     auto vector = must(cu::PinnedVector<std::uint8_t>::allocate(stream));
     must(vector.append(std::vector<std::uint8_t>(8 * mib, 8)));
-    CHECK(holds_in_child([&] { return is_all(buffer, 7) && is_all(vector, 8); }));
+    CHECK(holds_in_child([&] { return reads_as(buffer, 7) && reads_as(vector, 8); }));
 }
 
 TEST_CASE("a forked child gets a pinned buffer whose context was destroyed") {
@@ -164,7 +164,7 @@ TEST_CASE("a forked child gets a pinned buffer whose context was destroyed") {
     auto buffer = must(Pinned::allocate(must(cu::Context::borrow(foreign)), 4 * mib));
     std::memset(buffer.data(), 6, buffer.size());
     must(api().ctx_destroy(foreign));
-    CHECK(holds_in_child([&] { return is_all(buffer, 6); }));
+    CHECK(holds_in_child([&] { return reads_as(buffer, 6); }));
 }
 
 TEST_CASE("the staging rings are left out of a fork") {

@@ -8,7 +8,7 @@ using namespace test;
 namespace {
 
 constexpr std::size_t side = 16;
-constexpr std::size_t count = side * side;
+constexpr std::size_t elements = side * side;
 
 /// What an operation does to the host's model of the memory.
 using Effect = std::function<void()>;
@@ -68,8 +68,8 @@ private:
 
     Array make_array() {
         const unsigned value = any_value();
-        Array array{must(cu::DeviceVector<unsigned>::allocate(any_stream(), count)),
-                    std::make_shared<Words>(count, value)};
+        Array array{must(cu::DeviceVector<unsigned>::allocate(any_stream(), elements)),
+                    std::make_shared<Words>(elements, value)};
         array.device.set_ordered(is_ordered_);
         must(cu::fill(any_stream(), array.device, value));
         return array;
@@ -126,9 +126,9 @@ private:
         const std::size_t first = below(arrays_.size());
         Array& source = arrays_[first];
         Array& target = arrays_[(first + 1 + below(arrays_.size() - 1)) % arrays_.size()];
-        const Slice from = slice_of(source, 1 + below(count / 2));
+        const Slice from = slice_of(source, 1 + below(elements / 2));
         const Slice to = slice_of(target, from.device.size());
-        const std::size_t at = below(count / 2);
+        const std::size_t at = below(elements / 2);
         const auto pinned = must(pinned_.slice(at, to.device.size()));
         const auto host = std::span(pinned_model_).subspan(at, pinned.size());
         const unsigned value = any_value();
@@ -171,7 +171,7 @@ private:
 
     void step() {
         Array& array = arrays_[below(arrays_.size())];
-        const Slice slice = slice_of(array, 1 + below(count / 2));
+        const Slice slice = slice_of(array, 1 + below(elements / 2));
         switch (below(24)) {
         case 0: return capture();
         case 1:
@@ -206,8 +206,8 @@ private:
     std::array<cu::Stream, 5> streams_{new_stream(), new_stream(), new_stream(), foreign_.stream,
                                        must(cu::Stream::default_of(context()))};
     cu::PinnedBuffer<unsigned> pinned_ =
-        must(cu::PinnedBuffer<unsigned>::allocate(context(), count));
-    Words pinned_model_ = Words(count);
+        must(cu::PinnedBuffer<unsigned>::allocate(context(), elements));
+    Words pinned_model_ = Words(elements);
     std::vector<Array> arrays_;
     std::vector<std::pair<cu::Graph, Effect>> graphs_;
 };

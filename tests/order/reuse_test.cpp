@@ -1,13 +1,11 @@
 // Memory outlives the work that the library can find, also where that work does not name it.
 #include <ferrocu.h>
 
-#include "words.hpp"
+#include "streams.hpp"
 
 using namespace test;
 
 namespace {
-
-constexpr std::size_t count = 1024;
 
 void upload_by_driver(CUstream stream, const unsigned* from, CUdeviceptr to) {
     const auto guard = must(context().enter());

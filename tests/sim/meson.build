@@ -5,7 +5,7 @@ suites += executable('sim_tests',
   # Not link_with: its run path would choose the simulator even on a machine with a driver.
   link_args: sim_lib.full_path(),
   link_depends: sim_lib,
-  override_options: cpp20,
+  override_options: as_one,
 )
 suites += executable('sim_library_tests', 'library_test.cpp', dependencies: test_dep,
   override_options: cpp20)

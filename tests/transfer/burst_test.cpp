@@ -4,8 +4,6 @@
 
 #include "engine.hpp"
 
-#include <ferrocu/transfer.burst.hpp>
-
 using namespace test;
 using namespace std::chrono_literals;
 

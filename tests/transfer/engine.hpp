@@ -4,6 +4,8 @@
 #include "probes.hpp"
 #include "trips.hpp"
 
+#include <ferrocu/transfer.burst.hpp>
+
 namespace test {
 
 inline bool workers_fall_asleep() {

@@ -26,7 +26,7 @@ cli = executable('ferrocu',
   'bench/transfer.cpp',
   link_whole: cli_shell,
   dependencies: [ferrocu_dep, sim_dep, sim_config_dep],
-  override_options: cpp20 + unity,
+  override_options: as_one,
   install_rpath: '$ORIGIN' / bin_to_lib,
   install: true)
 

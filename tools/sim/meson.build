@@ -59,7 +59,7 @@ sim_lib = shared_library(
     'driver/vmm.cpp',
   ),
   dependencies: [sim_dep, sim_config_dep, dependency('threads')],
-  override_options: cpp20 + unity,
+  override_options: as_one,
   gnu_symbol_visibility: 'inlineshidden',
   # nodelete: the state and the exit report must outlive a dlclose.
   link_args: ['-Wl,-Bsymbolic', '-Wl,-z,nodelete', '-Wl,--version-script=' + sim_exports],
