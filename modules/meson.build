@@ -11,7 +11,8 @@
 # The file NAME.ixx or FOLDER/NAME.ixx holds the submodule ferrocu.MODULE.NAME.
 modules = []
 foreach name : ['std', 'support', 'error', 'driver', 'trace', 'device', 'tracking', 'context',
-                'stream', 'memory', 'kernel', 'builtin', 'transfer', 'array', 'share', 'workspace', 'ferrocu']
+                'stream', 'memory', 'kernel', 'builtin', 'transfer', 'array', 'file', 'share',
+                'workspace', 'ferrocu']
   module = {}
   if fs.is_file(name / 'meson.build')
     subdir(name)
@@ -26,8 +27,8 @@ modules += {
   'internal': true,
   'partitions': ['shared/errors', 'shared/contexts', 'shared/handles', 'shared/untracked'],
   'sources': ['shared/errors', 'shared/contexts', 'shared/handles', 'shared/untracked',
-              'ferrocu/contexts', 'ferrocu/copies', 'ferrocu/memory', 'ferrocu/queued',
-              'legacy/cuda_drv', 'legacy/gpu_mem_util',
+              'ferrocu/contexts', 'ferrocu/copies', 'ferrocu/files', 'ferrocu/memory',
+              'ferrocu/queued', 'legacy/cuda_drv', 'legacy/gpu_mem_util',
               'legacy/cuda_utils_arrays', 'legacy/cuda_utils_copies', 'legacy/cuda_utils_gpu',
               'legacy/cuda_utils_status'],
   'dependencies': declare_dependency(

@@ -5,11 +5,12 @@ support_dep = declare_dependency(include_directories: 'harness', link_whole: tes
   dependencies: [doctest_dep, sim_dep, dependency('threads')])
 test_dep = [support_dep, ferrocu_dep]
 
-# Each folder adds its doctest programs to `suites`.
+# Each folder adds its doctest programs to `suites`. Loading a module restarts clang's __COUNTER__, by
+# which doctest names its cases, so of files that compile as one the first imports all that the rest do.
 suites = []
 foreach folder : ['layers', 'sim', 'support', 'error', 'driver', 'trace', 'device', 'context', 'stream', 'memory',
-                  'kernel', 'transfer', 'array', 'order', 'share', 'workspace', 'capi', 'cli', 'examples',
-                  'interop', 'proofs', 'planted']
+                  'kernel', 'transfer', 'array', 'file', 'order', 'share', 'workspace', 'capi', 'cli',
+                  'examples', 'interop', 'proofs', 'planted']
   if fs.is_file(folder / 'meson.build')
     subdir(folder)
   endif

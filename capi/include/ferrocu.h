@@ -264,6 +264,110 @@ ferrocu_status ferrocu_pending_wait_for(ferrocu_pending* pending, double seconds
 /* Frees the handle, at any time; the copy goes on. It accepts NULL. */
 void ferrocu_pending_release(ferrocu_pending* pending);
 
+/* ---- Files ----
+ *
+ * In stream order, with any memory, and with pipes too. The file and pageable memory are finished
+ * with on return. None can be captured. */
+
+/* Reads `bytes` from `offset`. After a failure, part of the memory may have been written. */
+ferrocu_status ferrocu_read_file(CUstream stream, const char* path, uint64_t offset, void* to,
+                                 size_t bytes);
+
+/* Reads all of it into new device memory, for ferrocu_free. An empty file gives NULL. */
+ferrocu_status ferrocu_load_file(CUstream stream, const char* path, void** pointer, size_t* bytes);
+
+/* Waits for the stream's work, and writes. A failure leaves the old file. */
+ferrocu_status ferrocu_write_file(CUstream stream, const void* from, size_t bytes,
+                                  const char* path);
+
+/* ---- Tensors in safetensors and .npy files ---- */
+
+/* Later releases may add values. */
+typedef enum ferrocu_element_type {
+    FERROCU_BOOL = 0,
+    FERROCU_U8 = 1,
+    FERROCU_U16 = 2,
+    FERROCU_U32 = 3,
+    FERROCU_U64 = 4,
+    FERROCU_I8 = 5,
+    FERROCU_I16 = 6,
+    FERROCU_I32 = 7,
+    FERROCU_I64 = 8,
+    FERROCU_F16 = 9,
+    FERROCU_BF16 = 10,
+    FERROCU_F32 = 11,
+    FERROCU_F64 = 12,
+    FERROCU_C64 = 13,
+    FERROCU_C128 = 14,
+    FERROCU_F4 = 15,
+    FERROCU_F6_E2M3 = 16,
+    FERROCU_F6_E3M2 = 17,
+    FERROCU_F8_E4M3 = 18,
+    FERROCU_F8_E4M3FNUZ = 19,
+    FERROCU_F8_E5M2 = 20,
+    FERROCU_F8_E5M2FNUZ = 21,
+    FERROCU_F8_E8M0 = 22
+} ferrocu_element_type;
+
+/* "BF16" and so on; "unknown" for a number that is no type. */
+const char* ferrocu_element_type_name(int type);
+
+/* A row-major tensor. With a rank of 0 it is one element, and its shape may be NULL. */
+typedef struct ferrocu_tensor {
+    const char* name;
+    ferrocu_element_type type;
+    size_t rank;
+    const size_t* shape;
+    size_t bytes;
+    const void* data; /* only for saving */
+} ferrocu_tensor;
+
+typedef struct ferrocu_metadata {
+    const char* key;
+    const char* value;
+} ferrocu_metadata;
+
+typedef struct ferrocu_tensor_file ferrocu_tensor_file;
+
+/* Opens a file, a sharded model's index or its folder, and checks the headers. It needs no GPU. */
+ferrocu_status ferrocu_tensor_file_open(const char* path, ferrocu_tensor_file** file);
+
+/* It accepts NULL. What was loaded stays. */
+void ferrocu_tensor_file_close(ferrocu_tensor_file* file);
+
+/* What these three give lasts until the file is closed. */
+ferrocu_status ferrocu_tensor_file_list(const ferrocu_tensor_file* file,
+                                        const ferrocu_tensor** tensors, size_t* count);
+ferrocu_status ferrocu_tensor_file_find(const ferrocu_tensor_file* file, const char* name,
+                                        const ferrocu_tensor** tensor);
+ferrocu_status ferrocu_tensor_file_get_metadata(const ferrocu_tensor_file* file,
+                                                const ferrocu_metadata** metadata, size_t* count);
+
+/* Consecutive indices of a tensor's first axis. */
+typedef struct ferrocu_rows {
+    size_t first;
+    size_t count;
+} ferrocu_rows;
+
+typedef struct ferrocu_tensor_request {
+    const char* name;
+    const ferrocu_rows* rows; /* NULL for all of it */
+} ferrocu_tensor_request;
+
+/* Loads `count` tensors into one new `allocation` of device memory, for ferrocu_free, and gives the
+ * address of each, aligned to 256, in `pointers`. One with no bytes gets NULL. If `requests` is
+ * NULL they are all the file's, in the order of its list, and `count` must be their number. */
+ferrocu_status ferrocu_tensor_file_load(CUstream stream, const ferrocu_tensor_file* file,
+                                        const ferrocu_tensor_request* requests, size_t count,
+                                        void** pointers, void** allocation);
+
+/* These write as ferrocu_write_file does. An array may be NULL if its count is 0, and the name of
+ * the tensor for a .npy file may be too. */
+ferrocu_status ferrocu_save_safetensors(CUstream stream, const ferrocu_tensor* tensors,
+                                        size_t count, const ferrocu_metadata* metadata,
+                                        size_t metadata_count, const char* path);
+ferrocu_status ferrocu_save_npy(CUstream stream, const ferrocu_tensor* tensor, const char* path);
+
 #ifdef __cplusplus
 }
 #endif

@@ -1,5 +1,7 @@
 module = {
   'partitions': ['vector', 'host', 'generate', 'text'],
-  'inner': ['growable', 'signals', 'output'],
-  'sources': ['generate', 'growable', 'host', 'output', 'replace', 'signals', 'text', 'vector'],
+  'shared': ['descriptor', 'output'],
+  'inner': ['growable', 'signals'],
+  'sources': ['descriptor', 'generate', 'growable', 'host', 'output', 'replace', 'signals', 'text',
+              'vector'],
 }

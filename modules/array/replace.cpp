@@ -37,17 +37,17 @@ std::string with_temporary_name(const std::string& folder, const Create& create)
     }
 }
 
-std::pair<OutputFile, std::string> create_temporary(const std::string& folder, unsigned mode) {
-    std::optional<OutputFile> file;
+std::pair<Descriptor, std::string> create_temporary(const std::string& folder, unsigned mode) {
+    std::optional<Descriptor> file;
     std::string name = with_temporary_name(folder, [&](const std::string& candidate) {
         return static_cast<bool>(
-            file.emplace(OutputFile::open(candidate, O_RDWR | O_CREAT | O_EXCL, mode)));
+            file.emplace(Descriptor::open(candidate, O_RDWR | O_CREAT | O_EXCL, mode)));
     });
-    return {file ? std::move(*file) : OutputFile(-1), std::move(name)};
+    return {file ? std::move(*file) : Descriptor(-1), std::move(name)};
 }
 
-OutputFile open_unnamed(const std::string& folder, unsigned mode) {
-    if (OutputFile file = OutputFile::open(folder, O_RDWR | O_TMPFILE, mode)) {
+Descriptor open_unnamed(const std::string& folder, unsigned mode) {
+    if (Descriptor file = Descriptor::open(folder, O_RDWR | O_TMPFILE, mode)) {
         return file;
     }
     // NFS and some others have no O_TMPFILE.
@@ -59,15 +59,16 @@ OutputFile open_unnamed(const std::string& folder, unsigned mode) {
     return std::move(created.first);
 }
 
-Result<> copy_contents(const OutputFile& from, const OutputFile& to) {
+Result<> copy_contents(const Descriptor& from, const Descriptor& to) {
     std::string chunk(mib, '\0');
     for (off_t done = 0;;) {
         const ssize_t got =
             TEMP_FAILURE_RETRY(pread(from.descriptor(), chunk.data(), chunk.size(), done));
         if (got <= 0) {
-            return got == 0 ? Result<>() : write_failure(errno);
+            return got == 0 ? Result<>() : io_failure(errno);
         }
-        FERROCU_TRY(to.write({chunk.data(), static_cast<std::size_t>(got)}));
+        FERROCU_TRY(to.write({chunk.data(), static_cast<std::size_t>(got)},
+                             static_cast<std::uint64_t>(done)));
         done += got;
     }
 }
@@ -101,7 +102,7 @@ std::optional<ExtendedAttributes> extended_attributes(const std::string& path) {
 
 /// Gives `file`, which is at `path`, the owner, group, mode and extended attributes of `place`.
 /// Only the outcome is checked, since some file systems refuse or ignore calls that change nothing.
-bool copy_metadata(const std::string& place, const struct stat& old, const OutputFile& file,
+bool copy_metadata(const std::string& place, const struct stat& old, const Descriptor& file,
                    const std::string& path) {
     const int to = file.descriptor();
     const auto wanted = extended_attributes(place);
@@ -145,9 +146,9 @@ Refusal rename_over(const std::string& temporary, const std::string& place) {
 }
 
 /// Gives the draft itself the name. It must have come from O_TMPFILE, in the same folder.
-Result<Refusal> replace_by_link(const OutputFile& draft, const std::string& place,
+Result<Refusal> replace_by_link(const Descriptor& draft, const std::string& place,
                                 const struct stat* old) {
-    const std::string path = concat("/proc/self/fd/", draft.descriptor());
+    const std::string path = draft.own_path();
     if (old != nullptr && !copy_metadata(place, *old, draft, path)) {
         return EPERM;
     }
@@ -165,11 +166,11 @@ Result<Refusal> replace_by_link(const OutputFile& draft, const std::string& plac
     return temporary.empty() ? errno : rename_over(temporary, place);
 }
 
-Result<Refusal> replace_by_copy(const OutputFile& draft, const std::string& place,
+Result<Refusal> replace_by_copy(const Descriptor& draft, const std::string& place,
                                 const struct stat* old) {
     const TerminationDelay delay;
     auto created = create_temporary(folder_of(place), old != nullptr ? owner_only : DEFFILEMODE);
-    OutputFile& file = created.first;
+    Descriptor& file = created.first;
     std::string& temporary = created.second;
     if (!file) {
         return errno;
@@ -188,7 +189,7 @@ Result<Refusal> replace_by_copy(const OutputFile& draft, const std::string& plac
     return rename_over(std::exchange(temporary, {}), place);
 }
 
-Result<> reserve_space(const OutputFile& file, off_t old_size, off_t size) {
+Result<> reserve_space(const Descriptor& file, off_t old_size, off_t size) {
     int code = 0;
     without_write_signals([&] {
         // From the start, since the old file may have holes.
@@ -203,15 +204,15 @@ Result<> reserve_space(const OutputFile& file, off_t old_size, off_t size) {
         }
         return code == 0;
     });
-    return code == 0 ? file.sync() : write_failure(code);
+    return code == 0 ? file.sync() : io_failure(code);
 }
 
-Result<> overwrite(const OutputFile& draft, const std::string& place) {
-    OutputFile file = OutputFile::open(place, O_WRONLY);
+Result<> overwrite(const Descriptor& draft, const std::string& place) {
+    Descriptor file = Descriptor::open(place, O_WRONLY);
     struct stat old{};
     struct stat text{};
     if (!file || fstat(file.descriptor(), &old) != 0 || fstat(draft.descriptor(), &text) != 0) {
-        return write_failure(errno);
+        return io_failure(errno);
     }
     const auto cut_to = [&](off_t size) {
         return TEMP_FAILURE_RETRY(ftruncate(file.descriptor(), size)) == 0;
@@ -226,7 +227,7 @@ Result<> overwrite(const OutputFile& draft, const std::string& place) {
         }
         FERROCU_TRY(copy_contents(draft, file));
         if (!cut_to(text.st_size)) {
-            return write_failure(errno);
+            return io_failure(errno);
         }
     }
     FERROCU_TRY(file.sync());
@@ -235,30 +236,30 @@ Result<> overwrite(const OutputFile& draft, const std::string& place) {
 
 } // namespace
 
-Result<OutputFile> open_draft(const std::string& place) {
+Result<Descriptor> open_draft(const std::string& place) {
     // Renaming would get round a file's being read-only.
     const bool exists = faccessat(AT_FDCWD, place.c_str(), W_OK, AT_EACCESS) == 0;
     if (!exists && errno != ENOENT) {
-        return write_failure(errno);
+        return io_failure(errno);
     }
-    if (OutputFile beside = open_unnamed(folder_of(place), DEFFILEMODE)) {
+    if (Descriptor beside = open_unnamed(folder_of(place), DEFFILEMODE)) {
         return beside;
     }
     if (!exists) {
-        return write_failure(errno);
+        return io_failure(errno);
     }
     const char* chosen = std::getenv("TMPDIR");
-    if (OutputFile elsewhere = open_unnamed(
+    if (Descriptor elsewhere = open_unnamed(
             concat(chosen != nullptr && *chosen != '\0' ? chosen : "/tmp", "/"), owner_only)) {
         return elsewhere;
     }
-    if (OutputFile in_memory(memfd_create("ferrocu-draft", MFD_CLOEXEC)); in_memory) {
+    if (Descriptor in_memory(memfd_create("ferrocu-draft", MFD_CLOEXEC)); in_memory) {
         return in_memory;
     }
-    return write_failure(errno);
+    return io_failure(errno);
 }
 
-Result<> publish_draft(const OutputFile& draft, const std::string& place) {
+Result<> publish_draft(const Descriptor& draft, const std::string& place) {
     struct stat found{};
     const struct stat* old = stat(place.c_str(), &found) == 0 ? &found : nullptr;
     // A rename would leave the file's other names with the old contents.
@@ -274,7 +275,7 @@ Result<> publish_draft(const OutputFile& draft, const std::string& place) {
     if (refusal == 0) {
         return {};
     }
-    return old != nullptr ? overwrite(draft, place) : write_failure(refusal);
+    return old != nullptr ? overwrite(draft, place) : io_failure(refusal);
 }
 
 } // namespace ferrocu::detail

@@ -134,7 +134,7 @@ Result<std::string> format_array(const Stream* stream, const Printable& array,
 
 Result<> save_array(const Stream* stream, const Printable& array, const std::string& path,
                     std::size_t columns) {
-    return run_as(concat("save \"", path, "\""), columns, [&]() -> Result<> {
+    return run_as("save " + quote_path(path), columns, [&]() -> Result<> {
         const LibraryRange range("save text");
         Output file = FERROCU_TRY(Output::open(path));
         std::string text;

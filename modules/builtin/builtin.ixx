@@ -15,7 +15,16 @@ export import ferrocu.builtin.number;
 extern "C++" {
 export namespace ferrocu::detail {
 
-enum class BuiltIn : std::uint8_t { fill, series, random, reorder, move_box, move_pieces, count };
+enum class BuiltIn : std::uint8_t {
+    fill,
+    series,
+    random,
+    reorder,
+    move_box,
+    move_pieces,
+    transpose,
+    count
+};
 
 /// Launches a kernel with its one argument. If the built-in kernels are not in the context yet,
 /// this loads them, and so waits for its queued work.
@@ -50,9 +59,10 @@ enum class BuiltIn : std::uint8_t { fill, series, random, reorder, move_box, mov
 /// The context's table for such reports, which its next waits then read.
 [[nodiscard]] Result<Region> index_failure_table(ContextRecord& root);
 
-/// These copy boxes and batches.
+/// These copy boxes, batches, and column-major arrays to row-major ones.
 [[nodiscard]] Result<> launch_copy(Operation& operation, const gpu::BoxWindow& job);
 [[nodiscard]] Result<> launch_copy(Operation& operation, const gpu::Moves& job);
+[[nodiscard]] Result<> launch_copy(Operation& operation, const gpu::Transposition& job);
 
 /// Whether a built-in kernel in the operation is loaded, and can touch all of the region. The
 /// driver's copies refuse a bad range, but a kernel would fault on it.

@@ -17,6 +17,10 @@ Result<> launch_copy(Operation& operation, const gpu::Moves& job) {
                            Grid::covering(job.count * job.warps * gpu::warp_size), &job);
 }
 
+Result<> launch_copy(Operation& operation, const gpu::Transposition& job) {
+    return launch_built_in(BuiltIn::transpose, operation, Grid::covering(job.count), &job);
+}
+
 bool is_in_reach(Operation& operation, const Region& region) {
     if (!operation.root.has_built_ins) {
         return false;

@@ -31,6 +31,7 @@ constexpr std::array<Symbol, static_cast<std::size_t>(BuiltIn::count)> symbols{{
     {0, "ferrocu_reorder"},
     {1, "ferrocu_move_box"},
     {1, "ferrocu_move_pieces"},
+    {1, "ferrocu_transpose"},
 }};
 
 /// They serve every context, and are never unloaded.

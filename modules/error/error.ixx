@@ -108,6 +108,12 @@ T take_value([[maybe_unused]] Result<T>& result) {
     }
 }
 
+/// What `FERROCU_TRY` is in nvcc's device pass, where it never runs.
+template <class T>
+T value_of(Result<T> result) {
+    return take_value(result);
+}
+
 } // namespace detail
 } // namespace ferrocu
 } // extern "C++"

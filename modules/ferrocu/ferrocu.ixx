@@ -10,5 +10,6 @@ export import ferrocu.memory;
 export import ferrocu.kernel;
 export import ferrocu.transfer;
 export import ferrocu.array;
+export import ferrocu.file;
 export import ferrocu.share;
 export import ferrocu.workspace;

@@ -120,6 +120,7 @@ using gsl::finally, gsl::narrow_cast;
 } // namespace gsl
 
 export namespace std {
+using std::adjacent_find, std::find, std::for_each, std::is_sorted, std::none_of;
 using std::align_val_t, std::aligned_alloc, std::all_of, std::any_of, std::as_writable_bytes,
     std::atexit, std::back_inserter, std::bad_alloc, std::bit_ceil, std::bit_floor, std::bit_width,
     std::chars_format, std::clamp, std::construct_at, std::copy_if, std::copy_n, std::count_if,
@@ -135,7 +136,6 @@ using std::align_val_t, std::aligned_alloc, std::all_of, std::any_of, std::as_wr
     std::try_to_lock, std::tuple, std::uint16_t, std::unique_lock, std::upper_bound, std::weak_ptr;
 using std::atomic_signal_fence, std::int32_t, std::isnan, std::memory_order_seq_cst,
     std::min_element, std::multimap, std::uncaught_exceptions;
-using std::find, std::for_each, std::is_sorted, std::none_of;
 using std::operator>>, std::operator<<, std::operator|;
 } // namespace std
 

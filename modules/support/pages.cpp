@@ -27,32 +27,6 @@ void prefer_node(void* data, std::size_t size, int node) {
     }
 }
 
-/// Writes to each page. Threads that faulted on the same huge page would each clear one, so they
-/// take whole ones.
-struct TouchPages final : Job {
-    TouchPages(std::byte* first, std::size_t bytes, std::size_t at_a_time) noexcept
-        : data(first), size(bytes), stride(at_a_time) {}
-
-    Step step() noexcept override {
-        const std::size_t start = claimed.fetch_add(stride);
-        if (start >= size) {
-            return Step::finished;
-        }
-        const std::size_t end = std::min(size, start + stride);
-        for (std::size_t at = start, page = host_page_size(); at < end; at += page) {
-            *static_cast<volatile std::byte*>(data + at) = std::byte{0};
-        }
-        touched += end - start;
-        return Step::worked;
-    }
-
-    std::byte* const data;
-    const std::size_t size;
-    const std::size_t stride;
-    std::atomic<std::size_t> claimed = 0;
-    std::atomic<std::size_t> touched = 0;
-};
-
 } // namespace
 
 std::size_t host_page_size() noexcept {
@@ -113,16 +87,13 @@ void HostPages::populate(std::optional<int> numa_node, unsigned threads, std::si
     // Clearing two huge pages takes several times as long as starting a worker.
     const auto wanted = static_cast<unsigned>(std::max<std::size_t>(
         1, std::min({std::size_t{threads}, bytes / std::max(step_, 2 * huge_page), most_threads})));
-    const auto job = std::make_shared<TouchPages>(data_ + offset, bytes, step_);
-    WorkerShare workers(job, start_workers(wanted - 1), threads);
-    for (Backoff backoff; job->touched < bytes;) {
-        if (job->claimed < bytes) {
-            workers.request();
+    // Threads that faulted on the same huge page would each clear one, so they take whole ones.
+    share_out(divide_up(bytes, step_), wanted - 1, threads, [&](std::size_t index) {
+        const std::size_t end = std::min(bytes, (index + 1) * step_);
+        for (std::size_t at = index * step_, page = host_page_size(); at < end; at += page) {
+            *static_cast<volatile std::byte*>(data_ + offset + at) = std::byte{0};
         }
-        if (job->step() == Job::Step::finished) {
-            backoff.pause();
-        }
-    }
+    });
 }
 
 } // namespace ferrocu::detail

@@ -36,6 +36,33 @@ std::string without_grouping(std::string number, bool has_unit) {
     return number;
 }
 
+/// The bytes of the first character, or 0 if that is not UTF-8 or would do more than show itself.
+std::size_t printable_length(std::string_view text) noexcept {
+    const auto lead = static_cast<unsigned char>(text.front());
+    if (lead < 0x80) {
+        return lead >= ' ' && lead != 0x7F ? 1 : 0;
+    }
+    const std::size_t length = lead >= 0xF8 ? 0 : lead >= 0xF0 ? 4 : lead >= 0xE0 ? 3 : 2;
+    if (lead < 0xC0 || length == 0 || length > text.size()) {
+        return 0;
+    }
+    std::uint32_t code = lead & (0x7FU >> length);
+    for (const char next : text.substr(1, length - 1)) {
+        if ((static_cast<unsigned char>(next) & 0xC0U) != 0x80U) {
+            return 0;
+        }
+        code = code << 6U | (static_cast<unsigned char>(next) & 0x3FU);
+    }
+    // Below these lie the overlong forms, and the C1 controls.
+    constexpr std::array<std::uint32_t, 5> least{0, 0, 0xA0, 0x800, 0x10000};
+    const auto is_in = [&](std::uint32_t low, std::uint32_t high) {
+        return low <= code && code <= high;
+    };
+    const bool breaks_or_reorders = is_in(0x2028, 0x202E) || is_in(0x2066, 0x2069);
+    return is_in(least[length], 0x10FFFF) && !is_in(0xD800, 0xDFFF) && !breaks_or_reorders ? length
+                                                                                           : 0;
+}
+
 std::optional<double> unit_value(std::string_view unit) {
     if (unit.empty() || unit == "b" || unit == "byte" || unit == "bytes") {
         return 1;
@@ -83,17 +110,29 @@ std::string format_address(std::uint64_t address) {
     return "0x" + digits(address, 16);
 }
 
-std::string quote(std::string_view text) {
-    std::size_t length = std::min(text.size(), longest_input);
-    // Not in the middle of a UTF-8 character.
-    while (length < text.size() && length > longest_input - 3 &&
-           (static_cast<unsigned char>(text[length]) & 0xC0U) == 0x80U) {
-        --length;
+std::string escape(std::string_view text, std::size_t longest) {
+    std::string shown;
+    while (!text.empty()) {
+        const std::size_t length = printable_length(text);
+        const auto byte = static_cast<unsigned char>(text.front());
+        const std::string piece = length != 0
+                                      ? std::string(text.substr(0, length))
+                                      : concat(byte < 16 ? "\\x0" : "\\x", digits(byte, 16));
+        if (piece.size() > longest - shown.size()) {
+            return shown + "...";
+        }
+        shown += piece;
+        text.remove_prefix(std::max<std::size_t>(length, 1));
     }
-    std::string shown(text.substr(0, length));
+    return shown;
+}
+
+std::string quote(std::string_view text, std::size_t longest) {
+    // With room for a whole character at the limit.
+    std::string line(text.substr(0, longest + 4));
     std::replace_if(
-        shown.begin(), shown.end(), [](unsigned char c) { return c < ' ' || c == 0x7F; }, ' ');
-    return concat("\"", shown, text.size() > longest_input ? "...\"" : "\"");
+        line.begin(), line.end(), [](unsigned char c) { return c < ' ' || c == 0x7F; }, ' ');
+    return concat("\"", escape(line, longest), "\"");
 }
 
 std::string_view without_padding(std::string_view text) noexcept {

@@ -34,8 +34,19 @@ template <class... Pieces>
 /// "0x7f3a00000000".
 [[nodiscard]] std::string format_address(std::uint64_t address);
 
-/// Typed text for a message: in quotes, on one line, and cut if it is very long.
-[[nodiscard]] std::string quote(std::string_view text);
+/// Text that a terminal only shows. Each byte of a control character, of a mark that reorders text
+/// or of what is not UTF-8 becomes "\x1b" or the like. It ends in "..." where `longest` bytes would
+/// be passed.
+[[nodiscard]] std::string escape(std::string_view text,
+                                 std::size_t longest = std::string_view::npos);
+
+/// Typed text for a message: escaped, in quotes, on one line, and cut if it is very long.
+[[nodiscard]] std::string quote(std::string_view text, std::size_t longest = longest_input);
+
+/// The same for a path, which is cut only where the system would refuse it.
+[[nodiscard]] inline std::string quote_path(std::string_view path) {
+    return quote(path, 4096);
+}
 
 /// Without the white space, quotes and byte order mark that an editor or an env file leaves around
 /// it.

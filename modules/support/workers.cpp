@@ -166,6 +166,27 @@ struct Task final : Job {
     std::function<void()> run;
 };
 
+struct IndexedPieces final : Job {
+    IndexedPieces(std::size_t pieces, const std::function<void(std::size_t)>& each) noexcept
+        : count(pieces), piece(each) {}
+
+    Step step() noexcept override {
+        const std::size_t index = claimed++;
+        if (index >= count) {
+            return Step::finished;
+        }
+        piece(index);
+        ++done;
+        return Step::worked;
+    }
+
+    const std::size_t count;
+    /// Valid only while a piece is unfinished.
+    const std::function<void(std::size_t)>& piece;
+    std::atomic<std::size_t> claimed = 0;
+    std::atomic<std::size_t> done = 0;
+};
+
 void add_workers(WorkerPool& pool, unsigned count, int own_niceness) {
     // Before the lock, since this takes the loader's.
     const Affinity affinity = find_affinity();
@@ -290,6 +311,20 @@ void run_on_worker(std::function<void()> task) {
         --pool.demand;
         --pool.waiting_tasks;
         throw;
+    }
+}
+
+void share_out(std::size_t count, unsigned helpers, unsigned thread_limit,
+               const std::function<void(std::size_t)>& piece) {
+    const auto job = std::make_shared<IndexedPieces>(count, piece);
+    WorkerShare workers(job, start_workers(helpers), thread_limit);
+    for (Backoff backoff; job->done < count;) {
+        if (job->claimed < count) {
+            workers.request();
+        }
+        if (job->step() == Job::Step::finished) {
+            backoff.pause();
+        }
     }
 }
 

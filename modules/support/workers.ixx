@@ -95,6 +95,11 @@ private:
 /// Runs a task on a worker, which must have been started. It may be the caller of a job.
 void run_on_worker(std::function<void()> task);
 
+/// Calls `piece`, which must not throw, with each index below `count`, on this thread and on up to
+/// `helpers` workers. The pieces begin in order, and all are done when it returns.
+void share_out(std::size_t count, unsigned helpers, unsigned thread_limit,
+               const std::function<void(std::size_t)>& piece);
+
 [[nodiscard]] unsigned worker_count() noexcept;
 
 /// How many workers are not asleep.

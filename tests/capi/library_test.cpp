@@ -32,6 +32,10 @@ constexpr const char* exported = R"(
     ferrocu_unregister ferrocu_version
     ferrocu_copy_async ferrocu_pending_wait ferrocu_pending_wait_for ferrocu_pending_release
     ferrocu_stream_synchronize_for ferrocu_event_synchronize_for
+    ferrocu_read_file ferrocu_load_file ferrocu_write_file ferrocu_element_type_name
+    ferrocu_tensor_file_open ferrocu_tensor_file_close ferrocu_tensor_file_list
+    ferrocu_tensor_file_find ferrocu_tensor_file_get_metadata ferrocu_tensor_file_load
+    ferrocu_save_safetensors ferrocu_save_npy
 
     alloc_dev_mem free_dev_mem get_dev_attribute initialize_ctx initialize_drv initialize_stream
     pin_host_mem_with_cuda stream_sync transfer_device_to_device transfer_device_to_host

@@ -1,4 +1,5 @@
-// The main job in C++: there and back, and compare. With IMPORTS it imports the modules.
+// The main job in C++: there, through files and back, and compare.
+// With IMPORTS it imports the modules.
 #ifdef IMPORTS
 #include <ferrocu/try.hpp>
 #else
@@ -20,6 +21,19 @@ namespace cu = ferrocu;
 
 namespace {
 
+/// With one FERROCU_TRY inside another, which nvcc needs the macro's help with.
+cu::Result<> through_files(const cu::Stream& stream, cu::DeviceBuffer<int>& buffer) {
+    FERROCU_TRY(cu::write_file(stream, buffer, "values"));
+    const auto values = FERROCU_TRY(cu::load_file<int>(stream, "values"));
+    FERROCU_TRY(cu::save_safetensors(stream, {{"t", values, {2, values.size() / 2}}}, "values"));
+    const auto file = FERROCU_TRY(cu::TensorFile::open("values"));
+    const auto rows = FERROCU_TRY(FERROCU_TRY(file.find("t")).share(0, 1));
+    const auto loaded = FERROCU_TRY(file.load(stream, {{"t", rows}}));
+    std::remove("values");
+    FERROCU_TRY(cu::fill(stream, buffer, 0));
+    return cu::copy(stream, FERROCU_TRY(loaded[0].as<int>()), buffer);
+}
+
 cu::Result<std::vector<int>> round_trip(const std::vector<int>& sent) {
     FERROCU_TRY(cu::driver::load());
     const auto device = FERROCU_TRY(cu::Device::best());
@@ -28,6 +42,7 @@ cu::Result<std::vector<int>> round_trip(const std::vector<int>& sent) {
     auto buffer = FERROCU_TRY(cu::DeviceBuffer<int>::allocate(stream, sent.size()));
     std::vector<int> received(sent.size());
     FERROCU_TRY(cu::copy(stream, sent, buffer));
+    FERROCU_TRY(through_files(stream, buffer));
     const cu::DeviceSpan<const int> there = buffer;
     FERROCU_TRY(cu::copy(stream, there, received));
     if (auto idle = stream.synchronize(); idle != cu::Result<>()) {

@@ -201,7 +201,7 @@ header_user() {
 headers_stand_alone() {
     enter
     local module
-    for module in error driver trace device context stream memory kernel transfer array share workspace; do
+    for module in error driver trace device context stream memory kernel transfer array file share workspace; do
         printf '#include <ferrocu/%s.hpp>\n#include <map>\n' "$module" >"$module.cpp"
     done
     rm round_trip.*

@@ -1,4 +1,5 @@
 #include "harness.hpp"
+#include "tensor_files.hpp"
 
 #include <cstdio>
 
@@ -33,6 +34,17 @@ TEST_CASE("first_steps runs on the GPU that is named") {
     expect(example("first_steps", {machine}), 0, {"GPU 1: ", "= 10\n"});
     expect(example("first_steps", {machine}, {"0"}), 0, {"GPU 0: ", "= 10\n"});
     expect(example("first_steps", {machine}, {"7"}), 1, {"T4", "H100"});
+}
+
+TEST_CASE("tensors doubles one rank's rows") {
+    const test::Scratch folder;
+    const std::string header = "{" + test::entry("w", "F32", "3,2", 0, 24) + "," +
+                               test::entry("step", "U8", "", 24, 25) + "}";
+    const std::string model = folder.write(
+        "model", test::safetensors_file(header, test::bytes_of<float>({1, 2, 3, 4, 5, 6}) + "s"));
+    expect(example("tensors", {}, {model, folder.path("out"), "1", "2"}), 0,
+           {"saved 2 tensors, with 2 floats doubled"});
+    CHECK(folder.read("out").ends_with(test::bytes_of<float>({10, 12}) + "s"));
 }
 
 TEST_CASE("with_nvcc runs its kernel between an upload and a download") {

@@ -97,6 +97,22 @@ cu::Result<> copies(const Floats& from, Floats& to) {
     return cu::copy(from, to);
 }
 
+#if defined(FILE_INTO_CONST) // Writable
+cu::Result<> reads(const cu::Stream& stream, const Floats& to) {
+#else
+cu::Result<> reads(const cu::Stream& stream, Floats& to) {
+#endif
+    return cu::read_file(stream, "file", to);
+}
+
+cu::TensorView views(std::vector<float>& values) {
+#if defined(VIEW_OF_TEMPORARY) // Lasting|could not convert
+    return {"t", std::vector(values)};
+#else
+    return {"t", values};
+#endif
+}
+
 #if defined(CONST_FILL) // Writable
 cu::Result<> fills(cu::DeviceSpan<const float> span) {
 #else

@@ -68,6 +68,7 @@ public:
             {"box", cu::copy_box(stream, pooled_, {{8, 8}}, plain_, {{8, 8}}, {2, 8})},
             {"upload and download", staged_trip(stream)},
             {"queued upload and download", staged_trip(stream, true)},
+            {"write a file", cu::write_file(stream, pooled_, "/dev/null")},
             {"wait with a limit", stream.synchronize_for(cu::Seconds(1)).map(forget)},
             {"generate", cu::fill_series(stream, pooled_)},
             {"grow", vector_.append(pooled_)},

@@ -5,8 +5,8 @@ mixed_load = static_library('mixed_load', 'mixed.cpp',
 executable('load', 'load.cpp', 'large.cpp', 'history.cpp', link_with: mixed_load,
   dependencies: [ferrocu_dep, sim_dep, dependency('threads')], override_options: cpp20)
 
-suites += executable('hostile_tests', 'hostile_test.cpp', 'load_test.cpp', 'history_test.cpp',
-  link_with: mixed_load, dependencies: [test_dep, test_kernels_dep], override_options: cpp20)
+suites += executable('hostile_tests', 'history_test.cpp', 'hostile_test.cpp', 'load_test.cpp',
+  link_with: mixed_load, dependencies: [test_dep, test_kernels_dep], override_options: as_one)
 
 suites += executable('heap_tests', 'heap_test.cpp', link_with: static_lib, link_args: '-Wl,--wrap=_Znwm',
   dependencies: [support_dep, internal_dep, test_kernels_dep, system_deps], override_options: cpp20)
@@ -15,7 +15,7 @@ suites += executable('sweep_tests', 'sweep/sweep.cpp', 'sweep/sweep_test.cpp',
   'sweep/contexts.cpp', 'sweep/memory.cpp', 'sweep/transfers.cpp', 'sweep/c_layer.cpp',
   # A sticky fault ends a row with an exception, also from inside a check.
   cpp_args: '-DDOCTEST_CONFIG_NO_TRY_CATCH_IN_ASSERTS',
-  dependencies: [test_dep, test_kernels_dep], override_options: cpp20)
+  dependencies: [test_dep, test_kernels_dep], override_options: as_one)
 
 # What tests/misuse/run and tests/fuzz/run build.
 static_library('misuse', '../misuse/cases.cpp',
@@ -41,5 +41,14 @@ if builds_units
   endforeach
   executable('fuzz_signatures', '../fuzz/signatures.cpp', signature_parsers,
     cpp_args: fuzzing, link_args: fuzzing, dependencies: [ferrocu_dep, kernel_inner_dep],
+    override_options: cpp20, build_by_default: false)
+
+  header_parsers = []
+  foreach name : ['index', 'json', 'npy', 'recognise', 'safetensors', 'tensor']
+    header_parsers += '../../modules/file' / name + '.cpp'
+  endforeach
+  executable('fuzz_headers', '../fuzz/headers.cpp', header_parsers,
+    cpp_args: fuzzing, link_args: fuzzing,
+    dependencies: [ferrocu_dep, json_dep, interface_deps['ferrocu.file.header']],
     override_options: cpp20, build_by_default: false)
 endif

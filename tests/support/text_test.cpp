@@ -131,6 +131,11 @@ TEST_CASE("switches and numbers must be the whole text") {
 }
 
 TEST_CASE("quoted text stays on one line") {
+    // A C1 control, a mark that reverses text, an overlong form, a surrogate and a cut character.
+    CHECK(text::quote("\xC2\x9B\xE2\x80\xAE\xC0\xAF\xED\xA0\x80\U0001F600\xE2\x82") ==
+          R"("\xc2\x9b\xe2\x80\xae\xc0\xaf\xed\xa0\x80)"
+          "\U0001F600"
+          R"(\xe2\x82")");
     CHECK(text::quote("a\nb\033") == "\"a b \"");
     CHECK(text::quote(std::string(255, 'a') + "\u00E9") == "\"" + std::string(255, 'a') + "...\"");
     CHECK(text::concat("at ", -1, " of ", SIZE_MAX) == "at -1 of 18446744073709551615");

@@ -20,6 +20,13 @@ struct CheckOptions {
     bool json = false;
 };
 
+struct LoadOptions {
+    std::string file;
+    std::optional<std::string> save;
+    std::string device = "best";
+    bool json = false;
+};
+
 struct BenchOptions {
     std::vector<std::string> topics;
     std::string device = "best";
@@ -28,6 +35,8 @@ struct BenchOptions {
     unsigned cores = 0;
     /// Libraries with further allocators to race: see bench/peer.h.
     std::vector<std::string> peers;
+    /// Where the files are made that are read and written.
+    std::string folder = "/var/tmp";
     bool json = false;
 };
 
@@ -39,6 +48,7 @@ struct SimOptions {
 
 int info(const InfoOptions& options);
 int check(const CheckOptions& options);
+int load(const LoadOptions& options);
 int bench(const BenchOptions& options);
 int sim(const SimOptions& options);
 

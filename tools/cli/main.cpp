@@ -34,6 +34,17 @@ void describe(CLI::App& command, cli::CheckOptions& options) {
     add_json(command, options.json);
 }
 
+void describe(CLI::App& command, cli::LoadOptions& options) {
+    command
+        .add_option("FILE", options.file,
+                    "A safetensors or .npy file, or a model's index or folder; - is standard input")
+        ->required();
+    add_optional(command, "--save", options.save, "Write them back, as .safetensors or .npy")
+        ->type_name("OUT");
+    add_device(command, options.device);
+    add_json(command, options.json);
+}
+
 void describe(CLI::App& command, cli::BenchOptions& options) {
     command.add_option("TOPIC", options.topics, "What to measure (default: everything)")
         ->transform(CLI::IsMember(cli::bench_topics(), CLI::ignore_case));
@@ -43,6 +54,7 @@ void describe(CLI::App& command, cli::BenchOptions& options) {
         ->check(CLI::Range(1, 1024));
     command.add_option("--peer", options.peers, "A library with another allocator to race")
         ->allow_extra_args(false);
+    command.add_option("--folder", options.folder, "Where to make the files (default: /var/tmp)");
     add_json(command, options.json);
 }
 
@@ -88,15 +100,17 @@ std::vector<std::string> take_program(const CLI::App& sim, std::vector<std::stri
 }
 
 int run(int count, char** arguments) {
-    CLI::App app("Inspects, checks, measures and simulates CUDA GPUs.", "ferrocu");
+    CLI::App app("Inspects, checks, loads, measures and simulates CUDA GPUs.", "ferrocu");
     app.set_version_flag("--version", "ferrocu " FERROCU_VERSION);
     app.require_subcommand(0, 1);
     cli::InfoOptions info;
     cli::CheckOptions check;
+    cli::LoadOptions load;
     cli::BenchOptions bench;
     cli::SimOptions sim;
     add_json(*app.add_subcommand("info", "List the GPUs"), info.json);
     describe(*app.add_subcommand("check", "Move data to a GPU and back, and verify it"), check);
+    describe(*app.add_subcommand("load", "Load a file's tensors onto a GPU, and list them"), load);
     describe(*app.add_subcommand("bench", "Measure ferrocu beside the driver"), bench);
     describe(*app.add_subcommand("sim", "Run a program on simulated GPUs"), sim);
     std::vector<std::string> words(arguments + std::min(count, 1), arguments + count);
@@ -113,6 +127,7 @@ int run(int count, char** arguments) {
     }
     return app.got_subcommand("info")    ? cli::info(info)
            : app.got_subcommand("check") ? cli::check(check)
+           : app.got_subcommand("load")  ? cli::load(load)
            : app.got_subcommand("bench") ? cli::bench(bench)
                                          : cli::sim(sim);
 }
@@ -123,7 +138,7 @@ int main(int count, char** arguments) {
     cli::reserve_standard_descriptors();
     try {
         const int status = run(count, arguments);
-        return cli::finish_output() ? status : cli::complain("the output could not be written");
+        return status != 0 || cli::finish_output() ? status : cli::complain(cli::lost_output);
     } catch (const std::bad_alloc&) {
         return cli::complain("the host is out of memory");
     } catch (const std::exception& exception) {

@@ -16,7 +16,11 @@ using Json = nlohmann::ordered_json;
 Json to_object(const Record& record) {
     Json object = Json::object();
     for (const auto& [name, value] : record) {
-        object[name] = std::visit([](const auto& held) { return Json(held); }, value);
+        // Adding keys one by one would search all the earlier ones.
+        const auto* texts = std::get_if<TextObject>(&value);
+        object[name] = texts != nullptr
+                           ? Json(Json::object_t(texts->begin(), texts->end()))
+                           : std::visit([](const auto& held) { return Json(held); }, value);
     }
     return object;
 }
@@ -46,14 +50,16 @@ void print_json(const Record& record, const std::string& list_name,
             list.push_back(to_object(item));
         }
     }
-    // A file's name need not be UTF-8.
-    std::puts(object.dump(2, ' ', false, Json::error_handler_t::replace).c_str());
+    // In ASCII, so that a terminal finds no control in it. A file's name need not be UTF-8.
+    std::puts(object.dump(2, ' ', true, Json::error_handler_t::replace).c_str());
 }
 
 void print_line(const Line& line, const std::vector<std::size_t>& widths) {
     std::string text;
     for (std::size_t i = 0; i < line.size(); ++i) {
-        text.append(line[i]).append(std::max(widths[i], line[i].size()) - line[i].size() + 2, ' ');
+        // The last column needs no padding, however long it is in another line.
+        const std::size_t width = i + 1 < line.size() ? widths[i] : 0;
+        text.append(line[i]).append(std::max(width, line[i].size()) - line[i].size() + 2, ' ');
     }
     text.erase(text.find_last_not_of(' ') + 1);
     std::puts(text.c_str());

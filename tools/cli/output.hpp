@@ -8,7 +8,10 @@
 
 namespace cli {
 
-using Value = std::variant<std::nullptr_t, bool, long long, double, std::string, std::vector<int>>;
+/// An object whose values are all text, and whose keys differ.
+using TextObject = std::vector<std::pair<std::string, std::string>>;
+using Value = std::variant<std::nullptr_t, bool, long long, double, std::string, std::vector<int>,
+                           std::vector<std::size_t>, TextObject>;
 using Record = std::vector<std::pair<std::string, Value>>;
 using Line = std::vector<std::string>;
 
@@ -18,6 +21,7 @@ void reserve_standard_descriptors();
 
 /// Whether all that was printed has been written.
 [[nodiscard]] bool finish_output();
+inline constexpr const char* lost_output = "the output could not be written";
 
 /// Prints one object, with `items` as a list under `list_name` if that is not empty.
 void print_json(const Record& record, const std::string& list_name = "",

@@ -19,3 +19,7 @@ extern "C" __global__ void ferrocu_move_box(BoxWindow job) {
 extern "C" __global__ void ferrocu_move_pieces(Moves job) {
     move_pieces(job, this_thread(), Directly{});
 }
+
+extern "C" __global__ void ferrocu_transpose(Transposition job) {
+    transpose(job, this_thread(), Directly{});
+}

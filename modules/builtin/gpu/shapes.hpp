@@ -1,4 +1,5 @@
-// The work of the kernels that copy boxes and batches, for the GPU and for the simulator.
+// The work of the kernels that copy boxes and batches, and that transpose, for the GPU and for the
+// simulator.
 // `reach(address, bytes)` gives the pointer for a range, or null if there is none.
 #pragma once
 
@@ -41,6 +42,23 @@ struct Moves {
     U64 begin;
     U64 end;
     Packed side;
+};
+
+inline constexpr U32 most_axes = 64;
+
+/// Consecutive elements of a column-major array, and the row-major array of some of its rows.
+struct Transposition {
+    U64 from;
+    /// Where the elements start in their array, and how many there are.
+    U64 first;
+    U64 count;
+    U64 to;
+    U64 first_row;
+    U64 rows;
+    /// A power of two, up to a chunk.
+    U32 element_size;
+    U32 rank;
+    U64 shape[most_axes];
 };
 
 inline constexpr U64 warp_size = 32;
@@ -122,6 +140,33 @@ FERROCU_PORTABLE void move_pieces(const Moves& job, Thread thread, const Reach& 
         move_run_by<U32>(from, to, move.bytes, member);
     } else {
         move_run_by<U8>(from, to, move.bytes, member);
+    }
+}
+
+/// One thread for each element.
+template <class Reach>
+FERROCU_PORTABLE void transpose(const Transposition& job, Thread thread, const Reach& reach) {
+    U64 rest = job.first + thread.first;
+    U64 index = rest % job.shape[0] - job.first_row;
+    if (thread.first >= job.count || index >= job.rows) {
+        return;
+    }
+    FERROCU_ROLLED
+    for (U32 axis = 1; axis < job.rank; ++axis) {
+        rest /= job.shape[axis - 1];
+        index = index * job.shape[axis] + rest % job.shape[axis];
+    }
+    const U8* from = reach(job.from + thread.first * job.element_size, job.element_size);
+    U8* to = reach(job.to + index * job.element_size, job.element_size);
+    if (from == nullptr || to == nullptr) {
+        return;
+    }
+    switch (job.element_size) {
+    case sizeof(Chunk): return store(load<Chunk>(from), to);
+    case sizeof(U64): return store(load<U64>(from), to);
+    case sizeof(U32): return store(load<U32>(from), to);
+    case sizeof(U16): return store(load<U16>(from), to);
+    default: return store(*from, to);
     }
 }
 

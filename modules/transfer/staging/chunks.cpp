@@ -10,9 +10,9 @@ struct FreeChunkQueues {
 
 } // namespace
 
-ChunkQueue::Lease::Lease() {
+ChunkQueue::Lease::Lease(bool is_private) : is_private_(is_private) {
     auto& [lock, latest] = process_wide<FreeChunkQueues>();
-    if (const std::scoped_lock held(lock); latest) {
+    if (const std::scoped_lock held(lock); latest && !is_private) {
         queue = std::move(latest);
         latest = std::move(queue->next_free_);
         return;
@@ -21,6 +21,9 @@ ChunkQueue::Lease::Lease() {
 }
 
 ChunkQueue::Lease::~Lease() {
+    if (is_private_) {
+        return;
+    }
     const std::size_t end = queue->first_ + queue->count;
     const std::size_t claimed = queue->has_unclaimed() ? queue->next_.exchange(end) : end;
     for (Backoff backoff; queue->first_ + queue->copied() < claimed; backoff.pause()) {

@@ -14,13 +14,17 @@ public:
     /// Holds a queue for one copy, and at the end waits for the chunks that were claimed.
     class Lease {
     public:
-        /// It is the one that was used last, if that is free, since its workers may be awake.
-        Lease();
+        /// It is the one that was used last, if that is free, since its workers may be awake. A
+        /// private one is new, so that no worker is with it.
+        explicit Lease(bool is_private);
         Lease(const Lease&) = delete;
         Lease& operator=(const Lease&) = delete;
         ~Lease();
 
         std::shared_ptr<ChunkQueue> queue;
+
+    private:
+        bool is_private_;
     };
 
     /// `size` is a power of two.

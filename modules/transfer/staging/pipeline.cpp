@@ -27,6 +27,7 @@ class Pipeline {
 public:
     Pipeline(Operation& operation, const StagedCopy& copy, Ring& ring, const StagingPlan& plan)
         : operation_(operation), copy_(copy), plan_(plan), progress_(ring.progress),
+          lease_(copy.host_side == HostSide::serial_file),
           workers_(lease_.queue, plan.helpers, plan.threads) {
         chunks_->begin(copy, ring, chunk_size(ring), plan);
         longest_ = chunks_->slots / (chunks_->count <= chunks_->slots ? 2 : 4);
@@ -75,6 +76,13 @@ private:
     [[nodiscard]] bool is_upload() const noexcept { return copy_.direction == Direction::up; }
 
     [[nodiscard]] std::size_t chunk_size(const Ring& ring) const noexcept {
+        if (copy_.host_side == HostSide::file) {
+            return file_chunk;
+        }
+        // A disk is fastest with much in flight, so the threads' calls take up to half of the ring.
+        if (copy_.host_side != HostSide::memory) {
+            return ring.lap() / std::bit_ceil(std::max(2 * (plan_.helpers + 1), 8U));
+        }
         // A short download's chunks all arrive at once, and eight do not divide among five threads.
         const bool is_uneven = !is_upload() && copy_.effort / least_chunk_effort / 8 == 1;
         const std::size_t least = least_chunk_effort / (is_uneven ? 2 : 1);

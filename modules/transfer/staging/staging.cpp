@@ -34,9 +34,7 @@ constexpr std::size_t effort_per_thread = 128 * kib;
 /// One that is awake already is worth this.
 constexpr std::size_t effort_in_burst = 32 * kib;
 
-/// Enough to keep ahead of a 64 GB/s link, at 4 GB/s a core for cached stores and 8 for streaming.
-/// More would only compete with the GPU for the host's memory bandwidth.
-constexpr std::size_t most_helpers = 15;
+/// Enough to keep ahead of a 64 GB/s link, at 8 GB/s a core for streaming stores.
 constexpr std::size_t most_streaming_helpers = 10;
 constexpr std::size_t most_download_helpers = 7;
 
@@ -87,11 +85,14 @@ Result<bool> upload_at_once(Operation& operation, const StagedCopy& copy, Ring& 
 }
 
 unsigned helpers_for(const StagedCopy& copy, const StagingPlan& plan) noexcept {
-    if (copy.effort < (plan.is_in_burst ? least_shared_in_burst : least_shared_effort)) {
+    if (copy.effort < (plan.is_in_burst ? least_shared_in_burst : least_shared_effort) ||
+        copy.host_side == HostSide::serial_file) {
         return 0;
     }
-    std::size_t helpers =
-        copy.effort / (plan.is_in_burst ? effort_in_burst : effort_per_thread) - 1;
+    const std::size_t share = copy.host_side != HostSide::memory ? file_chunk
+                              : plan.is_in_burst                 ? effort_in_burst
+                                                                 : effort_per_thread;
+    std::size_t helpers = copy.effort / share - 1;
     // Scattered bytes wait on memory and not on the link, so every core helps.
     if (copy.direction == Direction::down && copy.effort == copy.bytes) {
         // Workers wait for most of a short download, so each doubling earns only one more.
@@ -110,7 +111,7 @@ Result<bool> move_in_runs(Operation& operation, const StagedCopy& copy, Ring& ri
     const LibraryRange range(is_upload ? "upload" : "download");
     // Each copy goes on from the last, and so finds lines that have left the cores' own caches.
     std::size_t lap = longest_lap;
-    if (is_upload) {
+    if (is_upload && copy.host_side == HostSide::memory) {
         const bool is_link_bound = plan.is_in_burst && copy.bytes >= least_cached_in_burst;
         plan.stores =
             upload_stores(std::max(copy.bytes, is_link_bound ? least_cached : 0), plan.helpers);
@@ -155,7 +156,7 @@ Result<bool> stage(Operation& operation, const StagedCopy& copy) {
     if (plan.threads == 0) {
         return false;
     }
-    const BurstMember burst(copy.effort);
+    const BurstMember burst(copy.host_side == HostSide::memory ? copy.effort : 0);
     plan.is_in_burst = burst.earlier >= least_shared_effort;
     plan.linger = burst.longest_gap;
     const unsigned wanted = helpers_for(copy, plan);

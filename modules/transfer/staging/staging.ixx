@@ -7,6 +7,7 @@ export module ferrocu.transfer.staging;
 
 export import ferrocu.memory;
 export import ferrocu.transfer.burst;
+export import ferrocu.transfer.endpoint;
 export import ferrocu.transfer.ring;
 
 extern "C++" {
@@ -43,6 +44,7 @@ public:
     /// How many contiguous bytes the host could copy in the time that `copy_on_host` takes for
     /// these.
     std::size_t effort;
+    HostSide host_side = HostSide::memory;
 
 protected:
     /// Copies between the user's memory and the ring, in the copy's direction.
@@ -86,6 +88,14 @@ inline constexpr std::size_t least_shared_in_burst = 96 * kib;
 
 /// Every chunk is a multiple of this, and so is every position in a ring.
 inline constexpr std::size_t least_chunk = 4 * kib;
+
+/// Reading this much takes a core 40 us, beside which a system call is small. A ring still has
+/// eight for each of 16 threads, so that one slow read does not hold up the others.
+inline constexpr std::size_t file_chunk = 256 * kib;
+
+/// More would only compete with the GPU for the host's memory bandwidth. These keep ahead of a
+/// 64 GB/s link at 4 GB/s a core, which is what cached stores give.
+inline constexpr std::size_t most_helpers = 15;
 
 /// How a long copy is staged.
 struct StagingPlan {

@@ -63,7 +63,7 @@ auto result_of(const char* function, const Call& call) -> cu::Result<decltype(ca
 #define C_INTO(output, ...)                                                                        \
     t([&] { return RESULT_OF(__VA_ARGS__); }, [&, old = (output)] { return (output) == old; })
 
-void devices(Trial& t) {
+void c_devices(Trial& t) {
     int number = -1;
     C_INTO(number, ferrocu_device_count, &number);
     CHECK(number == 2);
@@ -174,6 +174,40 @@ void queued(Trial& t) {
     CHECK((is_done == 1 && back == t.known));
 }
 
+void files(Trial& t) {
+    CUstream stream = nullptr;
+    REQUIRE(ferrocu_stream_create(t.context.native(), 0, &stream) == FERROCU_OK);
+    const Scratch folder;
+    const std::string name = folder.write("saved", "old");
+    const char* path = name.c_str();
+    C_INTO(folder.read("saved"), ferrocu_write_file, stream, t.source.as_ptr(), bytes, path);
+    C(ferrocu_read_file, stream, path, 0, t.target.as_ptr(), bytes);
+    t.expect_known(t.target);
+    std::pair<void*, std::size_t> loaded{};
+    C_INTO(loaded, ferrocu_load_file, stream, path, &loaded.first, &loaded.second);
+
+    const std::size_t length = count;
+    const ferrocu_tensor tensor{"t", FERROCU_I32, 1, &length, bytes, loaded.first};
+    C_INTO(folder.read("saved"), ferrocu_save_npy, stream, &tensor, path);
+    C_INTO(folder.read("saved"), ferrocu_save_safetensors, stream, &tensor, 1, nullptr, 0, path);
+    REQUIRE(ferrocu_free(stream, loaded.first) == FERROCU_OK);
+
+    ferrocu_tensor_file* file = nullptr;
+    C(ferrocu_tensor_file_open, path, &file);
+    const std::shared_ptr<ferrocu_tensor_file> closer(file, ferrocu_tensor_file_close);
+    const ferrocu_tensor* listed = nullptr;
+    const ferrocu_metadata* metadata = nullptr;
+    C(ferrocu_tensor_file_get_metadata, file, &metadata, &loaded.second);
+    C(ferrocu_tensor_file_list, file, &listed, &loaded.second);
+    C(ferrocu_tensor_file_find, file, "t", &listed);
+    std::pair<void*, void*> placed{};
+    C_INTO(placed, ferrocu_tensor_file_load, stream, file, nullptr, 1, &placed.first,
+           &placed.second);
+    t.expect_known(must(cu::DeviceSpan<int>::untracked(static_cast<int*>(placed.first), count)));
+    REQUIRE(ferrocu_free(stream, placed.second) == FERROCU_OK);
+    REQUIRE(ferrocu_stream_destroy(stream) == FERROCU_OK);
+}
+
 void pool_memory(Trial& t) {
     CUcontext context = t.context.native();
     CUstream stream = nullptr;
@@ -225,7 +259,7 @@ void pinning(Trial& t) {
     REQUIRE(ferrocu_unregister(memory.data()) == FERROCU_OK);
 }
 
-void rdma(Trial& t) {
+void c_rdma(Trial& t) {
     void* memory = nullptr;
     int descriptor = -1;
     std::uint64_t offset = 0;
@@ -326,7 +360,7 @@ std::set<std::string>& tried_c_functions() {
 
 Rows c_rows() {
     return {
-        {"C devices", devices},
+        {"C devices", c_devices},
         {"the GPU's limits", limits},
         {"start_gpu and stop_gpu", start_and_stop},
         {"C contexts", contexts},
@@ -336,8 +370,9 @@ Rows c_rows() {
         {"C pool memory", pool_memory},
         {"C boxes, batches and fills", shapes},
         {"C queued copies and timed waits", queued},
+        {"C files", files},
         {"C pinning", pinning},
-        {"C RDMA memory", rdma},
+        {"C RDMA memory", c_rdma},
         {"blocking legacy transfers", [](Trial& t) { legacy_transfers(t, true); }},
         {"staged legacy transfers", [](Trial& t) { legacy_transfers(t, false); }},
         ARRAY_ROW(),

@@ -147,11 +147,11 @@ TEST_CASE("the table has every C function that can call the driver") {
         Trial trial(Trouble::none, 0);
         row.run(trial);
     }
-    tried_c_functions().insert({"ferrocu_version", "ferrocu_status_name", "ferrocu_last_error",
-                                "ferrocu_last_status", "ferrocu_set_error_handler",
-                                "ferrocu_print_error", "ferrocu_print_error_and_exit",
-                                "ferrocu_pending_release", "ferrocu_unchecked_failure",
-                                "get_gpu_ind", "gpu_range_start", "gpu_range_stop"});
+    tried_c_functions().insert(
+        {"ferrocu_version", "ferrocu_status_name", "ferrocu_last_error", "ferrocu_last_status",
+         "ferrocu_set_error_handler", "ferrocu_print_error", "ferrocu_print_error_and_exit",
+         "ferrocu_pending_release", "ferrocu_element_type_name", "ferrocu_tensor_file_close",
+         "ferrocu_unchecked_failure", "get_gpu_ind", "gpu_range_start", "gpu_range_stop"});
     std::istringstream lines(listed.output);
     for (std::string line; std::getline(lines, line);) {
         if (!line.starts_with("_Z")) {

@@ -1,4 +1,6 @@
-// The rows for copies, fills, generators and text.
+// The rows for copies, fills, generators, text and files.
+#include "tensor_files.hpp"
+
 #include "sweep.hpp"
 
 namespace sweep {
@@ -107,6 +109,26 @@ void text(Trial& t, bool blocks) {
     CHECK(folder.read("saved") == "1\n2\n3\n");
 }
 
+void staged_files(Trial& t) {
+    static const Ints sent = pattern(staged_count);
+    const Scratch folder;
+    const std::string path = folder.write("saved", bytes_of(sent));
+    const auto loaded = TRIED(cu::load_file<int>(t.other, path));
+    // Three regions in one run.
+    const std::vector<cu::TensorView> views{{"a", t.source}, {"b", t.source}, {"c", loaded}};
+    t([&] { return cu::save_safetensors(t.stream, views, path); },
+      [&] { return folder.read("saved") == bytes_of(sent); });
+    CHECK(folder.read("saved").ends_with(bytes_of(t.known) + bytes_of(sent)));
+}
+
+void column_major_file(Trial& t) {
+    const Scratch folder;
+    const std::string path =
+        folder.write("saved", npy_file(npy_dict("<i4", "2, 2", true), bytes_of<int>({1, 2, 3, 4})));
+    const auto tensors = TRIED(cu::load_tensors(t.other, path));
+    CHECK(contents(must(tensors[0].as<int>())) == Ints{1, 3, 2, 4});
+}
+
 void whole_arrays(Trial& t) {
     const auto uploaded = TRIED(cu::upload(t.stream, t.known));
     CHECK(std::ranges::equal(TRIED(cu::download(t.stream, uploaded)), t.known));
@@ -140,10 +162,9 @@ void reorderings(Trial& t) {
 
 Rows transfer_rows() {
     Rows rows{
-        {"whole arrays", whole_arrays},
-        {"queued copies", queued_copies},
-        {"generators", generators},
-        {"gather and scatter", reorderings},
+        {"whole arrays", whole_arrays}, {"queued copies", queued_copies},
+        {"staged files", staged_files}, {"a column-major file", column_major_file},
+        {"generators", generators},     {"gather and scatter", reorderings},
     };
     for (const bool blocks : {false, true}) {
         const auto add = [&](const char* name, auto run, auto... arguments) {

@@ -133,6 +133,7 @@ private:
 [[nodiscard]] cu::Result<> bench_pinning(Bench& bench);
 [[nodiscard]] cu::Result<> bench_compute(Bench& bench);
 [[nodiscard]] cu::Result<> bench_shapes(Bench& bench);
+[[nodiscard]] cu::Result<> bench_file(Bench& bench);
 [[nodiscard]] cu::Result<> bench_history(Bench& bench);
 
 } // namespace cli

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Races ferrocu against PyTorch and CuPy, whichever are installed, on GPU 0."""
+"""Races ferrocu against PyTorch, CuPy and safetensors, whichever are installed, on GPU 0."""
 
 import argparse
 import ctypes
@@ -32,9 +32,7 @@ class Side:
     unpin: Callable[[], object] = lambda: None
 
 
-def ferrocu_side(library: Path) -> Side:
-    c = ctypes.CDLL(str(library))
-    c.ferrocu_set_error_handler(c.ferrocu_print_error_and_exit, None)
+def ferrocu_side(c: ctypes.CDLL) -> Side:
     context, stream, device, pinned = (ctypes.c_void_p() for _ in range(4))
     size = ctypes.c_size_t(SIZE)
     c.ferrocu_context_primary(0, ctypes.byref(context))
@@ -88,7 +86,7 @@ def cupy_side(cupy: ModuleType) -> Side:
 
 
 def race(
-    work: str, sides: list[Side], run: Callable[[Side], float], repeats: int
+    work: str, sides: list[Side], run: Callable[[Side], float], repeats: int, size: int = SIZE
 ) -> None:
     """Runs the sides in shuffled turns, the first of which only warms up."""
     times: dict[str, list[float]] = {side.name: [] for side in sides}
@@ -100,7 +98,7 @@ def race(
     for name, (_, *runs) in times.items():
         median = statistics.median(runs)
         print(
-            f"{work:<24}{name:<21}{median * 1e3:>7.1f} ms{SIZE / median / 1e9:>7.1f} GB/s"
+            f"{work:<24}{name:<21}{median * 1e3:>7.1f} ms{size / median / 1e9:>7.1f} GB/s"
             f"  range {(max(runs) - min(runs)) / median:>4.0%}{median / ours:>7.2f}x",
             flush=True,
         )
@@ -133,6 +131,53 @@ def race_host_memory(sides: list[Side], numpy: ModuleType) -> None:
     race("upload 1 GiB pageable", sides, lambda side: timed(side.upload, sent), 5)
     race("download 1 GiB pageable", [s for s in sides if s.download], download, 5)
     race("allocate 1 GiB pinned", [s for s in sides if s.pin], pin, 3)
+
+
+def save_model(torch: ModuleType, safetensors: ModuleType, path: Path) -> tuple[int, Any]:
+    """Saves the model of `ferrocu bench file`. Gives its bytes, and the tensor that is checked."""
+    kib = [1 << 20] + [8, 8192, 2048, 2048, 8192, 8, 24576, 24576, 24576] * 33 + [8, 32768]
+    tensors = {
+        f"weight.{i:03}": torch.rand(size // 8, 4096, dtype=torch.bfloat16, device="cuda").cpu()
+        for i, size in enumerate(kib)
+    }
+    safetensors.save_file(tensors, path)
+    os.sync()
+    return sum(kib) << 10, tensors["weight.299"]
+
+
+def race_model(c: ctypes.CDLL, torch: ModuleType, safetensors: ModuleType, path: Path) -> None:
+    """Each run opens the cached file, and gets its memory from the driver."""
+    size, last = save_model(torch, safetensors, path)
+    context, file, allocation = (ctypes.c_void_p() for _ in range(3))
+    pointers = (ctypes.c_void_p * 300)()
+    c.ferrocu_context_primary(0, ctypes.byref(context))
+
+    def ours(_: object) -> None:
+        c.ferrocu_tensor_file_open(bytes(path), ctypes.byref(file))
+        count = ctypes.c_size_t(len(pointers))
+        c.ferrocu_tensor_file_load(None, file, None, count, pointers, ctypes.byref(allocation))
+        c.ferrocu_tensor_file_close(file)
+        c.ferrocu_stream_synchronize(None)
+
+    def theirs(_: object) -> object:
+        return safetensors.load_file(path, device="cuda"), torch.cuda.synchronize()
+
+    def load(side: Side) -> float:
+        c.ferrocu_free(None, allocation)
+        allocation.value = None
+        c.ferrocu_context_synchronize(context)
+        c.ferrocu_pool_trim(context)
+        torch.cuda.empty_cache()
+        seconds = timed(side.upload, None)
+        if side.upload is ours:
+            back = torch.zeros_like(last)
+            ends = ctypes.c_void_p(pointers[-1]), ctypes.c_void_p(back.data_ptr())
+            c.ferrocu_copy(None, *ends, ctypes.c_size_t(back.nbytes))
+            if not torch.equal(back, last):
+                sys.exit("ferrocu loaded the wrong values")
+        return seconds
+
+    race("load 300 tensors", [Side("ferrocu", ours), Side("safetensors", theirs)], load, 5, size)
 
 
 def build_torch_peer(torch: ModuleType, output: Path) -> None:
@@ -172,13 +217,17 @@ def main() -> int:
     numpy, torch, cupy = installed("numpy"), installed("torch"), installed("cupy")
     if numpy is None or (torch is None and cupy is None):
         sys.exit("there is nothing to compare with: install PyTorch or CuPy")
-    sides = [ferrocu_side(folder / "capi/libferrocu.so")]
+    library = ctypes.CDLL(str(folder / "capi/libferrocu.so"))
+    library.ferrocu_set_error_handler(library.ferrocu_print_error_and_exit, None)
+    sides = [ferrocu_side(library)]
     sides += torch_sides(torch) if torch else []
     sides += [cupy_side(cupy)] if cupy else []
     race_host_memory(sides, numpy)
     if torch is None:
         return 0
     with tempfile.TemporaryDirectory() as scratch:
+        if safetensors := installed("safetensors.torch"):
+            race_model(library, torch, safetensors, Path(scratch) / "model.safetensors")
         peer = Path(scratch) / "torch_peer.so"
         build_torch_peer(torch, peer)
         bench = [str(command), "bench", "memory", "--only", options.only]

@@ -71,6 +71,11 @@ void run_pieces(const gpu::Moves& job, GridRunner grid) {
     grid.each_thread([&](gpu::Thread thread) { gpu::move_pieces(job, thread, translate); });
 }
 
+void run_transposition(const gpu::Transposition& job, GridRunner grid) {
+    const auto translate = [&](U64 address, U64 bytes) { return grid.translate(address, bytes); };
+    grid.each_thread([&](gpu::Thread thread) { gpu::transpose(job, thread, translate); });
+}
+
 /// For a kernel whose one parameter is a `Job`.
 template <class Job, void (*Body)(const Job&, GridRunner)>
 StandIn stand_in() {
@@ -92,6 +97,7 @@ StandIns built_in_stand_ins() {
         {"ferrocu_reorder", stand_in<gpu::Reorder, run_reorder>()},
         {"ferrocu_move_box", stand_in<gpu::BoxWindow, run_box>()},
         {"ferrocu_move_pieces", stand_in<gpu::Moves, run_pieces>()},
+        {"ferrocu_transpose", stand_in<gpu::Transposition, run_transposition>()},
     };
 }
 
