@@ -93,8 +93,11 @@ TEST_CASE("a context can end with its queued copies unfinished, and leaves nothi
     }
     CHECK(same(must(pending.get()), sample(past_a_lap)));
     if (ferrocu_sim() != nullptr) {
-        must(context().synchronize());
-        CHECK(ferrocu_sim()->usage().pinned_bytes == 0);
+        // Nothing here has waited for the first context's copies.
+        CHECK(eventually([] {
+            must(context().synchronize());
+            return ferrocu_sim()->usage().pinned_bytes == 0;
+        }));
     }
 }
 
