@@ -16,7 +16,6 @@ struct ferrocu_tensor_file { // NOLINT(readability-identifier-naming): the C hea
     /// These point into it.
     std::vector<ferrocu_tensor> tensors{};
     std::vector<ferrocu_metadata> metadata{};
-    std::map<std::string_view, const ferrocu_tensor*> by_name{};
 };
 
 namespace {
@@ -139,7 +138,6 @@ ferrocu_status ferrocu_tensor_file_open(const char* path, ferrocu_tensor_file** 
             handle->tensors.push_back({name, static_cast<ferrocu_element_type>(tensor.type),
                                        tensor.shape.size(), tensor.shape.data(),
                                        tensor.size_bytes(), nullptr});
-            handle->by_name.emplace(name, &handle->tensors.back());
         }
         for (const auto& item : opened.metadata()) {
             const char* key = FERROCU_TRY(c_string(item.first, path));
@@ -167,7 +165,7 @@ ferrocu_status ferrocu_tensor_file_find(const ferrocu_tensor_file* file, const c
     return with_output(__func__, tensor, "tensor", [&]() -> Result<const ferrocu_tensor*> {
         FERROCU_TRY(require(file, "file"));
         FERROCU_TRY(require(name, "name"));
-        return file->by_name.at(FERROCU_TRY(file->opened.find(name)).name);
+        return &file->tensors[FERROCU_TRY(detail::index_in(file->opened, name))];
     });
 }
 

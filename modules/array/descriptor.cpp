@@ -4,7 +4,6 @@
 
 #include <cerrno>
 #include <climits>
-#include <cstdlib>
 #include <cstring>
 
 import ferrocu.support;
@@ -17,19 +16,15 @@ namespace {
 /// The kernel's own limit.
 constexpr int most_links = 40;
 
-std::string real_path(const std::string& path) {
-    std::array<char, PATH_MAX> found{};
-    return realpath(path.c_str(), found.data()) != nullptr ? found.data() : path;
-}
-
 /// The open descriptor that the path names, as /dev/fd/1 does.
 std::optional<int> descriptor_at(const std::string& path) {
     const auto number = parse_number(path.substr(path.rfind('/') + 1));
     if (!number || *number > INT_MAX) {
         return std::nullopt;
     }
-    const std::string folder = real_path(folder_of(path));
-    return folder == real_path("/proc/self/fd") || folder == real_path("/proc/thread-self/fd")
+    const auto resolved = [](const std::string& given) { return real_path(given).value_or(given); };
+    const std::string folder = resolved(folder_of(path));
+    return folder == resolved("/proc/self/fd") || folder == resolved("/proc/thread-self/fd")
                ? std::optional(static_cast<int>(*number))
                : std::nullopt;
 }

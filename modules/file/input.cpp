@@ -141,7 +141,7 @@ Result<> Input::read(std::uint64_t offset, std::span<std::byte> to) const {
 
 Result<std::string> Input::read_text(std::uint64_t offset, std::size_t most) const {
     std::string text;
-    for (std::size_t filled = 0; filled == text.size() && filled < most;) {
+    for (std::size_t filled = 0; filled < most;) {
         text.resize(std::min(most, std::max(2 * filled, 64 * kib)));
         const std::span<char> room(text.data() + filled, text.size() - filled);
         filled += FERROCU_TRY(read_up_to(offset + filled, std::as_writable_bytes(room)));

@@ -243,6 +243,11 @@ Result<Tensors> load_parts(const Model& model, const Stream& stream, const LoadO
 }
 
 } // namespace
+
+Result<std::size_t> index_in(const TensorFile& file, std::string_view name) {
+    return file.model_->find(name);
+}
+
 } // namespace ferrocu::detail
 
 namespace ferrocu {

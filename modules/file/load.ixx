@@ -8,8 +8,17 @@ import ferrocu.memory;
 import :tensor;
 
 extern "C++" {
+export namespace ferrocu {
+class TensorFile;
+} // namespace ferrocu
+
 export namespace ferrocu::detail {
+
 struct Model;
+
+/// Where a tensor is in `file.tensors()`. Errors: as `TensorFile::find`.
+[[nodiscard]] Result<std::size_t> index_in(const TensorFile& file, std::string_view name);
+
 } // namespace ferrocu::detail
 
 export namespace ferrocu {
@@ -80,6 +89,8 @@ public:
                                            Site site = Site::current()) const;
 
 private:
+    friend Result<std::size_t> detail::index_in(const TensorFile& file, std::string_view name);
+
     explicit TensorFile(std::shared_ptr<const detail::Model> model) noexcept
         : model_(std::move(model)) {}
 

@@ -1,11 +1,8 @@
 #include <ferrocu/try.hpp>
 
-#include <dirent.h>
 #include <fnmatch.h>
 
 #include <cerrno>
-#include <climits>
-#include <cstdlib>
 
 import ferrocu.file.model;
 
@@ -103,23 +100,14 @@ private:
     std::uint64_t end_ = 0;
 };
 
-/// The names in a folder, in order, without the hidden ones. No value if it is not a folder.
-std::optional<std::set<std::string>> names_in(const std::string& folder) {
-    DIR* listing = opendir(folder.c_str());
-    if (listing == nullptr) {
-        return std::nullopt;
-    }
-    const auto close = gsl::finally([&] { closedir(listing); });
+Result<std::string> choose_in_folder(const std::vector<FolderEntry>& entries) {
+    // In order, and without the hidden ones.
     std::set<std::string> names;
-    while (const dirent* entry = readdir(listing)) {
-        if (entry->d_name[0] != '.') {
-            names.insert(entry->d_name);
+    for (const FolderEntry& entry : entries) {
+        if (!entry.name.starts_with('.')) {
+            names.insert(entry.name);
         }
     }
-    return names;
-}
-
-Result<std::string> choose_in_folder(const std::set<std::string>& names) {
     const auto matches = [](const char* pattern, const std::string& name) {
         return fnmatch(pattern, name.c_str(), 0) == 0;
     };
@@ -159,8 +147,8 @@ public:
     Result<> open(std::string path) {
         FERROCU_TRY(on_path("open", path, [&]() -> Result<> {
             const bool is_open_already = FERROCU_TRY(follow_links(path)).descriptor.has_value();
-            if (const auto names = is_open_already ? std::nullopt : names_in(path)) {
-                const std::string name = FERROCU_TRY(choose_in_folder(*names));
+            if (const auto entries = is_open_already ? std::nullopt : list_folder(path)) {
+                const std::string name = FERROCU_TRY(choose_in_folder(*entries));
                 path = concat(path, path.ends_with('/') ? "" : "/", name);
             }
             return {};
@@ -185,11 +173,11 @@ public:
             if (!input->version || FERROCU_TRY(follow_links(path)).descriptor) {
                 return malformed("it is an index, whose shards can be found only by its own path");
             }
-            std::array<char, PATH_MAX> real{};
-            if (realpath(folder_of(path).c_str(), real.data()) == nullptr) {
+            const auto real = real_path(folder_of(path));
+            if (!real) {
                 return io_failure(errno);
             }
-            folder = concat(real.data(), "/");
+            folder = *real + "/";
             return {};
         }));
         return index ? open_shards(folder, *index) : Result<>();

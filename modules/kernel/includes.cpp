@@ -1,8 +1,6 @@
 // Reads included files in NVRTC's place, since it refuses a byte order mark and misreads a lone CR.
 #include <ferrocu/try.hpp>
 
-#include <stdlib.h> // NOLINT(modernize-deprecated-headers): realpath is POSIX's
-
 import ferrocu.kernel.image;
 import ferrocu.kernel.source;
 import ferrocu.kernel.tokens;
@@ -48,9 +46,7 @@ struct IncludeReader {
             places.insert(places.begin(), concat(includer.substr(0, includer.rfind('/') + 1), "."));
         }
         for (const std::string& place : places) {
-            char* real = realpath(concat(place, "/", name).c_str(), nullptr);
-            std::string path = real != nullptr ? real : "";
-            std::free(real);
+            std::string path = real_path(concat(place, "/", name)).value_or("");
             if (!path.empty() && is_given(path)) {
                 return path;
             }

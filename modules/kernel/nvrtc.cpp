@@ -2,7 +2,6 @@
 
 #include <cuda.h>
 #include <dlfcn.h>
-#include <stdlib.h> // NOLINT(modernize-deprecated-headers): realpath is POSIX's
 #include <unistd.h>
 
 import ferrocu.driver;
@@ -59,11 +58,9 @@ Result<std::string> target_flag(const Nvrtc& nvrtc, const ComputeCapability& gpu
 /// The file that it was loaded from, with no link in its path.
 std::string file_of(const Nvrtc& nvrtc) {
     Dl_info loaded{};
-    char* real = dladdr(reinterpret_cast<void*>(nvrtc.version), &loaded) != 0
-                     ? realpath(loaded.dli_fname, nullptr)
-                     : nullptr;
-    const auto release = gsl::finally([&] { std::free(real); });
-    return real != nullptr ? real : "";
+    return dladdr(reinterpret_cast<void*>(nvrtc.version), &loaded) != 0
+               ? real_path(loaded.dli_fname).value_or("")
+               : "";
 }
 
 /// Finds the rest of NVRTC's toolkit, for which it does not look itself.

@@ -3,6 +3,7 @@ export module ferrocu.support;
 
 export import :text;
 export import :waiting;
+export import :paths;
 export import :system_files;
 export import :affinity;
 export import :cores;

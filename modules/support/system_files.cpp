@@ -1,5 +1,3 @@
-#include <dirent.h>
-
 import ferrocu.support;
 
 namespace ferrocu::detail {
@@ -68,20 +66,6 @@ std::string word_after(std::string_view text, std::string_view key) {
         }
     }
     return {};
-}
-
-std::vector<std::string> subfolders(const std::string& folder) {
-    std::vector<std::string> names;
-    if (DIR* listing = opendir(folder.c_str())) {
-        const auto closed = gsl::finally([&] { closedir(listing); });
-        while (const dirent* entry = readdir(listing)) {
-            const std::string_view name = entry->d_name;
-            if (entry->d_type == DT_DIR && name != "." && name != "..") {
-                names.emplace_back(name);
-            }
-        }
-    }
-    return names;
 }
 
 std::set<std::string> cgroup_folders(std::string_view controller, const std::string& root) {

@@ -17,9 +17,6 @@ export namespace ferrocu::detail {
 /// The word after `key`, on the line that starts with that.
 [[nodiscard]] std::string word_after(std::string_view text, std::string_view key);
 
-/// The names of the folders in a folder.
-[[nodiscard]] std::vector<std::string> subfolders(const std::string& folder);
-
 /// The folders of the cgroups that can limit this process through a controller such as "cpu": its
 /// own and their ancestors, in v1 and v2, wherever they are mounted. `root` is put before each
 /// path.

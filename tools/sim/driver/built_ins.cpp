@@ -25,6 +25,11 @@ public:
         return data;
     }
 
+    /// For a kernel that finds its ranges as it runs.
+    auto reach() {
+        return [this](U64 address, U64 bytes) { return translate(address, bytes); };
+    }
+
     template <class Body>
     void each_thread(const Body& body) const {
         for (U64 first = 0; first < threads_ && !has_faulted_; ++first) {
@@ -62,18 +67,15 @@ void run_reorder(const gpu::Reorder& job, GridRunner grid) {
 }
 
 void run_box(const gpu::BoxWindow& job, GridRunner grid) {
-    const auto translate = [&](U64 address, U64 bytes) { return grid.translate(address, bytes); };
-    grid.each_thread([&](gpu::Thread thread) { gpu::move_box(job, thread, translate); });
+    grid.each_thread([&](gpu::Thread thread) { gpu::move_box(job, thread, grid.reach()); });
 }
 
 void run_pieces(const gpu::Moves& job, GridRunner grid) {
-    const auto translate = [&](U64 address, U64 bytes) { return grid.translate(address, bytes); };
-    grid.each_thread([&](gpu::Thread thread) { gpu::move_pieces(job, thread, translate); });
+    grid.each_thread([&](gpu::Thread thread) { gpu::move_pieces(job, thread, grid.reach()); });
 }
 
 void run_transposition(const gpu::Transposition& job, GridRunner grid) {
-    const auto translate = [&](U64 address, U64 bytes) { return grid.translate(address, bytes); };
-    grid.each_thread([&](gpu::Thread thread) { gpu::transpose(job, thread, translate); });
+    grid.each_thread([&](gpu::Thread thread) { gpu::transpose(job, thread, grid.reach()); });
 }
 
 /// For a kernel whose one parameter is a `Job`.
