@@ -6,8 +6,11 @@
 #include <ferrocu/ferrocu.hpp>
 #endif
 
+#include <unistd.h>
+
 #include <cstdio>
 #include <numeric>
+#include <string>
 #include <vector>
 
 #ifdef IMPORTS
@@ -23,13 +26,15 @@ namespace {
 
 /// With one FERROCU_TRY inside another, which nvcc needs the macro's help with.
 cu::Result<> through_files(const cu::Stream& stream, cu::DeviceBuffer<int>& buffer) {
-    FERROCU_TRY(cu::write_file(stream, buffer, "values"));
-    const auto values = FERROCU_TRY(cu::load_file<int>(stream, "values"));
-    FERROCU_TRY(cu::save_safetensors(stream, {{"t", values, {2, values.size() / 2}}}, "values"));
-    const auto file = FERROCU_TRY(cu::TensorFile::open("values"));
+    // Meson runs several of these programs at once, in one folder.
+    const std::string path = "values-" + std::to_string(getpid());
+    FERROCU_TRY(cu::write_file(stream, buffer, path));
+    const auto values = FERROCU_TRY(cu::load_file<int>(stream, path));
+    FERROCU_TRY(cu::save_safetensors(stream, {{"t", values, {2, values.size() / 2}}}, path));
+    const auto file = FERROCU_TRY(cu::TensorFile::open(path));
     const auto rows = FERROCU_TRY(FERROCU_TRY(file.find("t")).share(0, 1));
     const auto loaded = FERROCU_TRY(file.load(stream, {{"t", rows}}));
-    std::remove("values");
+    std::remove(path.c_str());
     FERROCU_TRY(cu::fill(stream, buffer, 0));
     return cu::copy(stream, FERROCU_TRY(loaded[0].as<int>()), buffer);
 }
