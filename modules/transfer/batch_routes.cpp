@@ -16,7 +16,7 @@ using Moves = std::span<const gpu::Move>;
 /// about as much as this many of the driver's copies.
 constexpr std::size_t fewest_tabled = 4;
 /// Writing this much of a table takes a few times as long as a launch.
-constexpr std::size_t first_tabled = 2048;
+constexpr std::size_t first_tabled = 1200;
 /// A piece larger than this is as fast by itself.
 constexpr std::size_t largest_tabled = 8 * mib;
 /// What one warp copies, in four rounds.

@@ -34,8 +34,9 @@ constexpr std::size_t effort_per_thread = 128 * kib;
 /// One that is awake already is worth this.
 constexpr std::size_t effort_in_burst = 32 * kib;
 
+/// In a burst of short uploads, each further one adds a percent to the rate and seven to the CPU.
+constexpr std::size_t most_streaming_helpers = 14;
 /// Enough to keep ahead of a 64 GB/s link, at 8 GB/s a core for streaming stores.
-constexpr std::size_t most_streaming_helpers = 10;
 constexpr std::size_t most_download_helpers = 7;
 
 /// A short download has nothing to overlap, and the driver's own wait is the quickest.
