@@ -65,6 +65,7 @@ subdir('tools/packaging/install')
 
 if is_top and get_option('tools')
   cli11_dep = cxx.has_header('CLI/CLI.hpp') ? declare_dependency() : dependency('CLI11', include_type: 'system')
+  subdir('tools/boost')
   subdir('tools/cli')
 endif
 if has_tests

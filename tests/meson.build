@@ -10,7 +10,7 @@ test_dep = [support_dep, ferrocu_dep]
 suites = []
 foreach folder : ['layers', 'sim', 'support', 'error', 'driver', 'trace', 'device', 'context', 'stream', 'memory',
                   'kernel', 'transfer', 'array', 'file', 'order', 'share', 'workspace', 'capi', 'cli',
-                  'examples', 'interop', 'proofs', 'planted']
+                  'examples', 'boost', 'interop', 'proofs', 'planted']
   if fs.is_file(folder / 'meson.build')
     subdir(folder)
   endif

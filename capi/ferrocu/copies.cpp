@@ -20,13 +20,6 @@ struct Ends {
     Region to;
 };
 
-/// The stream, for a copy by the driver's rules for host memory.
-detail::StreamTarget by_driver_rules(const Stream& stream) {
-    detail::StreamTarget target = detail::target_of(stream);
-    target.host_rule = detail::HostRule::driver;
-    return target;
-}
-
 Result<Region> array_at(const void* base, const ferrocu_xyz& shape, std::size_t bytes,
                         const char* name, capi::RegionFinder& finder) {
     for (const std::size_t length : {shape.x, shape.y, shape.z}) {
@@ -51,9 +44,8 @@ ferrocu_status ferrocu_copy(CUstream stream, const void* from, void* to, size_t 
         ends.from = FERROCU_TRY(finder.find(from, bytes, "the source"));
         ends.to = FERROCU_TRY(finder.find(to, bytes, "the destination"));
         FERROCU_TRY(detail::check_pair(ends.from, ends.to, 1));
-        const auto home = FERROCU_TRY(capi::stream_for(stream));
-        return detail::submit_copy(by_driver_rules(home), ends.from, ends.to,
-                                   std::move(finder.classifier));
+        const auto on = FERROCU_TRY(capi::copy_target_for(stream, ends.from, ends.to));
+        return detail::submit_copy(on.target, ends.from, ends.to, std::move(finder.classifier));
     });
 }
 
@@ -71,8 +63,8 @@ ferrocu_status ferrocu_copy_box(CUstream stream, const void* from, ferrocu_place
         const auto box = FERROCU_TRY(
             detail::plan_box(ends.from, placement_of(in_from), ends.to, placement_of(in_to),
                              {extent.x, extent.y, extent.z}, element_size));
-        const auto home = FERROCU_TRY(capi::stream_for(stream));
-        return detail::submit_box(by_driver_rules(home), box, std::move(finder.classifier));
+        const auto on = FERROCU_TRY(capi::copy_target_for(stream, box.from.region, box.to.region));
+        return detail::submit_box(on.target, box, std::move(finder.classifier));
     });
 }
 
@@ -117,12 +109,13 @@ ferrocu_status ferrocu_copy_batch(CUstream stream, const ferrocu_piece* pieces, 
         }
         FERROCU_TRY(
             detail::submit_pieces(detail::target_of(home), together, std::move(finder.classifier)));
-        return detail::submit(by_driver_rules(home), apart, [&](Operation& operation) -> Result<> {
-            for (std::size_t i = 0; i < apart.size(); i += 2) {
-                FERROCU_TRY(detail::route(operation, apart[i], apart[i + 1]));
-            }
-            return {};
-        });
+        return detail::submit(capi::by_driver_rules(home), apart,
+                              [&](Operation& operation) -> Result<> {
+                                  for (std::size_t i = 0; i < apart.size(); i += 2) {
+                                      FERROCU_TRY(detail::route(operation, apart[i], apart[i + 1]));
+                                  }
+                                  return {};
+                              });
     });
 }
 
@@ -145,5 +138,13 @@ ferrocu_status ferrocu_fill(CUstream stream, void* to, size_t count, const void*
         const auto home = FERROCU_TRY(capi::stream_for(stream));
         return detail::fill_bytes(&home, target,
                                   {static_cast<const std::byte*>(value), value_size});
+    });
+}
+
+ferrocu_status ferrocu_staging_threads(unsigned* threads) {
+    return guarded(__func__, [&]() -> Result<> {
+        FERROCU_TRY(capi::require(threads, "threads"));
+        *threads = FERROCU_TRY(detail::staging_threads());
+        return {};
     });
 }

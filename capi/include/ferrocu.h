@@ -234,6 +234,10 @@ ferrocu_status ferrocu_copy_batch(CUstream stream, const ferrocu_piece* pieces, 
 ferrocu_status ferrocu_fill(CUstream stream, void* to, size_t count, const void* value,
                             size_t value_size);
 
+/* The most threads that may work on pageable copies, the caller included: the process's usable
+ * cores, or what FERROCU_STAGING says. With 0 the driver makes them. It needs no GPU. */
+ferrocu_status ferrocu_staging_threads(unsigned* threads);
+
 /* ---- Queued copies: pageable memory, without the wait ---- */
 
 typedef struct ferrocu_pending ferrocu_pending;

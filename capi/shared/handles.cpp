@@ -228,6 +228,15 @@ Result<Stream> borrow_stream(CUstream handle) {
     return Stream::borrow(handle);
 }
 
+bool is_in_a_buffer(const Region& region) {
+    if (region.block != nullptr) {
+        return true;
+    }
+    detail::FoundRegions found;
+    found.add_overlaps(region);
+    return !found.with({}).empty();
+}
+
 } // namespace
 
 Result<Context> context_for(CUcontext handle) {
@@ -237,6 +246,28 @@ Result<Context> context_for(CUcontext handle) {
 Result<Stream> stream_for(CUstream handle) {
     const auto known = FERROCU_TRY(known_stream(handle));
     return known ? *known : borrow_stream(handle);
+}
+
+detail::StreamTarget by_driver_rules(const Stream& stream) {
+    detail::StreamTarget target = detail::target_of(stream);
+    target.host_rule = detail::HostRule::driver;
+    return target;
+}
+
+Result<CopyTarget> copy_target_for(CUstream handle, const Region& from, const Region& to) {
+    auto stream = FERROCU_TRY(known_stream(handle));
+    if (!stream && !is_in_a_buffer(from) && !is_in_a_buffer(to)) {
+        // With no current context, borrowing finds the one that the default stream means.
+        if (const auto context = detail::identify(handle)) {
+            return CopyTarget{{.context = detail::is_special(handle) ? *context : (*context)->root,
+                               .stream = handle,
+                               .host_rule = detail::HostRule::driver}};
+        }
+    }
+    if (!stream) {
+        stream = FERROCU_TRY(borrow_stream(handle));
+    }
+    return CopyTarget{by_driver_rules(*stream), std::move(stream)};
 }
 
 Result<Stream> home_stream_for(CUstream handle) {

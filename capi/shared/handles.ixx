@@ -17,8 +17,23 @@ export namespace ferrocu::capi {
 /// One of ours, or else borrowed. The special handles mean the current context's.
 [[nodiscard]] Result<Stream> stream_for(CUstream handle);
 
-/// The same, to allocate on. The thread then finds it again with no lock that others take, and the
-/// pool keeps its timeline anyway.
+/// The stream, for a copy by the driver's rules for host memory.
+[[nodiscard]] detail::StreamTarget by_driver_rules(const Stream& stream);
+
+/// Where such a copy goes.
+struct CopyTarget {
+    detail::StreamTarget target;
+    /// Keeps `target` valid.
+    std::optional<Stream> stream{};
+};
+
+/// A copy on another's stream that touches none of the library's memory has nothing to track. So it
+/// neither borrows the stream nor keeps the context open.
+[[nodiscard]] Result<CopyTarget> copy_target_for(CUstream handle, const detail::Region& from,
+                                                 const detail::Region& to);
+
+/// As `stream_for`, to allocate on. The thread then finds it again with no lock that others take,
+/// and the pool keeps its timeline anyway.
 [[nodiscard]] Result<Stream> home_stream_for(CUstream handle);
 
 /// As `stream_for`, for a call that is only about the work already queued. A default stream whose

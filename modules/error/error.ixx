@@ -96,13 +96,13 @@ namespace detail {
 /// No request is larger, so that rounding one up cannot overflow.
 inline constexpr std::size_t largest_size = std::size_t{1} << 60;
 
-template <class T>
-[[gnu::cold]] tl::unexpected<CudaError> take_error(Result<T>& result) {
-    return tl::unexpected<CudaError>(std::move(result.error()));
+template <class T, class Error>
+[[gnu::cold]] tl::unexpected<Error> take_error(tl::expected<T, Error>& result) {
+    return tl::unexpected<Error>(std::move(result.error()));
 }
 
-template <class T>
-T take_value([[maybe_unused]] Result<T>& result) {
+template <class T, class Error>
+T take_value([[maybe_unused]] tl::expected<T, Error>& result) {
     if constexpr (!std::is_void_v<T>) {
         return std::move(*result);
     }

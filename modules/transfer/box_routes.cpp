@@ -20,6 +20,8 @@ constexpr std::size_t least_packed_effort = 256 * kib;
 constexpr std::size_t rows_ahead = 16;
 /// About as many pages as a core's TLB can take in while the GPU answers.
 constexpr std::size_t most_prefetched_rows = 256;
+/// CU_DEVICE_ATTRIBUTE_MAX_PITCH, which is this on every GPU.
+constexpr std::size_t widest_pitch = std::numeric_limits<int>::max();
 
 std::size_t bytes_of(const Box& box) {
     return box.width * box.height * box.depth;
@@ -56,6 +58,22 @@ private:
     std::size_t y_;
 };
 
+Result<> enqueue_3d(CUstream stream, const Box& box) {
+    CUDA_MEMCPY3D copy{};
+    copy.srcMemoryType = copy.dstMemoryType = CU_MEMORYTYPE_UNIFIED;
+    copy.srcDevice = box.from.region.address;
+    copy.srcPitch = box.from.pitch;
+    copy.srcHeight = box.from.slice / box.from.pitch;
+    copy.dstDevice = box.to.region.address;
+    copy.dstPitch = box.to.pitch;
+    copy.dstHeight = box.to.slice / box.to.pitch;
+    copy.WidthInBytes = box.width;
+    copy.Height = box.height;
+    copy.Depth = box.depth;
+    const RelaxedCaptureScope relaxed;
+    return api().memcpy_3d_async(&copy, stream);
+}
+
 /// A box with one side on the host, as its rows laid end to end.
 class PackedBox final : public StagedCopy {
 public:
@@ -91,6 +109,9 @@ public:
         if (is_contiguous(box_, device_)) {
             return enqueue_memcpy(direction, operation_.stream, window, start + offset);
         }
+        if (!is_in_reach(operation_, device_.region)) {
+            return enqueue_without_kernel(offset, window);
+        }
         return launch_copy(operation_, gpu::BoxWindow{window.device, offset, window.bytes, start,
                                                       box_.width, box_.height, device_.pitch,
                                                       device_.slice, direction == Direction::up});
@@ -105,12 +126,51 @@ public:
         }
     }
 
-    [[nodiscard]] bool can_enqueue() const {
-        return is_in_reach(operation_, device_.region) ||
-               (is_contiguous(box_, device_) && device_.region.block != nullptr);
+    [[nodiscard]] Result<bool> can_enqueue() const {
+        const Region& region = device_.region;
+        if (is_in_reach(operation_, region) ||
+            (is_contiguous(box_, device_) && region.block != nullptr)) {
+            return true;
+        }
+        // The driver refuses a bad range before it moves a byte; run by run it would not.
+        const Location found = FERROCU_TRY(operation_.classifier.locate(region.address));
+        return found.kind == MemoryKind::device && found.room >= region.bytes &&
+               device_.pitch <= widest_pitch;
     }
 
 private:
+    /// The largest part from there that is one of the driver's copies: a piece of a row, whole rows
+    /// of a slice, or whole slices.
+    [[nodiscard]] Box largest_part(std::size_t offset, std::byte* ring, std::size_t most) const {
+        const std::size_t row = offset / box_.width;
+        const std::size_t column = offset % box_.width;
+        const std::size_t rows = column == 0 ? most / box_.width : 0;
+        Box part;
+        part.width = std::min(box_.width - column, most);
+        part.height = std::clamp<std::size_t>(rows, 1, box_.height - row % box_.height);
+        part.depth = part.height == box_.height ? std::max<std::size_t>(rows / box_.height, 1) : 1;
+        part.from = {
+            {reinterpret_cast<std::uintptr_t>(ring)}, part.width, part.width * part.height};
+        part.to = {
+            {Rows(device_, box_.height, row).address + column}, device_.pitch, device_.slice};
+        if (direction == Direction::down) {
+            std::swap(part.from, part.to);
+        }
+        return part;
+    }
+
+    Result<> enqueue_without_kernel(std::size_t offset, const Window& window) const {
+        for (std::size_t done = 0; done < window.bytes;) {
+            const Box part = largest_part(offset + done, window.host + done, window.bytes - done);
+            if (auto queued = enqueue_3d(operation_.stream, part); !queued) {
+                // The ring does not know of a part of a run.
+                return done != 0 ? synchronize_after(operation_.stream, std::move(queued)) : queued;
+            }
+            done += bytes_of(part);
+        }
+        return {};
+    }
+
     Operation& operation_;
     const Box& box_;
     const Box::Side& host_;
@@ -130,25 +190,11 @@ Result<> by_rows(Operation& operation, const Box& box) {
 }
 
 Result<> by_driver(Operation& operation, const Box& box) {
-    // CU_DEVICE_ATTRIBUTE_MAX_PITCH, which is this on every GPU.
-    constexpr std::size_t widest_pitch = std::numeric_limits<int>::max();
     if (std::max(box.from.pitch, box.to.pitch) > widest_pitch ||
         FERROCU_TRY(is_between_gpus(operation, box.from.region, box.to.region))) {
         return by_rows(operation, box);
     }
-    CUDA_MEMCPY3D copy{};
-    copy.srcMemoryType = copy.dstMemoryType = CU_MEMORYTYPE_UNIFIED;
-    copy.srcDevice = box.from.region.address;
-    copy.srcPitch = box.from.pitch;
-    copy.srcHeight = box.from.slice / box.from.pitch;
-    copy.dstDevice = box.to.region.address;
-    copy.dstPitch = box.to.pitch;
-    copy.dstHeight = box.to.slice / box.to.pitch;
-    copy.WidthInBytes = box.width;
-    copy.Height = box.height;
-    copy.Depth = box.depth;
-    const RelaxedCaptureScope relaxed;
-    return api().memcpy_3d_async(&copy, operation.stream);
+    return enqueue_3d(operation.stream, box);
 }
 
 Result<> with_host_range(Operation& operation, const Box& box, Direction way) {
@@ -170,7 +216,7 @@ Result<> with_host_range(Operation& operation, const Box& box, Direction way) {
     const bool is_pageable = found.kind == MemoryKind::pageable;
     // cuMemcpy classifies a range by its first byte, and refuses one that outruns a registration.
     const bool is_partly_pinned = !is_pageable && found.room < host.bytes;
-    if (!is_captured && (is_partly_pinned || is_pageable) && copy.can_enqueue()) {
+    if (!is_captured && (is_partly_pinned || is_pageable) && FERROCU_TRY(copy.can_enqueue())) {
         // Earlier work may be writing the source: through its pinned part, or from a callback.
         if (way == Direction::up && (is_partly_pinned || operation.is_blocking)) {
             FERROCU_TRY(synchronize_after(operation.stream, {}));

@@ -54,6 +54,33 @@ TEST_CASE("the first fill, batch and box run while another stream waits for this
                                   true);
 }
 
+TEST_CASE("with no kernels a box is still staged, in runs that end within its rows and slices") {
+    IN_NEW_PROCESS();
+    const auto foreign = must(cu::Context::borrow(foreign_context()));
+    const auto stream = must(cu::Stream::borrow(foreign_stream(foreign)));
+    for (const cu::Dim3& extent : {cu::Dim3{23, 301, 700}, cu::Dim3{700'001, 3, 2}}) {
+        const cu::Placement inner{{extent.x + 9, extent.y + 2, extent.z + 1}, {5, 1, 1}};
+        const auto sent = noise(extent.x * extent.y * extent.z);
+        std::vector<std::uint8_t> wanted(inner.shape.x * inner.shape.y * inner.shape.z);
+        auto device = must(cu::upload(stream, wanted));
+        for (std::size_t row = 0; row < extent.y * extent.z; ++row) {
+            const std::size_t line = (1 + row / extent.y) * inner.shape.y + 1 + row % extent.y;
+            std::copy_n(&sent[row * extent.x], extent.x, &wanted[line * inner.shape.x + 5]);
+        }
+        const auto up = [&] { must(cu::copy_box(stream, sent, {extent}, device, inner, extent)); };
+        // The driver would make it in one call.
+        if (ferrocu_sim() != nullptr) {
+            CHECK(calls_in("cuMemcpy3DAsync", up) > 1);
+        } else {
+            up();
+        }
+        CHECK(std::ranges::equal(must(cu::download(stream, device)), wanted));
+        std::vector<std::uint8_t> back(sent.size());
+        must(cu::copy_box(stream, device, inner, back, {extent}, extent));
+        CHECK(back == sent);
+    }
+}
+
 TEST_CASE("the first stream is made at once while a stream that the library knows is busy") {
     NEEDS_DRIVER(CUDA_VERSION);
     IN_NEW_PROCESS();

@@ -46,16 +46,22 @@ struct SimOptions {
     std::vector<std::string> command;
 };
 
+struct BoostOptions {
+    bool reports = false;
+    bool preloads = false;
+    bool prints_path = false;
+    std::vector<std::string> command;
+    /// All that this process was started with.
+    std::vector<std::string> own_command;
+};
+
 int info(const InfoOptions& options);
 int check(const CheckOptions& options);
 int load(const LoadOptions& options);
 int bench(const BenchOptions& options);
 int sim(const SimOptions& options);
+int boost(const BoostOptions& options);
 
 [[nodiscard]] std::vector<std::string> bench_topics();
-
-/// A file that comes with the command, wherever that is installed or built.
-[[nodiscard]] std::optional<std::string> find_companion(const std::string& installed,
-                                                        const std::string& built);
 
 } // namespace cli

@@ -76,16 +76,33 @@ void describe(CLI::App& command, cli::SimOptions& options) {
     command.add_option("PROGRAM")->description("The program and its arguments")->required();
 }
 
-/// Moves the program of `sim` and its arguments out of `words`, and leaves a placeholder. CLI11
-/// would rewrite them: it reads "[1,2]" as a list, for one.
-std::vector<std::string> take_program(const CLI::App& sim, std::vector<std::string>& words) {
+void describe(CLI::App& command, cli::BoostOptions& options) {
+    auto* report =
+        command.add_flag("--report", options.reports, "Say at exit which copies were taken");
+    auto* preload =
+        command.add_flag("--preload", options.preloads,
+                         "Set LD_PRELOAD too, for a program whose RPATH has the driver");
+    auto* program = command.add_option("PROGRAM")->description("The program and its arguments");
+    command
+        .add_flag("--path", options.prints_path, "Only print the LD_LIBRARY_PATH that turns it on")
+        ->excludes(report, preload, program);
+    command.callback([&options, program] {
+        if (!options.prints_path && program->empty()) {
+            throw CLI::RequiredError("PROGRAM");
+        }
+    });
+}
+
+/// Moves the program of a subcommand and its arguments out of `words`, and leaves a placeholder.
+/// CLI11 would rewrite them: it reads "[1,2]" as a list, for one.
+std::vector<std::string> take_program(const CLI::App& command, std::vector<std::string>& words) {
     const auto is_option = [](const std::string& word) { return word.starts_with('-'); };
     auto word = std::find_if_not(words.begin(), words.end(), is_option);
-    if (word == words.end() || *word++ != sim.get_name()) {
+    if (word == words.end() || *word++ != command.get_name()) {
         return {};
     }
     while (word != words.end() && is_option(*word) && *word != "--") {
-        const CLI::Option* option = sim.get_option_no_throw(*word++);
+        const CLI::Option* option = command.get_option_no_throw(*word++);
         if (option != nullptr && option->get_items_expected_min() > 0 && word != words.end()) {
             ++word;
         }
@@ -100,7 +117,9 @@ std::vector<std::string> take_program(const CLI::App& sim, std::vector<std::stri
 }
 
 int run(int count, char** arguments) {
-    CLI::App app("Inspects, checks, loads, measures and simulates CUDA GPUs.", "ferrocu");
+    CLI::App app(
+        "Inspects, checks, loads, measures and simulates CUDA GPUs, and speeds up their programs.",
+        "ferrocu");
     app.set_version_flag("--version", "ferrocu " FERROCU_VERSION);
     app.require_subcommand(0, 1);
     cli::InfoOptions info;
@@ -108,13 +127,16 @@ int run(int count, char** arguments) {
     cli::LoadOptions load;
     cli::BenchOptions bench;
     cli::SimOptions sim;
+    cli::BoostOptions boost{.command = {}, .own_command = {arguments, arguments + count}};
     add_json(*app.add_subcommand("info", "List the GPUs"), info.json);
     describe(*app.add_subcommand("check", "Move data to a GPU and back, and verify it"), check);
     describe(*app.add_subcommand("load", "Load a file's tensors onto a GPU, and list them"), load);
     describe(*app.add_subcommand("bench", "Measure ferrocu beside the driver"), bench);
+    describe(*app.add_subcommand("boost", "Run any CUDA program with faster copies"), boost);
     describe(*app.add_subcommand("sim", "Run a program on simulated GPUs"), sim);
     std::vector<std::string> words(arguments + std::min(count, 1), arguments + count);
     sim.command = take_program(*app.get_subcommand("sim"), words);
+    boost.command = take_program(*app.get_subcommand("boost"), words);
     try {
         // CLI11 takes them from the back.
         app.parse(std::vector(words.rbegin(), words.rend()));
@@ -129,6 +151,7 @@ int run(int count, char** arguments) {
            : app.got_subcommand("check") ? cli::check(check)
            : app.got_subcommand("load")  ? cli::load(load)
            : app.got_subcommand("bench") ? cli::bench(bench)
+           : app.got_subcommand("boost") ? cli::boost(boost)
                                          : cli::sim(sim);
 }
 

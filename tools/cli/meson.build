@@ -4,10 +4,11 @@ bin_to_lib = run_command('realpath', '-ms', '--relative-to', get_option('prefix'
 
 # Apart from the rest, so that a changed module does not rebuild them. They are slow to compile,
 # and their speed does not matter.
-cli_shell = static_library('cli_shell', 'main.cpp', 'output.cpp', 'sim.cpp',
+cli_shell = static_library('cli_shell', 'boost.cpp', 'main.cpp', 'output.cpp', 'programs.cpp', 'sim.cpp',
   cpp_args: ['-DFERROCU_VERSION="@0@"'.format(meson.project_version()),
              '-DFERROCU_BIN_TO_LIB="@0@"'.format(bin_to_lib)],
-  dependencies: [cli11_dep, json_dep, sim_dep, sim_config_dep.partial_dependency(includes: true)],
+  dependencies: [cli11_dep, json_dep, sim_dep, sim_config_dep.partial_dependency(includes: true),
+                 boost_launcher_dep.partial_dependency(includes: true)],
   override_options: cpp20 + ['optimization=0'])
 
 cli = executable('ferrocu',
@@ -27,7 +28,8 @@ cli = executable('ferrocu',
   'bench/shapes.cpp',
   'bench/transfer.cpp',
   link_whole: cli_shell,
-  dependencies: [ferrocu_dep, sim_dep, sim_config_dep],
+  dependencies: [ferrocu_dep, sim_dep, sim_config_dep, boost_launcher_dep],
+  link_depends: boost_lib,
   override_options: as_one,
   install_rpath: '$ORIGIN' / bin_to_lib,
   install: true)

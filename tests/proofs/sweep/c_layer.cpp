@@ -231,6 +231,8 @@ void pool_memory(Trial& t) {
     ferrocu_pool_usage usage{};
     C_INTO(usage.live, ferrocu_pool_get_usage, context, &usage);
     CHECK(usage.live == 2 * bytes);
+    unsigned threads = 0;
+    C_INTO(threads, ferrocu_staging_threads, &threads);
 }
 
 void shapes(Trial& t) {

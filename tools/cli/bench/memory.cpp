@@ -1,4 +1,6 @@
 // Allocating device memory.
+#include "../programs.hpp"
+
 #include <barrier>
 #include <cmath>
 #include <random>

@@ -225,6 +225,7 @@ def main() -> int:
     race_host_memory(sides, numpy)
     if torch is None:
         return 0
+    subprocess.run([sys.executable, Path(__file__).with_name("boost.py"), folder], check=True)
     with tempfile.TemporaryDirectory() as scratch:
         if safetensors := installed("safetensors.torch"):
             race_model(library, torch, safetensors, Path(scratch) / "model.safetensors")

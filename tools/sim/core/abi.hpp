@@ -37,5 +37,19 @@ CUresult cuStreamGetCaptureInfo(CUstream, CUstreamCaptureStatus*, cuuint64_t*);
 CUresult cuStreamGetCaptureInfo_v2(CUstream, CUstreamCaptureStatus*, cuuint64_t*, CUgraph*,
                                    const CUgraphNode**, size_t*);
 CUresult cuStreamUpdateCaptureDependencies(CUstream, CUgraphNode*, size_t, unsigned);
+
+decltype(cuMemcpy) cuMemcpy_ptds;
+decltype(cuMemcpyAsync) cuMemcpyAsync_ptsz;
+decltype(cuMemcpyHtoD_v2) cuMemcpyHtoD_v2_ptds;
+decltype(cuMemcpyHtoDAsync_v2) cuMemcpyHtoDAsync_v2_ptsz;
+decltype(cuMemcpyDtoH_v2) cuMemcpyDtoH_v2_ptds;
+decltype(cuMemcpyDtoHAsync_v2) cuMemcpyDtoHAsync_v2_ptsz;
+decltype(cuMemcpy2D_v2) cuMemcpy2D_v2_ptds;
+decltype(cuMemcpy2DUnaligned_v2) cuMemcpy2DUnaligned_v2_ptds;
+decltype(cuMemcpy2DAsync_v2) cuMemcpy2DAsync_v2_ptsz;
+decltype(cuMemcpy3D_v2) cuMemcpy3D_v2_ptds;
+decltype(cuMemcpy3DAsync_v2) cuMemcpy3DAsync_v2_ptsz;
+decltype(cuMemcpyBatchAsync) cuMemcpyBatchAsync_ptsz;
+decltype(cuMemcpyBatchAsync_v2) cuMemcpyBatchAsync_v2_ptsz;
 }
 #pragma GCC visibility pop

@@ -27,7 +27,9 @@ constexpr Model models[] = {
 
 constexpr std::string_view function_names[] = {
 #define FUNCTION(name, since, symbol) name,
+#define PER_THREAD(name, since, symbol)
 #include "functions.def"
+#undef PER_THREAD
 #undef FUNCTION
 };
 

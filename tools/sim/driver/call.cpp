@@ -16,7 +16,9 @@ struct Symbol {
 const Symbol& find_symbol(std::string_view symbol) {
     static constexpr std::pair<std::string_view, Symbol> rows[] = {
 #define FUNCTION(name, since, symbol) {#symbol, {name, since}},
+#define PER_THREAD FUNCTION
 #include "core/functions.def"
+#undef PER_THREAD
 #undef FUNCTION
     };
     static const auto* const symbols =

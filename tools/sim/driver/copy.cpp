@@ -34,24 +34,41 @@ public:
           source(from.address, span_of(from, extent), from.expect, Use::read, stream), to_(to),
           from_(from), extent_(extent) {}
 
-    /// Reads the source now, as the driver does when it stages pageable memory.
-    void stage() {
-        const Layout packed{0, Expect::any, extent_.width, extent_.width * extent_.height};
-        staged_.reset(new std::byte[span_of(packed, extent_)]);
-        move_box(staged_.get(), packed, source.data(), from_, extent_);
-        from_ = packed;
+    /// Reads the source now, as the driver does when it stages pageable memory: from where it last
+    /// stopped, until it has `end` bytes or all of them.
+    void stage(std::size_t end = SIZE_MAX) {
+        const std::size_t bytes = span_of(packed(), extent_);
+        if (!staged_) {
+            staged_.reset(new std::byte[bytes]);
+        }
+        for (end = std::min(end, bytes); read_ < end;) {
+            const std::size_t row = read_ / extent_.width;
+            const std::size_t column = read_ % extent_.width;
+            const std::size_t length = std::min(extent_.width - column, end - read_);
+            std::memcpy(staged_.get() + read_,
+                        source.data() + row / extent_.height * from_.slice +
+                            row % extent_.height * from_.pitch + column,
+                        length);
+            read_ += length;
+        }
     }
 
     void operator()() const {
-        move_box(target.data(), to_, staged_ ? staged_.get() : source.data(), from_, extent_);
+        move_box(target.data(), to_, staged_ ? staged_.get() : source.data(),
+                 staged_ ? packed() : from_, extent_);
     }
 
     Operand target, source;
 
 private:
+    [[nodiscard]] Layout packed() const {
+        return {0, Expect::any, extent_.width, extent_.width * extent_.height};
+    }
+
     Layout to_, from_;
     Extent extent_;
     std::shared_ptr<std::byte[]> staged_;
+    std::size_t read_ = 0;
 };
 
 /// A context has one set of staging buffers, so its pageable copies run one at a time, even while
@@ -71,8 +88,8 @@ private:
     ContextPtr context_;
 };
 
-/// A larger upload does not fit in the staging buffers, so it waits for its stream.
-constexpr std::size_t staging_bytes = std::size_t{1} << 20;
+/// A larger upload fills the staging buffers, and then waits for its stream to read the rest.
+constexpr std::size_t staging_bytes = std::size_t{2} << 20;
 
 enum class CopyMode { blocking, async };
 
@@ -106,8 +123,13 @@ void copy_box(const Layout& to, const Layout& from, const Extent& extent, CUstre
         staging.emplace(owner(stream->context));
     }
     if (source.pageable && !waits) {
+        if (mode == CopyMode::async) {
+            copy.stage(staging_bytes);
+        }
         if (mode == CopyMode::blocking ||
             extent.width * extent.height * extent.depth > staging_bytes) {
+            // Its first part is queued, and so also waits for the streams that this one follows.
+            submit_work(stream, [] {}, HostEffect::none);
             synchronize(work_of(stream));
         }
         copy.stage();
@@ -130,12 +152,16 @@ Layout device_layout(CUdeviceptr address) {
     return {address, Expect::device};
 }
 
-void copy_now(const Layout& to, const Layout& from, std::size_t bytes) {
-    copy_box(to, from, {bytes}, nullptr, CopyMode::blocking);
+void copy_now(const Layout& to, const Layout& from, std::size_t bytes, CUstream stream = nullptr) {
+    copy_box(to, from, {bytes}, stream, CopyMode::blocking);
 }
 
 void copy_async(const Layout& to, const Layout& from, std::size_t bytes, CUstream stream) {
     copy_box(to, from, {bytes}, stream, CopyMode::async);
+}
+
+CUstream or_per_thread(CUstream stream) {
+    return stream != nullptr ? stream : CU_STREAM_PER_THREAD;
 }
 
 struct CopySide {
@@ -322,4 +348,72 @@ CUresult cuMemcpyBatchAsync_v2(CUdeviceptr* to, CUdeviceptr* from, size_t* sizes
     return call(__func__, [&] {
         copy_batch(to, from, sizes, count, attributes, starts, attribute_count, nullptr, stream);
     });
+}
+
+// The forms whose null stream is the thread's own.
+
+CUresult cuMemcpy_ptds(CUdeviceptr to, CUdeviceptr from, size_t bytes) {
+    return call(__func__, [&] { copy_now({to}, {from}, bytes, CU_STREAM_PER_THREAD); });
+}
+
+CUresult cuMemcpyHtoD_v2_ptds(CUdeviceptr to, const void* from, size_t bytes) {
+    return call(__func__, [&] {
+        copy_now(device_layout(to), host_layout(from), bytes, CU_STREAM_PER_THREAD);
+    });
+}
+
+CUresult cuMemcpyDtoH_v2_ptds(void* to, CUdeviceptr from, size_t bytes) {
+    return call(__func__, [&] {
+        copy_now(host_layout(to), device_layout(from), bytes, CU_STREAM_PER_THREAD);
+    });
+}
+
+CUresult cuMemcpy2D_v2_ptds(const CUDA_MEMCPY2D* copy) {
+    return call(__func__,
+                [&] { copy_2d(required(copy), CU_STREAM_PER_THREAD, CopyMode::blocking); });
+}
+
+CUresult cuMemcpy2DUnaligned_v2_ptds(const CUDA_MEMCPY2D* copy) {
+    return call(__func__,
+                [&] { copy_2d(required(copy), CU_STREAM_PER_THREAD, CopyMode::blocking); });
+}
+
+CUresult cuMemcpy3D_v2_ptds(const CUDA_MEMCPY3D* copy) {
+    return call(__func__,
+                [&] { copy_3d(required(copy), CU_STREAM_PER_THREAD, CopyMode::blocking); });
+}
+
+CUresult cuMemcpyAsync_ptsz(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
+    return cuMemcpyAsync(to, from, bytes, or_per_thread(stream));
+}
+
+CUresult cuMemcpyHtoDAsync_v2_ptsz(CUdeviceptr to, const void* from, size_t bytes,
+                                   CUstream stream) {
+    return cuMemcpyHtoDAsync_v2(to, from, bytes, or_per_thread(stream));
+}
+
+CUresult cuMemcpyDtoHAsync_v2_ptsz(void* to, CUdeviceptr from, size_t bytes, CUstream stream) {
+    return cuMemcpyDtoHAsync_v2(to, from, bytes, or_per_thread(stream));
+}
+
+CUresult cuMemcpy2DAsync_v2_ptsz(const CUDA_MEMCPY2D* copy, CUstream stream) {
+    return cuMemcpy2DAsync_v2(copy, or_per_thread(stream));
+}
+
+CUresult cuMemcpy3DAsync_v2_ptsz(const CUDA_MEMCPY3D* copy, CUstream stream) {
+    return cuMemcpy3DAsync_v2(copy, or_per_thread(stream));
+}
+
+CUresult cuMemcpyBatchAsync_ptsz(CUdeviceptr* to, CUdeviceptr* from, size_t* sizes, size_t count,
+                                 CUmemcpyAttributes* attributes, size_t* starts,
+                                 size_t attribute_count, size_t* failed, CUstream stream) {
+    return cuMemcpyBatchAsync(to, from, sizes, count, attributes, starts, attribute_count, failed,
+                              or_per_thread(stream));
+}
+
+CUresult cuMemcpyBatchAsync_v2_ptsz(CUdeviceptr* to, CUdeviceptr* from, size_t* sizes, size_t count,
+                                    CUmemcpyAttributes* attributes, size_t* starts,
+                                    size_t attribute_count, CUstream stream) {
+    return cuMemcpyBatchAsync_v2(to, from, sizes, count, attributes, starts, attribute_count,
+                                 or_per_thread(stream));
 }

@@ -38,18 +38,22 @@ CUdriverProcAddressQueryResult resolve(const char* name, void** function, int ve
         const char* name;
         int since;
         void* address;
+        bool is_per_thread;
     } revisions[] = {
-#define FUNCTION(name, since, symbol) {name, since, reinterpret_cast<void*>(&(symbol))},
+#define FUNCTION(name, since, symbol) {name, since, reinterpret_cast<void*>(&(symbol)), false},
+#define PER_THREAD(name, since, symbol) {name, since, reinterpret_cast<void*>(&(symbol)), true},
 #include "core/functions.def"
+#undef PER_THREAD
 #undef FUNCTION
     };
     require(name != nullptr && function != nullptr && version <= state().settings.driver);
     require(flags <= CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM);
-    require(flags != CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM, CUDA_ERROR_NOT_SUPPORTED);
+    const bool is_per_thread = flags == CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM;
     *function = nullptr;
     bool known = false;
     for (const auto& revision : revisions) {
-        if (std::strcmp(revision.name, name) == 0 && revision.since <= state().settings.driver) {
+        if (std::strcmp(revision.name, name) == 0 && revision.is_per_thread == is_per_thread &&
+            revision.since <= state().settings.driver) {
             known = true;
             if (revision.since <= version) {
                 *function = revision.address;
@@ -59,6 +63,8 @@ CUdriverProcAddressQueryResult resolve(const char* name, void** function, int ve
     if (*function != nullptr) {
         return CU_GET_PROC_ADDRESS_SUCCESS;
     }
+    // The ordinary form would put the work on the wrong stream.
+    require(known || !is_per_thread, CUDA_ERROR_NOT_SUPPORTED);
     return known ? CU_GET_PROC_ADDRESS_VERSION_NOT_SUFFICIENT
                  : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
 }

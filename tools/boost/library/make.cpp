@@ -1,0 +1,114 @@
+// Making a call through the engine. It reads its source, and returns, no earlier than the driver
+// would, and it waits for its stream only where the driver would.
+#include <ferrocu.h>
+
+#include <chrono>
+
+#include "call.hpp"
+
+namespace ferrocu::boost {
+namespace {
+
+/// The driver reads this much of an asynchronous upload at once. For more, it waits for the stream.
+constexpr std::size_t read_at_once = 2 * detail::mib;
+
+/// The driver copies this much by the program's own call. It so judges the arguments and the
+/// thread's capture mode, and puts the copy after all that it should follow.
+constexpr std::size_t short_head = 4 * detail::kib;
+
+thread_local bool in_engine = false;
+
+/// How much of a call the driver makes first.
+tl::expected<std::size_t, Reason> head_of(const Call& call, Direction direction) noexcept {
+    // The driver makes some batches in the background, so none may wait.
+    if (call.shape != Shape::batch && (call.is_blocking || direction == Direction::down)) {
+        return short_head;
+    }
+    if (call.shape != Shape::batch && call.bytes <= read_at_once) {
+        return 0;
+    }
+    if (is_idle(call.stream)) {
+        return short_head;
+    }
+    if (call.shape == Shape::range && call.bytes >= read_at_once + least_taken) {
+        return read_at_once;
+    }
+    return tl::unexpected(Reason::busy_stream);
+}
+
+bool wait_for(CUstream stream) noexcept {
+    const RelaxedCapture relaxed;
+    return cuStreamSynchronize(stream) == CUDA_SUCCESS;
+}
+
+/// A range goes on after its head. Any other shape is copied whole.
+bool stage(const Call& call, const Copy& copy, std::size_t head) noexcept {
+    const std::size_t skipped = call.shape == Shape::range ? head : 0;
+    const auto start = [&](const Side& side) {
+        return reinterpret_cast<void*>(side.base + skipped);
+    };
+    const auto placement = [&](const Side& side) {
+        return ferrocu_placement{{side.pitch, side.rows, side.z + copy.depth},
+                                 {side.x, side.y, side.z}};
+    };
+    in_engine = true;
+    const ferrocu_status status =
+        call.shape == Shape::box
+            ? ferrocu_copy_box(call.stream, start(copy.from), placement(copy.from), start(copy.to),
+                               placement(copy.to), {copy.width, copy.height, copy.depth}, 1)
+            : ferrocu_copy(call.stream, start(copy.from), start(copy.to), copy.width - skipped);
+    in_engine = false;
+    return status == FERROCU_OK;
+}
+
+/// False if the data may not all have been moved.
+bool take(const Call& call, Direction direction, std::size_t head) noexcept {
+    const bool waits = head != 0 && (direction == Direction::up || call.shape == Shape::batch);
+    if (waits && !wait_for(call.stream)) {
+        return false;
+    }
+    const auto start = std::chrono::steady_clock::now();
+    for (const Copy& copy : call.copies) {
+        if (!stage(call, copy, head)) {
+            return false;
+        }
+    }
+    // The driver returns with microseconds of an upload left to land, and the engine with far more.
+    if (waits && !wait_for(call.stream)) {
+        return false;
+    }
+    if (tally != nullptr) {
+        const std::chrono::nanoseconds time = std::chrono::steady_clock::now() - start;
+        tally->taken[static_cast<std::size_t>(direction)].add(call.bytes);
+        tally->nanoseconds[static_cast<std::size_t>(direction)] +=
+            static_cast<std::uint64_t>(time.count());
+    }
+    return true;
+}
+
+} // namespace
+
+bool is_in_engine() noexcept {
+    return in_engine;
+}
+
+CUresult make(const Call& call) noexcept {
+    const auto pass = [&](Reason reason) {
+        count_passed(reason, call.bytes);
+        return call.call_driver(SIZE_MAX);
+    };
+    const auto direction = examine(call);
+    const auto head = direction.and_then([&](Direction way) { return head_of(call, way); });
+    if (!head) {
+        return pass(head.error());
+    }
+    if (const CUresult code = *head != 0 ? call.call_driver(*head) : CUDA_SUCCESS;
+        code != CUDA_SUCCESS) {
+        count_passed(Reason::arguments, call.bytes);
+        return code;
+    }
+    // Neither side has changed but by this copy, so the driver can make all of it again.
+    return take(call, *direction, *head) ? CUDA_SUCCESS : pass(Reason::failed);
+}
+
+} // namespace ferrocu::boost
