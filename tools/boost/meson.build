@@ -21,10 +21,12 @@ boost_lib = shared_module('ferrocu-boost',
   link_with: static_lib,
   dependencies: [boost_dep, system_deps],
   override_options: as_one,
-  link_args: own_runtime + ['-Wl,-soname,libcuda.so.1', '-Wl,-rpath,$ORIGIN', '-Wl,-z,nodelete',
+  link_args: own_runtime + ['-Wl,-soname,libcuda.so.1', '-Wl,-z,nodelete',
     '-Wl,-Bsymbolic', '-Wl,--version-script=' + boost_exports,
     '-Wl,--push-state,--no-as-needed,@0@,--pop-state'.format(driver_stand_in.full_path())],
   link_depends: [boost_exports, driver_stand_in],
+  # The link is beside it, for a program that keeps LD_PRELOAD and drops LD_LIBRARY_PATH.
+  build_rpath: '$ORIGIN', install_rpath: '$ORIGIN',
   install: true,
   # Away from the loader's search path, where ldconfig would give it the driver's name.
   install_dir: get_option('libdir') / 'ferrocu')
