@@ -141,10 +141,11 @@ ferrocu_status ferrocu_fill(CUstream stream, void* to, size_t count, const void*
     });
 }
 
-ferrocu_status ferrocu_staging_threads(unsigned* threads) {
+ferrocu_status ferrocu_staging_get_state(ferrocu_staging_state* state) {
     return guarded(__func__, [&]() -> Result<> {
-        FERROCU_TRY(capi::require(threads, "threads"));
-        *threads = FERROCU_TRY(detail::staging_threads());
+        FERROCU_TRY(capi::require(state, "state"));
+        state->threads = FERROCU_TRY(detail::staging_threads());
+        state->staged_bytes = detail::staged_by_this_thread();
         return {};
     });
 }

@@ -234,9 +234,16 @@ ferrocu_status ferrocu_copy_batch(CUstream stream, const ferrocu_piece* pieces, 
 ferrocu_status ferrocu_fill(CUstream stream, void* to, size_t count, const void* value,
                             size_t value_size);
 
-/* The most threads that may work on pageable copies, the caller included: the process's usable
- * cores, or what FERROCU_STAGING says. With 0 the driver makes them. It needs no GPU. */
-ferrocu_status ferrocu_staging_threads(unsigned* threads);
+typedef struct ferrocu_staging_state {
+    /* The most threads that may work on pageable copies, the caller included: the process's usable
+     * cores, or what FERROCU_STAGING says. With 0 the driver makes those copies. */
+    unsigned threads;
+    /* What the calling thread has staged so far, and so not left to the driver. */
+    uint64_t staged_bytes;
+} ferrocu_staging_state;
+
+/* It needs no GPU. */
+ferrocu_status ferrocu_staging_get_state(ferrocu_staging_state* state);
 
 /* ---- Queued copies: pageable memory, without the wait ---- */
 

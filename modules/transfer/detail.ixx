@@ -163,5 +163,8 @@ private:
 /// How many threads may copy, the caller included. 0 if staging is off.
 [[nodiscard]] Result<unsigned> staging_threads();
 
+/// The bytes that this thread has passed through the rings, and waited for.
+[[nodiscard]] std::uint64_t staged_by_this_thread() noexcept;
+
 } // namespace ferrocu::detail
 } // extern "C++"

@@ -121,6 +121,15 @@ TEST_CASE("under each injected fault a copy gives right data or an error") {
     CHECK(outcome.says("staging failed"));
 }
 
+TEST_CASE("a copy that the engine has no ring for is not reported as taken") {
+    SIMULATOR_ONLY();
+    NEEDS_TWO_CORES();
+    const Outcome outcome = User().boost({"--report", copier(), "round-trip"},
+                                         {"FERROCU_SIM_FAIL=cuMemHostRegister:1+"});
+    expect(outcome, 0, "the bytes came back");
+    CHECK(outcome.says("2 copies, 8 MiB (no ring"));
+}
+
 TEST_CASE("with one thread, or a setting that it cannot read, everything is passed through") {
     for (const std::string value : {"1", "off", "lots"}) {
         const Outcome boosted = expect_same({copier(), "round-trip"}, {"FERROCU_STAGING=" + value});
@@ -142,9 +151,15 @@ TEST_CASE("a GPU that reads pageable memory, and another driver for the engine, 
 }
 
 TEST_CASE("a program that uses ferrocu itself is not staged twice") {
+    const User user;
+    const std::string header = "{'descr':'|u1','fortran_order':False,'shape':(8388608,)}\n";
+    const std::string file = user.scratch.write(
+        "in.npy", std::string("\x93NUMPY\1\0", 8) + static_cast<char>(header.size()) + '\0' +
+                      header + std::string(8 * mib, 'x'));
     const Outcome outcome =
-        User().boost({"--report", command(), "check", "--size", "8MiB"}, {"FERROCU_DRIVER"});
-    expect(outcome, 0, "verified");
+        user.boost({"--report", command(), "load", file, "--save", user.scratch.path("out.npy")},
+                   {"FERROCU_DRIVER"});
+    expect(outcome, 0, "(not between pageable and device memory)");
     expect_taken(outcome, "0", "0");
 }
 

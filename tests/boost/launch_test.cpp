@@ -78,6 +78,19 @@ TEST_CASE("one report covers a program's children, however it ends") {
     CHECK(count_of(family, "took uploads") == 1);
 }
 
+TEST_CASE("the report spoils neither a file of the program's nor its status") {
+    const User user;
+    const std::string data = user.scratch.write("data", "mine");
+    expect(user.boost({"--report", copier(), "reuse-standard-error"}, {"DATA_FILE=" + data}), 0,
+           "took uploads: 0");
+    CHECK(user.scratch.read("data") == "mine");
+    // A pipe whose only reader has gone.
+    expect(user.run(
+               {"sh", "-c", R"(mkfifo "$0"; exec 3<>"$0" 4>"$0" 3<&-; "$@" 2>&4; echo "status $?")",
+                user.scratch.path("pipe"), command(), "boost", "--report", copier(), "round-trip"}),
+           0, "status 0");
+}
+
 TEST_CASE("the report says so if the program never loaded the library") {
     const User user;
     expect(user.boost({"--report", "true"}), 0, never_loaded);
@@ -109,14 +122,14 @@ TEST_CASE("the environment alone turns it on, and a process then reports by itse
     CHECK_FALSE(absent.says("ferrocu"));
 }
 
-TEST_CASE("a driver that has moved costs an old environment only its speed, and is found again") {
+TEST_CASE("a driver that has moved is still found from an old environment") {
     SIMULATOR_ONLY();
     NEEDS_TWO_CORES();
     const User user;
     fs::copy_file(built("tools/sim/libcuda.so.1"), user.scratch.path("old/libcuda.so.1"));
     const std::string old = user.scratch.path("old");
     const std::string moved = user.scratch.path("new");
-    const std::string folder = folder_of(user, {"LD_LIBRARY_PATH=" + old});
+    const std::string folder = folder_of(user, {"LD_LIBRARY_PATH=" + old + ":" + moved});
     fs::rename(old, moved);
     const std::vector<std::string> stale{"LD_LIBRARY_PATH=" + folder + ":" + moved,
                                          "FERROCU_DRIVER"};
@@ -124,6 +137,7 @@ TEST_CASE("a driver that has moved costs an old environment only its speed, and 
     expect(user.boost({"--report", copier(), "round-trip"}, stale), 0, took_both);
     // Its folder is there again, without it.
     fs::create_directory(old);
+    expect(user.run({copier(), "round-trip"}, stale), 0, "the bytes came back");
     expect(user.boost({"--report", copier(), "round-trip"}, stale), 0, took_both);
 }
 
@@ -131,7 +145,14 @@ TEST_CASE("boost within boost, and within the simulator, stages once") {
     NEEDS_TWO_CORES();
     const User user;
     expect(user.boost({"--report", command(), "boost", copier(), "round-trip"}), 0, took_both);
-    CHECK(user.boost({command(), "boost", "--path"}).output == user.boost({"--path"}).output);
+    const std::string path = user.boost({"--path"}).output;
+    CHECK(user.boost({command(), "boost", "--path"}).output == path);
+    const std::string rest =
+        path.substr(folder_of(user).size(), path.size() - folder_of(user).size() - 1);
+    CHECK(user.boost({"--path"}, {"LD_LIBRARY_PATH=" + folder_of(user) + "/" + rest}).output ==
+          path);
+    CHECK(user.boost({"--path"}, {"LD_LIBRARY_PATH=/opt/ferrocu-boost/lib" + rest})
+              .says("/opt/ferrocu-boost/lib"));
     expect(
         user.run({command(), "sim", "--", command(), "boost", "--report", copier(), "round-trip"},
                  {"LD_LIBRARY_PATH", "FERROCU_DRIVER"}),
@@ -145,8 +166,7 @@ TEST_CASE("ranks that start at once share one folder, under MPI too") {
         {"sh", "-c", R"(for i in 1 2 3 4 5 6 7 8; do "$0" boost true || echo failed & done; wait)",
          command()});
     CHECK(many.output.empty());
-    CHECK(std::distance(fs::recursive_directory_iterator(user.scratch.path("ferrocu-boost")), {}) ==
-          4);
+    CHECK(std::distance(fs::directory_iterator(user.scratch.path("ferrocu-boost")), {}) == 1);
     if (user.run({"sh", "-c", "command -v mpirun"}).status != 0) {
         SKIP("needs mpirun");
     }
@@ -184,7 +204,7 @@ TEST_CASE("a folder that others can write is refused, and links that are wrong a
     CHECK(fs::read_symlink(link) == driver);
 
     for (const fs::path& open : {fs::path(folder), fs::path(folder).parent_path().parent_path()}) {
-        chmod(open.c_str(), 0777);
+        chmod(open.c_str(), 01777);
         expect(user.boost({"true"}), 1, open.string() + "\" can be written by others");
         chmod(open.c_str(), 0700);
     }

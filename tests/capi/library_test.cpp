@@ -29,7 +29,7 @@ constexpr const char* exported = R"(
     ferrocu_register ferrocu_pool_get_usage ferrocu_pool_trim ferrocu_print_error
     ferrocu_print_error_and_exit ferrocu_set_error_handler ferrocu_status_name
     ferrocu_stream_create ferrocu_stream_destroy ferrocu_stream_synchronize ferrocu_stream_wait_for
-    ferrocu_staging_threads ferrocu_unregister ferrocu_version
+    ferrocu_staging_get_state ferrocu_unregister ferrocu_version
     ferrocu_copy_async ferrocu_pending_wait ferrocu_pending_wait_for ferrocu_pending_release
     ferrocu_stream_synchronize_for ferrocu_event_synchronize_for
     ferrocu_read_file ferrocu_load_file ferrocu_write_file ferrocu_element_type_name

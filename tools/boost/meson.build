@@ -1,6 +1,13 @@
 real_driver = 'libferrocu-real-driver.so'
-boost_dep = declare_dependency(compile_args: '-DFERROCU_REAL_DRIVER="@0@"'.format(real_driver),
-  dependencies: unfolded_dep)
+spare_links = 16
+boost_dep = declare_dependency(dependencies: unfolded_dep, compile_args: [
+  '-DFERROCU_REAL_DRIVER="@0@"'.format(real_driver), '-DFERROCU_SPARE_LINKS=@0@'.format(spare_links)])
+
+# The folder of links that it is loaded from, and then those with the spare links.
+boost_run_path = '$ORIGIN'
+foreach number : range(spare_links)
+  boost_run_path += ':$ORIGIN/@0@'.format(number)
+endforeach
 
 # Linking to it only records its soname, which the launcher makes a link to the driver.
 driver_stand_in = shared_module('driver_stand_in',
@@ -25,8 +32,7 @@ boost_lib = shared_module('ferrocu-boost',
     '-Wl,-Bsymbolic', '-Wl,--version-script=' + boost_exports,
     '-Wl,--push-state,--no-as-needed,@0@,--pop-state'.format(driver_stand_in.full_path())],
   link_depends: [boost_exports, driver_stand_in],
-  # The link is beside it, for a program that keeps LD_PRELOAD and drops LD_LIBRARY_PATH.
-  build_rpath: '$ORIGIN', install_rpath: '$ORIGIN',
+  build_rpath: boost_run_path, install_rpath: boost_run_path,
   install: true,
   # Away from the loader's search path, where ldconfig would give it the driver's name.
   install_dir: get_option('libdir') / 'ferrocu')

@@ -2,9 +2,11 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
+#include <csignal>
 #include <cstdio>
 #include <system_error>
 
@@ -30,6 +32,7 @@ constexpr std::array reason_texts{"small",
                                   "one usable core, or FERROCU_STAGING allows no more",
                                   "FERROCU_DRIVER names another driver",
                                   "arguments for the driver to judge",
+                                  "no ring could be had, or all but the start is pinned",
                                   "staging failed"};
 static_assert(reason_texts.size() == static_cast<std::size_t>(Reason::count));
 
@@ -56,6 +59,32 @@ Tally* open_tally(const std::string& path) {
     return tally;
 }
 
+std::array<std::uint64_t, 2> standard_error() noexcept {
+    struct stat found{};
+    fstat(STDERR_FILENO, &found);
+    return {found.st_dev, found.st_ino};
+}
+
+void start_for_this_process(Tally& tally) noexcept {
+    tally.program = getpid();
+    tally.output = standard_error();
+}
+
+/// A pipe with no reader must not change how the program ends.
+bool write_without_signal(const std::string& text) noexcept {
+    sigset_t broken;
+    sigset_t before;
+    sigemptyset(&broken);
+    sigaddset(&broken, SIGPIPE);
+    pthread_sigmask(SIG_BLOCK, &broken, &before);
+    const bool is_written = write(STDERR_FILENO, text.data(), text.size()) > 0;
+    if (const timespec now{}; !is_written) {
+        sigtimedwait(&broken, nullptr, &now);
+    }
+    pthread_sigmask(SIG_SETMASK, &before, nullptr);
+    return is_written;
+}
+
 std::string describe(const Count& count) {
     return concat(count.copies.load(), count.copies == 1 ? " copy, " : " copies, ",
                   detail::format_size(count.bytes));
@@ -71,10 +100,10 @@ std::string report_of(const Tally& tally) {
     for (const std::size_t way : {0U, 1U}) {
         text += concat("ferrocu boost: took ",
                        way == 0 ? "uploads: " : "downloads: ", describe(tally.taken.at(way)));
-        if (const std::uint64_t time = tally.nanoseconds.at(way); time != 0) {
+        if (const std::uint64_t time = tally.taken.at(way).nanoseconds; time != 0) {
             std::array<char, 40> rate{};
             std::snprintf(rate.data(), rate.size(), ", at %.1f GB/s",
-                          static_cast<double>(tally.taken.at(way).bytes) /
+                          static_cast<double>(tally.taken.at(way).staged_bytes) /
                               static_cast<double>(time));
             text += rate.data();
         }
@@ -103,7 +132,7 @@ SharedTally create_tally() {
     if (tally == nullptr) {
         throw std::system_error(errno, std::generic_category(), "make the report's memory");
     }
-    tally->program = getpid();
+    start_for_this_process(*tally);
     return {tally, descriptor};
 }
 
@@ -114,7 +143,7 @@ Tally* find_tally() noexcept try {
     }
     Tally* tally = open_tally(value);
     if (tally == nullptr && (tally = map_tally(-1)) != nullptr) {
-        tally->program = getpid();
+        start_for_this_process(*tally);
     }
     return tally;
 } catch (const std::bad_alloc&) {
@@ -122,10 +151,9 @@ Tally* find_tally() noexcept try {
 }
 
 void print_once(Tally& tally) noexcept try {
-    if (!tally.is_printed) {
-        const std::string text = report_of(tally);
+    if (!tally.is_printed && standard_error() == tally.output) {
         // In one piece, so that the reports of several ranks do not mix.
-        tally.is_printed = write(STDERR_FILENO, text.data(), text.size()) > 0;
+        tally.is_printed = write_without_signal(report_of(tally));
     }
 } catch (const std::bad_alloc&) { // NOLINT(bugprone-empty-catch): the program is ending
 }

@@ -27,6 +27,7 @@ enum class Reason {
     one_thread,
     other_driver,
     arguments,
+    not_staged,
     failed,
     count,
 };
@@ -41,16 +42,22 @@ struct Count {
     std::atomic<std::uint64_t> bytes;
 };
 
+struct Taken : Count {
+    /// The engine's part, without the driver's start of each copy and the wait for earlier work.
+    std::atomic<std::uint64_t> staged_bytes;
+    std::atomic<std::uint64_t> nanoseconds;
+};
+
 /// It lives in shared memory, where it starts as zeros.
 struct Tally {
-    std::array<Count, 2> taken;
-    /// What the taken copies lasted, without the waits for their streams' earlier work.
-    std::array<std::atomic<std::uint64_t>, 2> nanoseconds;
+    std::array<Taken, 2> taken;
     std::array<Count, static_cast<std::size_t>(Reason::count)> passed;
     /// The processes that have loaded the library.
     std::atomic<std::uint32_t> processes;
     /// The one whose exit ends the count.
     pid_t program;
+    /// The device and inode of its standard error at the start.
+    std::array<std::uint64_t, 2> output;
     std::atomic<bool> is_printed;
 };
 
@@ -72,7 +79,7 @@ struct SharedTally {
 /// if no report is wanted.
 [[nodiscard]] Tally* find_tally() noexcept;
 
-/// Writes the report to standard error, unless that has been done.
+/// Writes the report to standard error, unless that has been done or it is now another file.
 void print_once(Tally& tally) noexcept;
 
 } // namespace ferrocu::boost

@@ -4,6 +4,7 @@
 
 #include <boost/launcher/launcher.hpp>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <sstream>
@@ -14,9 +15,11 @@ namespace {
 namespace launcher = ferrocu::boost;
 
 /// Says whether the list had any.
-bool remove_link_folders(const char* name) {
-    const char* list = std::getenv(name);
-    std::istringstream entries(list != nullptr ? std::string(list) + ":" : "");
+bool remove_link_folders(const char* name, char other_separator) {
+    const char* given = std::getenv(name);
+    std::string list = given != nullptr ? std::string(given) + ":" : "";
+    std::replace(list.begin(), list.end(), other_separator, ':');
+    std::istringstream entries(list);
     std::string kept;
     bool has_removed = false;
     for (std::string entry; std::getline(entries, entry, ':');) {
@@ -57,8 +60,8 @@ int turn_on(const BoostOptions& options) try {
 int boost(const BoostOptions& options) {
     // Under an earlier boost, the loader would find that one's library, or a stale link, for the
     // driver. It reads its variables only at the start.
-    const bool was_preloaded = remove_link_folders("LD_PRELOAD");
-    if (remove_link_folders("LD_LIBRARY_PATH") || was_preloaded) {
+    const bool was_preloaded = remove_link_folders("LD_PRELOAD", ' ');
+    if (remove_link_folders("LD_LIBRARY_PATH", ';') || was_preloaded) {
         return become(options.own_command, "/proc/self/exe");
     }
     const int failure = turn_on(options);

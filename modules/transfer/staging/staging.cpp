@@ -126,32 +126,7 @@ Result<bool> move_in_runs(Operation& operation, const StagedCopy& copy, Ring& ri
     return run_pipeline(operation, copy, ring, plan);
 }
 
-} // namespace
-
-Burst& BurstMember::of_this_thread() noexcept {
-    thread_local Burst burst;
-    return burst;
-}
-
-bool is_in_burst() noexcept {
-    return BurstMember::of_this_thread().before(Clock::now()) >= least_shared_effort;
-}
-
-Stores upload_stores(std::size_t bytes, unsigned helpers) noexcept {
-    if (bytes < least_cached || helpers < fewest_caching_helpers) {
-        return Stores::streaming;
-    }
-    return bytes < least_spilled ? Stores::shared : Stores::cached;
-}
-
-Result<> enqueue_memcpy(Direction direction, CUstream stream, const Window& window,
-                        std::uint64_t device) {
-    return direction == Direction::up
-               ? api().memcpy_htod_async(device, window.host, window.bytes, stream)
-               : api().memcpy_dtoh_async(window.host, device, window.bytes, stream);
-}
-
-Result<bool> stage(Operation& operation, const StagedCopy& copy) {
+Result<bool> plan_and_move(Operation& operation, const StagedCopy& copy) {
     StagingPlan plan;
     plan.threads = FERROCU_TRY(staging_threads());
     if (plan.threads == 0) {
@@ -180,6 +155,43 @@ Result<bool> stage(Operation& operation, const StagedCopy& copy) {
     const auto room = is_short ? find_room(*ring, copy.bytes) : std::nullopt;
     return room ? upload_at_once(operation, copy, *ring, *room)
                 : move_in_runs(operation, copy, *ring, plan);
+}
+
+thread_local std::uint64_t staged_bytes = 0;
+
+} // namespace
+
+Burst& BurstMember::of_this_thread() noexcept {
+    thread_local Burst burst;
+    return burst;
+}
+
+bool is_in_burst() noexcept {
+    return BurstMember::of_this_thread().before(Clock::now()) >= least_shared_effort;
+}
+
+Stores upload_stores(std::size_t bytes, unsigned helpers) noexcept {
+    if (bytes < least_cached || helpers < fewest_caching_helpers) {
+        return Stores::streaming;
+    }
+    return bytes < least_spilled ? Stores::shared : Stores::cached;
+}
+
+Result<> enqueue_memcpy(Direction direction, CUstream stream, const Window& window,
+                        std::uint64_t device) {
+    return direction == Direction::up
+               ? api().memcpy_htod_async(device, window.host, window.bytes, stream)
+               : api().memcpy_dtoh_async(window.host, device, window.bytes, stream);
+}
+
+Result<bool> stage(Operation& operation, const StagedCopy& copy) {
+    const bool is_staged = FERROCU_TRY(plan_and_move(operation, copy));
+    staged_bytes += is_staged ? copy.bytes : 0;
+    return is_staged;
+}
+
+std::uint64_t staged_by_this_thread() noexcept {
+    return staged_bytes;
 }
 
 } // namespace ferrocu::detail

@@ -91,6 +91,17 @@ void kinds_of_memory() {
     check("pinned in the middle", arena.ends, true);
     MUST(cuMemHostUnregister(middle));
 
+    // A range whose second page on is pinned, as when a program registers whole pages of it.
+    unsigned char* second = arena.pageable.data() + 8 * kib - host % (4 * kib);
+    std::vector<Entry> ranges = entries;
+    std::erase_if(ranges, [](const Entry& each) { return each.is_box(); });
+    MUST(cuMemHostRegister(second, span - 8 * kib, 0));
+    each_way(ranges, [&](const Entry& entry, Way way) {
+        const Ends ends{address_of(second) - 4 * kib, device};
+        print("pinned but for the start " + arena.copy(entry, way, ends, bytes, stream));
+    });
+    MUST(cuMemHostUnregister(second));
+
     const CUdeviceptr with_hole = map_pieces(4, 2);
     each_way(entries, [&](const Entry& entry, Way way) {
         // All that lies before the hole must stay as it is.
@@ -104,10 +115,10 @@ void kinds_of_memory() {
                              arena.digest(address_of(wide.data()), bytes)));
     });
 
-    CUcontext second = nullptr;
+    CUcontext another = nullptr;
     CUresult (*create)(CUcontext*, unsigned, CUdevice) = nullptr;
     MUST(cuGetProcAddress("cuCtxCreate", reinterpret_cast<void**>(&create), 3020, 0, nullptr));
-    MUST(create(&second, 0, 0));
+    MUST(create(&another, 0, 0));
     MUST(cuMemAlloc(&other, span));
     MUST(cuCtxSetCurrent(context));
     std::erase_if(entries, [](const Entry& each) { return !each.is_async(); });
@@ -125,7 +136,8 @@ void many_threads() {
             // Two of them share the legacy stream.
             CUstream stream = i < 2 ? nullptr : new_stream();
             each_way(plain_entries(), [&](const Entry& entry, Way way) {
-                if (!entry.has("Batch")) {
+                // Whether a short upload is taken depends on its stream being idle.
+                if (!entry.has("Batch") && (stream != nullptr || !entry.is_async())) {
                     results.at(i) +=
                         arena.copy(entry, way, arena.ends, mib + 99'999, stream) + "\n";
                     expect_taken(way);

@@ -85,8 +85,6 @@ void bad_arguments() {
         check(name + " past the end", way, [&] {
             return entry(way, {ends.host, ends.device + 2 * mib + 512 * kib}, usual, stream);
         });
-        check(name + " with no device memory", way,
-              [&] { return entry(way, {ends.host, 0}, usual, stream); });
         check(name + " with no context", way, [&] {
             MUST(cuCtxSetCurrent(nullptr));
             return entry(way, ends, usual, nullptr);
@@ -94,7 +92,12 @@ void bad_arguments() {
         if (entry.has("Batch")) {
             check(name + " on the legacy stream", way,
                   [&] { return entry(way, ends, usual, nullptr); });
-        } else if (entry.has("to")) {
+            return;
+        }
+        // In a batch the driver would follow the pointer.
+        check(name + " with no device memory", way,
+              [&] { return entry(way, {ends.host, 0}, usual, stream); });
+        if (entry.has("to")) {
             check(name + " the wrong way round", way,
                   [&] { return entry(way, {ends.device, ends.host}, 2 * mib, stream); });
         }

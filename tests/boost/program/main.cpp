@@ -3,10 +3,12 @@
 
 #include <ferrocu_sim.h>
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <array>
 #include <cstdio>
+#include <cstdlib>
 #include <filesystem>
 #include <map>
 
@@ -25,6 +27,13 @@ void round_trip() {
     print(arena.pageable == sent ? "the bytes came back" : "the bytes differ");
     expect_taken(Way::up);
     expect_taken(Way::down);
+}
+
+/// It ends with a file of its own where its standard error was.
+void reuse_standard_error() {
+    MUST(cuInit(0));
+    close(STDERR_FILENO);
+    open(std::getenv("DATA_FILE"), O_WRONLY | O_APPEND);
 }
 
 /// What a program with no large pageable copy holds.
@@ -63,7 +72,7 @@ int main(int count, char** arguments) {
         {"threads", many_threads},      {"streams", kinds_of_stream},
         {"earlier-work", earlier_work}, {"captures", captures},
         {"arguments", bad_arguments},   {"lifetimes", lifetimes},
-        {"faults", injected_faults}};
+        {"faults", injected_faults},    {"reuse-standard-error", reuse_standard_error}};
     const auto group = groups.find(count > 1 ? arguments[1] : "");
     if (group == groups.end()) {
         print("no such group");

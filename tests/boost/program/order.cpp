@@ -67,7 +67,7 @@ void copy_behind(Arena& arena, const Entry& entry, Way way, std::size_t bytes, C
          : has_waited       ? " waited "
                             : " returned at once ") +
         std::to_string(arena.digest(way == Way::up ? arena.ends.device : arena.ends.host, bytes)));
-    expect_taken(way, !entry.has("Batch") && !(reads_at_once && !is_short && entry.is_box()));
+    expect_taken(way, !entry.has("Batch") && !(reads_at_once && (is_short || entry.is_box())));
 }
 
 void copy_in_capture(Arena& arena, const Entry& entry, Way way, CUstream captured,

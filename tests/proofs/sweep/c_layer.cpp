@@ -231,8 +231,8 @@ void pool_memory(Trial& t) {
     ferrocu_pool_usage usage{};
     C_INTO(usage.live, ferrocu_pool_get_usage, context, &usage);
     CHECK(usage.live == 2 * bytes);
-    unsigned threads = 0;
-    C_INTO(threads, ferrocu_staging_threads, &threads);
+    ferrocu_staging_state staging{};
+    C_INTO(staging.threads, ferrocu_staging_get_state, &staging);
 }
 
 void shapes(Trial& t) {

@@ -12,6 +12,7 @@
 #include <cerrno>
 #include <cstdlib>
 #include <cstring>
+#include <sstream>
 #include <stdexcept>
 
 #include <ferrocu/support.hpp>
@@ -22,7 +23,8 @@ namespace {
 namespace fs = std::filesystem;
 using detail::concat;
 
-constexpr const char* parent_name = "ferrocu-boost";
+/// The library's run path has subfolders of these many numbers, to try if the driver has moved.
+constexpr std::size_t spare_links = FERROCU_SPARE_LINKS;
 
 [[noreturn]] void refuse(const fs::path& path, const std::string& cause) {
     throw std::runtime_error(concat(detail::quote_path(path.native()), " ", cause));
@@ -53,7 +55,8 @@ void check_private(const fs::path& folder) {
         }
         const bool is_open = (found.st_mode & S_IWOTH) != 0 ||
                              ((found.st_mode & S_IWGRP) != 0 && !is_own_group(found.st_gid));
-        if (is_open && !(is_above && (found.st_mode & S_ISVTX) != 0)) {
+        const bool is_base = each == folder.parent_path().parent_path();
+        if (is_open && !(is_above && !is_base && (found.st_mode & S_ISVTX) != 0)) {
             refuse(each, "can be written by others");
         }
     }
@@ -91,6 +94,27 @@ fs::path by_way_of(const fs::path& folder, const fs::path& target) {
     return path / target.relative_path();
 }
 
+/// Where else the driver may be, on a host or in a container that is given this environment.
+std::vector<fs::path> other_places() {
+    std::vector<fs::path> places{"/.singularity.d/libs",
+                                 "/usr/local/nvidia/lib64",
+                                 "/usr/lib/wsl/lib",
+                                 "/run/opengl-driver/lib",
+                                 "/usr/lib/x86_64-linux-gnu",
+                                 "/usr/lib/aarch64-linux-gnu",
+                                 "/usr/lib64",
+                                 "/usr/lib"};
+    const char* path = std::getenv("LD_LIBRARY_PATH");
+    std::istringstream entries(path != nullptr ? path : "");
+    std::ptrdiff_t added = 0;
+    for (std::string entry; places.size() < spare_links && std::getline(entries, entry, ':');) {
+        if (entry.starts_with('/')) {
+            places.insert(places.begin() + added++, entry);
+        }
+    }
+    return places;
+}
+
 fs::path link_folder_in(const fs::path& base, const fs::path& library, const fs::path& driver) {
     std::error_code failure;
     const fs::path real_base = fs::canonical(base, failure);
@@ -98,9 +122,12 @@ fs::path link_folder_in(const fs::path& base, const fs::path& library, const fs:
         refuse(base, "cannot be used: " + failure.message());
     }
     // The name follows from the links, so hosts that share a home never change each other's.
-    const fs::path folder =
-        real_base / parent_name /
-        concat(std::hash<std::string>()(concat(library.native(), "\n", driver.native())));
+    const std::vector<fs::path> places = other_places();
+    std::string links = concat(library.native(), ":", driver.native());
+    for (const fs::path& place : places) {
+        links += ":" + place.native();
+    }
+    const fs::path folder = real_base / "ferrocu-boost" / concat(std::hash<std::string>()(links));
     if (folder.native().find_first_of(":;$ ") != std::string::npos) {
         refuse(real_base, "has a character that the loader's variables cannot hold");
     }
@@ -110,6 +137,10 @@ fs::path link_folder_in(const fs::path& base, const fs::path& library, const fs:
     // The driver first: a library that was found without it would cost a program its GPU. For the
     // same reason the loader must not find the library where the driver's folder is missing.
     set_link(folder / real_driver_name, driver);
+    for (std::size_t i = 0; i < places.size(); ++i) {
+        make_folder(folder / concat(i));
+        set_link(folder / concat(i) / real_driver_name, places[i] / "libcuda.so.1");
+    }
     set_link(folder / "libcuda.so.1", by_way_of(driver.parent_path(), library));
     set_link(folder / "libcuda.so", "libcuda.so.1");
     return folder;
@@ -156,9 +187,11 @@ fs::path link_folder(const fs::path& library, const fs::path& driver) {
 
 bool is_in_link_folder(std::string_view entry) {
     const fs::path path(entry);
-    return (path.filename() == "libcuda.so.1" ? path.parent_path() : path)
-               .parent_path()
-               .filename() == parent_name;
+    std::error_code absent;
+    return path.is_absolute() &&
+           fs::is_symlink((path.filename() == "libcuda.so.1" ? path.parent_path() : path) /
+                              real_driver_name,
+                          absent);
 }
 
 } // namespace ferrocu::boost

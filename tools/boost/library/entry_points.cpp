@@ -30,7 +30,7 @@ namespace {
     }
 }
 
-/// One of the driver's functions, found when it is first needed.
+/// One of the driver's functions, found at the latest when it is first needed.
 struct DriverFunction {
     template <class Function>
     [[nodiscard]] Function get() noexcept {
@@ -91,6 +91,19 @@ namespace {
 
 DriverFunction driver_look_up{"cuGetProcAddress"};
 DriverFunction driver_look_up_v2{"cuGetProcAddress_v2"};
+
+/// Finding one takes the loader's lock, which a thread that waits for the first copy may hold.
+[[gnu::constructor]] void find_driver_functions() {
+#define EXPORTED(name, since, symbol, per_thread, parameters, arguments)                           \
+    driver_##symbol.find();                                                                        \
+    driver_##per_thread.find();
+#define LOOKED_UP(...)
+#include "entry_points.def"
+#undef LOOKED_UP
+#undef EXPORTED
+    driver_look_up.find();
+    driver_look_up_v2.find();
+}
 
 struct EntryPoint {
     const char* name;

@@ -164,10 +164,11 @@ Verdict<> check_engine(const Current& current) noexcept {
                              current.device) != CUDA_SUCCESS ||
             is_coherent != 0,
         Reason::coherent_gpu));
-    unsigned threads = 0;
-    FERROCU_TRY(
-        unless(ferrocu_staging_threads(&threads) != FERROCU_OK || threads < 2, Reason::one_thread));
-    return unless(has_other_driver(), Reason::other_driver);
+    ferrocu_staging_state staging{};
+    FERROCU_TRY(unless(ferrocu_staging_get_state(&staging) != FERROCU_OK || staging.threads < 2,
+                       Reason::one_thread));
+    static const bool is_for_another = has_other_driver();
+    return unless(is_for_another, Reason::other_driver);
 }
 
 } // namespace

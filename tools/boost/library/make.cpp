@@ -18,22 +18,37 @@ constexpr std::size_t short_head = 4 * detail::kib;
 
 thread_local bool in_engine = false;
 
-/// How much of a call the driver makes first.
+/// The stream may only be finishing the last copy, and otherwise its GPU is behind anyway.
+bool is_soon_idle(CUstream stream) noexcept {
+    const auto end = std::chrono::steady_clock::now() + std::chrono::microseconds(50);
+    while (!is_idle(stream)) {
+        if (std::chrono::steady_clock::now() >= end) {
+            return is_idle(stream);
+        }
+    }
+    return true;
+}
+
+/// How much of a call the driver makes first. With none, nothing is waited for.
 tl::expected<std::size_t, Reason> head_of(const Call& call, Direction direction) noexcept {
-    // The driver makes some batches in the background, so none may wait.
-    if (call.shape != Shape::batch && (call.is_blocking || direction == Direction::down)) {
+    // The driver makes some batches in the background, so none may wait for earlier work.
+    const bool is_batch = call.shape == Shape::batch;
+    if (!is_batch && (call.is_blocking || direction == Direction::down)) {
         return short_head;
     }
-    if (call.shape != Shape::batch && call.bytes <= read_at_once) {
-        return 0;
-    }
-    if (is_idle(call.stream)) {
-        return short_head;
+    if (is_soon_idle(call.stream)) {
+        return is_batch || call.bytes > read_at_once ? short_head : 0;
     }
     if (call.shape == Shape::range && call.bytes >= read_at_once + least_taken) {
         return read_at_once;
     }
     return tl::unexpected(Reason::busy_stream);
+}
+
+std::uint64_t staged_bytes() noexcept {
+    ferrocu_staging_state state{};
+    ferrocu_staging_get_state(&state);
+    return state.staged_bytes;
 }
 
 bool wait_for(CUstream stream) noexcept {
@@ -63,25 +78,30 @@ bool stage(const Call& call, const Copy& copy, std::size_t head) noexcept {
 
 /// False if the data may not all have been moved.
 bool take(const Call& call, Direction direction, std::size_t head) noexcept {
-    const bool waits = head != 0 && (direction == Direction::up || call.shape == Shape::batch);
-    if (waits && !wait_for(call.stream)) {
+    const bool is_landed = direction == Direction::down && call.shape != Shape::batch;
+    if (head != 0 && !is_landed && !wait_for(call.stream)) {
         return false;
     }
     const auto start = std::chrono::steady_clock::now();
+    const std::uint64_t before = staged_bytes();
     for (const Copy& copy : call.copies) {
         if (!stage(call, copy, head)) {
             return false;
         }
     }
     // The driver returns with microseconds of an upload left to land, and the engine with far more.
-    if (waits && !wait_for(call.stream)) {
+    // Nor does the engine wait for a download whose range is pinned from the end of the head on.
+    if (head != 0 && !wait_for(call.stream)) {
         return false;
     }
-    if (tally != nullptr) {
+    if (const std::uint64_t staged = staged_bytes() - before; staged == 0) {
+        count_passed(Reason::not_staged, call.bytes);
+    } else if (tally != nullptr) {
         const std::chrono::nanoseconds time = std::chrono::steady_clock::now() - start;
-        tally->taken[static_cast<std::size_t>(direction)].add(call.bytes);
-        tally->nanoseconds[static_cast<std::size_t>(direction)] +=
-            static_cast<std::uint64_t>(time.count());
+        Taken& taken = tally->taken[static_cast<std::size_t>(direction)];
+        taken.add(call.bytes);
+        taken.staged_bytes += staged;
+        taken.nanoseconds += static_cast<std::uint64_t>(time.count());
     }
     return true;
 }

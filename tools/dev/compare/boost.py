@@ -47,7 +47,8 @@ def race_job(workers: list[Worker], job: str) -> bool:
     """The two take shuffled turns, the first of which only warms up. Says whether they agree."""
     times: list[list[float]] = [[], []]
     checksums = set()
-    end = time.monotonic() + 3
+    # Where the two should be equal, it takes many runs to show that.
+    end = time.monotonic() + (10 if "tiny" in job else 2)
     while len(times[0]) < 4 or (len(times[0]) < 16 and time.monotonic() < end):
         for side in random.sample([0, 1], 2):
             seconds, checksum = workers[side].run(job)
