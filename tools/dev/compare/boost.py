@@ -81,10 +81,11 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="a build folder or a bundle")
     parser.add_argument("--only", default="", help="run only the jobs whose name has this text")
+    parser.add_argument("--report", action="store_true", help="say which copies were taken")
     options = parser.parse_args()
     boost = [str(options.folder.resolve() / "tools/cli/ferrocu"), "boost"]
     race_overheads(boost)
-    workers = [Worker([]), Worker([*boost, "--report"])]
+    workers = [Worker([]), Worker([*boost, "--report"] if options.report else boost)]
     jobs, _ = (worker.read().split("\t") for worker in workers)
     agreed = [race_job(workers, job) for job in jobs if options.only in job]
     for worker in workers:
