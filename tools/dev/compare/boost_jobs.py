@@ -93,8 +93,13 @@ def classifier() -> tuple[Any, Any]:
     return network.cuda(), noise(32, 128, 3, 224, 224)
 
 
-def infer() -> Outcome:
-    network, batches = classifier()
+@functools.cache
+def pinned_batches() -> Any:
+    return classifier()[1].pin_memory()
+
+
+def infer(batches: Any) -> Outcome:
+    network = classifier()[0]
     with torch.no_grad():
         seconds, scores = timed(lambda: [network(batch.cuda()) for batch in batches])
     return seconds, checksum(*scores)
@@ -165,7 +170,8 @@ JOBS: dict[str, Callable[[], Outcome]] = {
     "model.to('cuda')": lambda: move_model("cpu", "cuda"),
     "model.to('cpu')": lambda: move_model("cuda", "cpu"),
     "load_state_dict, mapped": load_state,
-    "inference": infer,
+    "inference": lambda: infer(classifier()[1]),
+    "inference from pinned memory": lambda: infer(pinned_batches()),
     "20,000 tiny copies": tiny_copies,
     "DataLoader, forked workers": load_with_workers,
     "captured graph": replay_graph,
