@@ -141,8 +141,11 @@ Tally* find_tally() noexcept try {
     if (value.empty() || detail::parse_switch(value) == false) {
         return nullptr;
     }
-    Tally* tally = open_tally(value);
-    if (tally == nullptr && (tally = map_tally(-1)) != nullptr) {
+    if (Tally* shared = open_tally(value)) {
+        return shared;
+    }
+    Tally* tally = map_tally(-1);
+    if (tally != nullptr) {
         start_for_this_process(*tally);
     }
     return tally;

@@ -129,6 +129,7 @@ void many_threads() {
     CUcontext context = open_context();
     std::array<std::string, 4> results;
     std::vector<std::thread> threads;
+    threads.reserve(results.size());
     for (std::size_t i = 0; i < results.size(); ++i) {
         threads.emplace_back([&, i] {
             MUST(cuCtxSetCurrent(context));

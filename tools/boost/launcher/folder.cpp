@@ -49,14 +49,15 @@ void check_private(const fs::path& folder) {
             refuse(each, "is not a folder");
         }
         const bool is_above = each != folder && each != folder.parent_path();
-        if (found.st_uid != geteuid() &&
-            !(is_above && (found.st_uid == 0 || found.st_uid == top.st_uid))) {
+        const bool is_the_systems = is_above && (found.st_uid == 0 || found.st_uid == top.st_uid);
+        if (found.st_uid != geteuid() && !is_the_systems) {
             refuse(each, "is another user's");
         }
         const bool is_open = (found.st_mode & S_IWOTH) != 0 ||
                              ((found.st_mode & S_IWGRP) != 0 && !is_own_group(found.st_gid));
         const bool is_base = each == folder.parent_path().parent_path();
-        if (is_open && !(is_above && !is_base && (found.st_mode & S_ISVTX) != 0)) {
+        const bool may_be_open = is_above && !is_base && (found.st_mode & S_ISVTX) != 0;
+        if (is_open && !may_be_open) {
             refuse(each, "can be written by others");
         }
     }
@@ -168,9 +169,9 @@ std::optional<fs::path> find_driver() {
 fs::path link_folder(const fs::path& library, const fs::path& driver) {
     // Not /tmp: on a host that lacks the folder, anybody could make one of that name there.
     std::string causes;
-    for (const std::string_view name : {"XDG_RUNTIME_DIR", "XDG_CACHE_HOME", "HOME"}) {
+    for (const std::string name : {"XDG_RUNTIME_DIR", "XDG_CACHE_HOME", "HOME"}) {
         try {
-            if (auto base = folder_setting(name.data())) {
+            if (auto base = folder_setting(name.c_str())) {
                 *base /= name == "HOME" ? ".cache" : "";
                 if (name != "XDG_RUNTIME_DIR") {
                     make_folder(*base);

@@ -69,11 +69,11 @@ def race_overheads(boost: list[str]) -> None:
         subprocess.run([compiler, "-O2", HERE / "boost_overhead.c", "-o", program], check=True)
         starts: list[list[float]] = [[], []]
         for _ in range(21):
-            for times, prefix in zip(starts, ([], boost)):
+            for times, command in zip(starts, ([program], [*boost, program])):
                 start = time.perf_counter()
-                subprocess.run([*prefix, program], check=True)
+                subprocess.run(command, check=True)
                 times.append(time.perf_counter() - start)
-        show("start, and load the driver", *starts)
+        show("start, and load the driver", starts[0], starts[1])
         subprocess.run([*boost, program, "calls"], check=True)
 
 
