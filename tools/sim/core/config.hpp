@@ -47,8 +47,7 @@ struct Fault {
     bool from_settings = false;
 };
 
-/// What is done about a kind of mistake.
-enum class Response { report, fail, ignore };
+enum class Leaks { report, fail, ignore };
 
 struct Settings {
     std::vector<Gpu> gpus;
@@ -58,10 +57,7 @@ struct Settings {
     int driver = 13000;
     std::vector<Fault> faults;
     std::uint64_t seed = 0;
-    Response leaks = Response::report;
-    Response races = Response::fail;
-    double timeout = 10; // seconds for which a kernel may wait in vain
-    bool interprets_built_ins = false;
+    Leaks leaks = Leaks::report;
     std::optional<std::string> problem; // one line on the first bad setting
 };
 
