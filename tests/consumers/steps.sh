@@ -30,9 +30,6 @@ fails_with() {
 verifies() {
     FERROCU_DRIVER=$(pkg-config --variable=simulator ferrocu) FERROCU_SIM_LEAKS=fail "$@" >run.log
     grep -x 'verified 8388608 bytes' run.log
-    XDG_RUNTIME_DIR=$PWD "$1/bin/ferrocu" sim -- "$1/bin/ferrocu" boost --report -- \
-        env -u FERROCU_DRIVER "$1/bin/ferrocu" check --size 8MiB 2>boost.log
-    grep 'passed through: .*not between pageable and device memory' boost.log
 }
 
 # Gives each wrap an archive of the system's headers, laid out as upstream's, to need no network.
@@ -171,6 +168,9 @@ installed_command() {
     enter
     "$1/bin/ferrocu" sim --leaks fail -- "$1/bin/ferrocu" check --size 8MiB >run.log
     grep -x 'verified 8388608 bytes' run.log
+    XDG_RUNTIME_DIR=$PWD "$1/bin/ferrocu" sim -- "$1/bin/ferrocu" boost --report -- \
+        env -u FERROCU_DRIVER "$1/bin/ferrocu" check --size 8MiB 2>boost.log
+    grep 'passed through: .*not between pageable and device memory' boost.log
 }
 
 # shellcheck disable=SC2046 # pkg-config prints several words
