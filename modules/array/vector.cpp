@@ -63,6 +63,10 @@ Result<UniqueBlock> obtain(const Growth& growth, std::size_t needed, std::size_t
         block = allocate(allocator, home, needed, 1, growth.site);
     }
     UniqueBlock obtained(FERROCU_TRY(std::move(block)));
+    // Its spare capacity is its own.
+    if (allocator.is_guarded) {
+        annotate(*obtained, obtained->size);
+    }
     if (home == nullptr) {
         add_home(*obtained, timeline_of(growth.stream));
     }

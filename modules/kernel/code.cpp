@@ -60,10 +60,10 @@ KernelDeclarations declarations_in(const Image& image, ImageFormat format) {
     case ImageFormat::fatbin: break;
     }
     if (const auto ptx = newest_in_fatbin(image.bytes(), ImageFormat::ptx)) {
-        return parse_entries(ptx->text());
+        return parse_entries(*ptx);
     }
     const auto cubin = newest_in_fatbin(image.bytes(), ImageFormat::cubin);
-    return cubin ? count_parameters(cubin->bytes()) : KernelDeclarations();
+    return cubin ? count_parameters(std::as_bytes(std::span(*cubin))) : KernelDeclarations();
 }
 
 Result<Image> copy_for_driver(std::span<const std::byte> bytes, ImageFormat format) {

@@ -100,14 +100,16 @@ public:
 
     const std::string& log() const noexcept { return log_; }
 
-    Result<Image> image() const {
-        auto cubin = FERROCU_TRY(nvrtc_.output(program_, nvrtc_.cubin_size, nvrtc_.cubin));
-        if (!cubin.bytes().empty()) {
-            return cubin;
+    /// A cubin comes with its PTX, as nvcc would have it, for whatever cannot run machine code.
+    Result<std::string> image() const {
+        const auto cubin = FERROCU_TRY(nvrtc_.output(program_, nvrtc_.cubin_size, nvrtc_.cubin));
+        const auto ptx = FERROCU_TRY(nvrtc_.output(program_, nvrtc_.ptx_size, nvrtc_.ptx));
+        const std::string_view text = ptx.data();
+        if (!cubin.text().empty()) {
+            return text.empty() ? std::string(cubin.text()) : pack_fatbin(cubin.text(), text);
         }
-        auto ptx = FERROCU_TRY(nvrtc_.output(program_, nvrtc_.ptx_size, nvrtc_.ptx));
-        if (ptx.data()[0] != '\0') {
-            return ptx;
+        if (!text.empty()) {
+            return std::string(text);
         }
         std::string cause = "NVRTC makes neither PTX nor a cubin with the flags";
         for (const std::string& flag : flags_) {
@@ -209,7 +211,7 @@ Result<Module> Module::compile(const Context& context, std::string_view source,
         Compilation compilation(nvrtc, options);
         FERROCU_TRY(compilation.run(source));
         const auto image = FERROCU_TRY(compilation.image());
-        auto loaded = FERROCU_TRY(load_bytes(context, image.bytes(), operation));
+        auto loaded = FERROCU_TRY(load_bytes(context, std::as_bytes(std::span(image)), operation));
         for (const std::string& kernel : options.kernels) {
             loaded.mangled_.emplace_back(kernel, FERROCU_TRY(compilation.symbol_of(kernel)));
         }

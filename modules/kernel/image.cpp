@@ -15,7 +15,6 @@ import ferrocu.kernel;
 namespace ferrocu::detail {
 namespace {
 
-constexpr std::string_view fatbin_magic = "\x50\xed\x55\xba";
 constexpr std::string_view tile_ir_magic = "\x7fTileIR";
 
 /// What is mistaken for code that the driver loads, by how it starts.
@@ -171,6 +170,23 @@ Result<ImageFormat> inspect_image(std::span<const std::byte> bytes) {
     return bad_image(text.empty()
                          ? "the image is empty"
                          : concat("its ", text.size(), " bytes are not PTX, a cubin or a fatbin"));
+}
+
+std::optional<std::string> newest_in_fatbin(std::span<const std::byte> bytes, ImageFormat format) {
+    const auto kind = format == ImageFormat::ptx ? FatbinMember::ptx : FatbinMember::cubin;
+    std::optional<FatbinMember> newest;
+    for (const FatbinMember& member :
+         fatbin_members({reinterpret_cast<const char*>(bytes.data()), bytes.size()})) {
+        if (member.kind == kind && (!newest || member.architecture >= newest->architecture)) {
+            newest = member;
+        }
+    }
+    try {
+        return newest && !newest->payload.empty() ? unpack(*newest) : std::nullopt;
+    } catch (const std::bad_alloc&) {
+        // Only the checks that it would have allowed are lost.
+        return std::nullopt;
+    }
 }
 
 Result<Image> Image::allocate(std::size_t size) {

@@ -25,14 +25,6 @@ private:
 
 enum class ImageFormat { ptx, cubin, fatbin, tile_ir };
 
-struct FatbinHeader {
-    std::uint32_t magic;
-    std::uint16_t version;
-    std::uint16_t header_size;
-    /// Of its members.
-    std::uint64_t size;
-};
-
 /// What the bytes are. Errors: `compilation` unless all the parts that they list are within them.
 [[nodiscard]] Result<ImageFormat> inspect_image(std::span<const std::byte> bytes);
 
@@ -41,8 +33,8 @@ struct FatbinHeader {
 
 /// Its PTX or its cubin for the newest architecture. No value if it has none, or none that can be
 /// unpacked.
-[[nodiscard]] std::optional<Image> newest_in_fatbin(std::span<const std::byte> bytes,
-                                                    ImageFormat format);
+[[nodiscard]] std::optional<std::string> newest_in_fatbin(std::span<const std::byte> bytes,
+                                                          ImageFormat format);
 
 } // namespace ferrocu::detail
 } // extern "C++"

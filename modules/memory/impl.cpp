@@ -242,12 +242,22 @@ Result<Block*> allocate(AllocatorImpl& allocator, const Stream* stream, std::siz
     if (is_forked_child()) [[unlikely]] {
         return fail(driver::load().error().during("allocate"));
     }
-    Result<Block*> block = own_capture_count.load(std::memory_order_relaxed) == 0
-                               ? allocate_new(allocator, stream, bytes)
-                               : allocate_in_capture(allocator, stream, bytes, site);
-    if (allocator.counters->keeps_sites.load(std::memory_order_relaxed) && block) [[unlikely]] {
+    const bool is_guarded = allocator.is_guarded && FERROCU_TRY(has_guards());
+    // One more byte keeps the next buffer from starting where this one ends.
+    const std::size_t wanted = bytes + (is_guarded ? 1 : 0);
+    const bool may_share = own_capture_count.load(std::memory_order_relaxed) != 0;
+    Result<Block*> block = may_share ? allocate_in_capture(allocator, stream, wanted, site)
+                                     : allocate_new(allocator, stream, wanted);
+    const bool keeps_site = allocator.counters->keeps_sites.load(std::memory_order_relaxed);
+    if ((keeps_site || is_guarded) && block) [[unlikely]] {
         UniqueBlock owned(*block);
-        allocator.counters->keep_site(*owned, bytes, site);
+        if (keeps_site) {
+            allocator.counters->keep_site(*owned, bytes, site);
+        }
+        if (is_guarded) {
+            // A capture's temporaries of several sizes share one block.
+            annotate(*owned, may_share ? owned->size : bytes);
+        }
         return owned.release();
     }
     return block;

@@ -29,6 +29,14 @@ template <class Work>
 /// What a new allocator of that kind may cache. Errors: `invalid_setting`.
 [[nodiscard]] Result<std::size_t> default_cache_limit(MemoryKind kind);
 
+/// Whether `FERROCU_GUARDS` asks for the pools' device buffers to be annotated, with a gap after
+/// each. Errors: `invalid_setting`.
+[[nodiscard]] Result<bool> has_guards();
+
+/// Says that the block's first `bytes` are all that may be used, until `end_annotation`.
+void annotate(Block& block, std::size_t bytes);
+void end_annotation(const Block& block) noexcept;
+
 /// The bytes of dropped pinned blocks that wait in any pool for the GPU.
 extern std::atomic<std::size_t> dropped_pooled_pinned;
 
@@ -131,6 +139,8 @@ public:
     const std::shared_ptr<UsageCounters> counters;
     /// Set for a pool, and never reused. Threads find their shards by it.
     std::uint64_t pool_number = 0;
+    /// Set for a pool of device memory, unless `has_guards` says no.
+    bool is_guarded = false;
     /// Other code may end its context. Asking the driver takes a good part of a pooled allocation's
     /// time, so it is asked only then.
     std::atomic<bool> is_in_borrowed_context = false;

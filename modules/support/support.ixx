@@ -11,6 +11,7 @@ export import :workers;
 export import :host_memory;
 export import :pages;
 export import :host_copy;
+export import :fatbin;
 
 extern "C++" {
 export namespace ferrocu::detail {

@@ -41,7 +41,5 @@ void try_input(std::string_view input) {
     for (const auto& [symbol, declared] : count_parameters(bytes).by_symbol) {
         require(declared.count.value_or(0) <= input.size());
     }
-    if (const auto ptx = newest_in_fatbin(bytes, ImageFormat::ptx)) {
-        require(ptx->data()[ptx->text().size()] == '\0');
-    }
+    require(newest_in_fatbin(bytes, ImageFormat::ptx).value_or("").size() <= 256 * mib);
 }

@@ -73,6 +73,9 @@ void describe(CLI::App& command, cli::SimOptions& options) {
     add("--fail", "FERROCU_SIM_FAIL", "Calls to fail, such as cuMemCreate:1+");
     add("--seed", "FERROCU_SIM_SEED", "Decides the order in which streams advance");
     add("--leaks", "FERROCU_SIM_LEAKS", "What to do about leaks at exit");
+    add("--races", "FERROCU_SIM_RACES", "What to do about races (default: fail)");
+    add("--timeout", "FERROCU_SIM_TIMEOUT", "Seconds for which a kernel may wait in vain");
+    add("--built-ins", "FERROCU_SIM_BUILT_INS", "Run ferrocu's kernels as host code or as ptx");
     command.add_option("PROGRAM")->description("The program and its arguments")->required();
 }
 

@@ -23,6 +23,9 @@ int sim(const SimOptions& options) {
     // The path serves programs that link the driver, and the setting those that drop the path.
     prepend_to("LD_LIBRARY_PATH", std::filesystem::path(*library).parent_path());
     setenv("FERROCU_DRIVER", library->c_str(), 1);
+    // So that an overrun of a pool's buffer is seen.
+    setenv("FERROCU_GUARDS", "on", 0);
+    setenv("NVTX_INJECTION64_PATH", library->c_str(), 0);
     return become(options.command);
 }
 

@@ -12,24 +12,31 @@ sim_config_dep = declare_dependency(include_directories: '.',
     link_with: [module_libraries['support'], builds_units ? interface_library : []],
     dependencies: [sim_dep, unfolded_dep], override_options: cpp20, pic: true, build_by_default: false))
 
+subdir('ptx')
+subdir('runtime')
+
 sim_lib = shared_library(
   'cuda',
   files(
     'core/background.cpp',
     'core/capture.cpp',
     'core/context.cpp',
+    'core/describe.cpp',
     'core/device.cpp',
     'core/device_memory.cpp',
     'core/exit_report.cpp',
     'core/faults.cpp',
     'core/host_mappings.cpp',
+    'core/order.cpp',
     'core/pages.cpp',
     'core/pool.cpp',
+    'core/races.cpp',
     'core/region.cpp',
     'core/scheduler.cpp',
     'core/state.cpp',
     'core/stream.cpp',
     'core/usage.cpp',
+    'driver/annotations.cpp',
     'driver/built_ins.cpp',
     'driver/call.cpp',
     'driver/capture.cpp',
@@ -43,8 +50,11 @@ sim_lib = shared_library(
     'driver/graph.cpp',
     'driver/green.cpp',
     'driver/host_function.cpp',
+    'driver/image.cpp',
+    'driver/instance.cpp',
     'driver/ipc.cpp',
     'driver/launch.cpp',
+    'driver/machine.cpp',
     'driver/managed.cpp',
     'driver/memory.cpp',
     'driver/module.cpp',
@@ -52,13 +62,13 @@ sim_lib = shared_library(
     'driver/peer.cpp',
     'driver/pointer.cpp',
     'driver/pool.cpp',
-    'driver/ptx.cpp',
     'driver/stand_in.cpp',
     'driver/stream.cpp',
     'driver/stream_memops.cpp',
     'driver/vmm.cpp',
   ),
-  dependencies: [sim_dep, sim_config_dep, dependency('threads')],
+  dependencies: [sim_dep, sim_config_dep, unfolded_dep, dependency('threads')],
+  link_with: ptx_syntax,
   override_options: as_one,
   gnu_symbol_visibility: 'inlineshidden',
   # nodelete: the state and the exit report must outlive a dlclose.
@@ -68,6 +78,34 @@ sim_lib = shared_library(
   build_by_default: sim_standalone,
   install: sim_standalone,
   # Away from the loader's search path, where it would hide the real driver.
+  install_dir: get_option('libdir') / 'ferrocu' / 'sim',
+)
+
+# The driver loads it from beside itself, for the first kernel that has no stand-in.
+ptx_lib = shared_module('ferrocu-ptx', ptx_sources,
+  # Each operation rounds once, in the mode that its instruction names.
+  cpp_args: ['-frounding-math', '-ffp-contract=off'],
+  link_with: ptx_syntax,
+  override_options: as_one,
+  gnu_symbol_visibility: 'hidden',
+  link_args: ['-Wl,-z,nodelete'],
+  build_by_default: sim_standalone,
+  install: sim_standalone,
+  install_dir: get_option('libdir') / 'ferrocu' / 'sim',
+)
+
+runtime_lib = shared_library('cudart', runtime_sources, runtime_ordered,
+  include_directories: 'runtime',
+  link_whole: runtime_per_thread,
+  link_with: sim_lib,
+  dependencies: cuda_dep,
+  override_options: cpp20,
+  link_args: ['-Wl,-Bsymbolic', '-Wl,--version-script=@0@/runtime/exports.map'.format(meson.current_build_dir())],
+  link_depends: runtime_exports,
+  soversion: runtime_name.split('.')[-1],
+  build_by_default: sim_standalone,
+  install: sim_standalone,
+  install_rpath: '$ORIGIN',
   install_dir: get_option('libdir') / 'ferrocu' / 'sim',
 )
 

@@ -67,6 +67,7 @@ public:
     Pool(const ContextRef& root, MemoryKind memory, std::shared_ptr<UsageCounters> usage)
         : AllocatorImpl(root, memory, std::move(usage)) {
         pool_number = next_pool++;
+        is_guarded = kind == MemoryKind::device && has_guards().value_or(true);
         if (kind == MemoryKind::pinned) {
             uncached_ = make_direct_allocator(context, kind, counters, [root](std::size_t bytes) {
                 return allocate_raw(root, MemoryKind::pinned, bytes);
@@ -317,7 +318,7 @@ Block* take_cached(const Stream* stream, const Context* context, const Allocator
         return nullptr;
     }
     AllocatorImpl& impl = AllocatorAccess::impl(*allocator);
-    if (impl.pool_number == 0 || impl.kind != kind ||
+    if (impl.pool_number == 0 || impl.is_guarded || impl.kind != kind ||
         impl.counters->keeps_sites.load(std::memory_order_relaxed) ||
         impl.is_in_borrowed_context.load(std::memory_order_relaxed)) [[unlikely]] {
         return nullptr;
@@ -343,7 +344,11 @@ std::size_t pooled_cut_for(const Block& block, std::size_t bytes) noexcept {
 }
 
 void cut_pooled(Block& block, std::size_t size) {
-    static_cast<Shard*>(block.owner)->cut(block, size);
+    auto& shard = *static_cast<Shard*>(block.owner);
+    shard.cut(block, size);
+    if (shard.is_guarded) {
+        annotate(block, size);
+    }
 }
 
 std::shared_ptr<AllocatorImpl> make_pool(const ContextRef& context, MemoryKind kind,

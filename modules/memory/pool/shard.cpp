@@ -74,8 +74,8 @@ private:
 } // namespace
 
 Shard::Shard(AllocatorImpl& pool)
-    : is_pinned_(pool.kind == MemoryKind::pinned), most_unreported_(least_reported),
-      most_binned_(least_bin_bytes), counters_(*pool.counters) {
+    : is_guarded(pool.is_guarded), is_pinned_(pool.kind == MemoryKind::pinned),
+      most_unreported_(least_reported), most_binned_(least_bin_bytes), counters_(*pool.counters) {
     context = pool.context;
 }
 
@@ -87,6 +87,13 @@ Shard::~Shard() {
     }
     if (home) {
         process_wide<HomeCounts>().remove(home.get());
+    }
+}
+
+void Shard::dropped(Block& block) noexcept {
+    counters_.forget_site(block);
+    if (is_guarded) {
+        end_annotation(block);
     }
 }
 

@@ -27,7 +27,7 @@ public:
     /// A block of exactly `size`, or null if it has none or now serves another stream.
     [[nodiscard]] inline Block* take(const Timeline* timeline, std::size_t size);
     void release(Block& block) noexcept override;
-    void dropped(Block& block) noexcept override { counters_.forget_site(block); }
+    void dropped(Block& block) noexcept override;
 
     /// The least that a block of `from` bytes can be cut to, and still have `size`.
     [[nodiscard]] static std::size_t least_cut(std::size_t from, std::size_t size) noexcept {
@@ -87,6 +87,7 @@ public:
     std::size_t allowance = 0;
     /// Other shards have taken its free memory since it last ran short.
     bool was_reclaimed = false;
+    const bool is_guarded;
 
 private:
     /// Blocks above this go straight back to the heap.

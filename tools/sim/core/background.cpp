@@ -19,6 +19,7 @@ constexpr std::uint64_t ticks_per_write_check = 25;
 
 bool is_thread_running = false;
 bool is_exiting = false;
+thread_local bool is_in_background = false;
 
 bool has_host_effects(const Stream& stream) {
     return stream.finished < std::max(stream.signals.last, stream.writes.last);
@@ -65,6 +66,7 @@ void run_due_work() {
 
 void* run_in_background(void* /*unused*/) {
     using Clock = std::chrono::steady_clock;
+    is_in_background = true;
     std::unique_lock lock(state().mutex);
     std::uint64_t tick = 0;
     auto next_tick = Clock::now() + tick_length;
@@ -115,6 +117,10 @@ void run_in_background_later(Stream& stream, HostEffect effect) {
         // If no thread can start, waits and polls still run the work, and the next one tries again.
         is_thread_running = is_thread_running || (!is_exiting && start_background_thread());
     }
+}
+
+bool is_background_thread() {
+    return is_in_background;
 }
 
 void stop_background_at_exit() {

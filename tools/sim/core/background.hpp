@@ -13,4 +13,6 @@ void run_in_background_later(Stream& stream, HostEffect effect);
 /// Called by cuInit, so that nothing starts by itself once the real driver would have shut down.
 void stop_background_at_exit();
 
+bool is_background_thread();
+
 } // namespace ferrocu::sim

@@ -228,14 +228,32 @@ std::uint64_t parse_seed(std::string_view text) {
     return seed.value_or(0);
 }
 
-Leaks parse_leaks(std::string_view text) {
-    if (text.empty() || text == "report") {
-        return Leaks::report;
+double parse_timeout(std::string_view text) {
+    const auto seconds = number(text.substr(0, text.size() - (text.ends_with('s') ? 1 : 0)));
+    if (!text.empty() && seconds.value_or(0) == 0) {
+        refuse(text, "a whole number of seconds from 1 up");
+    }
+    return text.empty() ? Settings().timeout : static_cast<double>(seconds.value_or(0));
+}
+
+bool parse_built_ins(std::string_view text) {
+    if (!text.empty() && text != "host" && text != "ptx") {
+        refuse(text, "one of host and ptx");
+    }
+    return text == "ptx";
+}
+
+Response parse_response(std::string_view text, Response usual) {
+    if (text.empty()) {
+        return usual;
+    }
+    if (text == "report") {
+        return Response::report;
     }
     if (text != "fail" && text != "ignore") {
         refuse(text, "one of report, fail and ignore");
     }
-    return text == "fail" ? Leaks::fail : Leaks::ignore;
+    return text == "fail" ? Response::fail : Response::ignore;
 }
 
 bool has_uuid(const Gpu& gpu, std::string_view text) {
@@ -341,7 +359,10 @@ Settings read_settings() {
             fault.from_settings = true;
         }
         settings.seed = parse_seed(read("FERROCU_SIM_SEED"));
-        settings.leaks = parse_leaks(read("FERROCU_SIM_LEAKS"));
+        settings.leaks = parse_response(read("FERROCU_SIM_LEAKS"), settings.leaks);
+        settings.races = parse_response(read("FERROCU_SIM_RACES"), settings.races);
+        settings.timeout = parse_timeout(read("FERROCU_SIM_TIMEOUT"));
+        settings.interprets_built_ins = parse_built_ins(read("FERROCU_SIM_BUILT_INS"));
         settings.visible = visible_gpus(settings.gpus);
         const std::set distinct(settings.visible.begin(), settings.visible.end());
         settings.repeats_a_gpu = distinct.size() != settings.visible.size();

@@ -47,7 +47,8 @@ struct Fault {
     bool from_settings = false;
 };
 
-enum class Leaks { report, fail, ignore };
+/// What is done about a kind of mistake.
+enum class Response { report, fail, ignore };
 
 struct Settings {
     std::vector<Gpu> gpus;
@@ -57,7 +58,10 @@ struct Settings {
     int driver = 13000;
     std::vector<Fault> faults;
     std::uint64_t seed = 0;
-    Leaks leaks = Leaks::report;
+    Response leaks = Response::report;
+    Response races = Response::fail;
+    double timeout = 10; // seconds for which a kernel may wait in vain
+    bool interprets_built_ins = false;
     std::optional<std::string> problem; // one line on the first bad setting
 };
 

@@ -14,6 +14,7 @@ namespace {
 
 void activate(const ContextPtr& context) {
     context->alive = true;
+    context->heap_used = 0;
     context->legacy_stream = std::make_shared<Stream>();
     context->legacy_stream->context = context;
     context->legacy_stream->legacy = true;

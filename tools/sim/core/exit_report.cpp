@@ -1,4 +1,4 @@
-// The report at exit: faults that were never reached, and what the program still holds.
+// The report at exit: faults that were never reached, races, and what the program still holds.
 #include "event.hpp"
 #include "host_mappings.hpp"
 #include "region.hpp"
@@ -72,17 +72,21 @@ void report_at_exit(int status, void*) {
     }
     const Lock lock;
     report_unreached_faults();
-    const Leaks mode = state().settings.leaks;
-    // After a sticky error the driver refuses to free anything, so the program is not to blame.
-    if (mode == Leaks::ignore || state().sticky != CUDA_SUCCESS) {
-        return;
+    const Settings& settings = state().settings;
+    bool fails = state().races != 0 && settings.races == Response::fail;
+    if (fails) {
+        print_diagnostic("the run fails for its races; `--races report` lets it pass");
     }
-    if (const std::string leaks = describe_leaks(); !leaks.empty()) {
-        print_diagnostic("leaked at exit: " + leaks);
-        if (mode == Leaks::fail && status == 0) {
-            std::fflush(nullptr);
-            _exit(1);
+    // After a sticky error the driver refuses to free anything, so the program is not to blame.
+    if (settings.leaks != Response::ignore && state().sticky == CUDA_SUCCESS) {
+        if (const std::string leaks = describe_leaks(); !leaks.empty()) {
+            print_diagnostic("leaked at exit: " + leaks);
+            fails |= settings.leaks == Response::fail;
         }
+    }
+    if (fails && status == 0) {
+        std::fflush(nullptr);
+        _exit(1);
     }
 }
 

@@ -3,6 +3,8 @@
 
 #include "state.hpp"
 
+#include "ptx/interpreter.hpp"
+
 namespace ferrocu::sim {
 
 struct Parameter {
@@ -15,6 +17,7 @@ struct Entry {
     int max_threads = 1024;
     std::vector<std::size_t> required_block; // three sides, or none if any block will do
     int static_shared = 0;
+    const ptx::Function* code = nullptr; // null if the image has no PTX
 
     void add_parameter(std::size_t size, std::size_t alignment) {
         parameters.push_back({round_up(parameter_bytes(), alignment), size});
@@ -25,17 +28,16 @@ struct Entry {
     }
 };
 
-struct Ptx {
-    int version = 0;     // 87 for 8.7
-    int target = 0;      // 90 for sm_90
-    int last_target = 0; // the newest architecture that it compiles for
-    std::map<std::string, Entry> entries;
-};
+struct Instance;
 
 /// A CUmodule, or with no context a CUlibrary.
 struct Module {
     ContextPtr context;
-    std::optional<Ptx> ptx; // none for a cubin or fatbin
+    std::shared_ptr<const ptx::Program> program;
+    std::string why_no_code;                                      // if there is no program
+    bool is_text = false;                                         // and so not a cubin or a fatbin
+    std::map<std::uint64_t, std::shared_ptr<Instance>> instances; // by context id
+    std::map<const ptx::Variable*, std::weak_ptr<Region>> managed;
 };
 
 /// A CUfunction, or with no context a CUkernel.

@@ -138,7 +138,7 @@ void free_pooled(const RegionPtr& region, const StreamPtr& stream) {
         release.work = [done = when_dropped([region] {
                             Pool& pool = *region->pool;
                             pool.being_freed -= region->size;
-                            state().regions.erase(region->base);
+                            free_region(region->base);
                             if (pool.destroyed) {
                                 trim_pool(pool, 0);
                             }

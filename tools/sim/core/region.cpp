@@ -106,6 +106,56 @@ RegionPtr add_device_region(Kind kind, CUdevice device, std::size_t size,
     return region;
 }
 
+RegionPtr add_host_region(Kind kind, const ContextPtr& context, std::byte* data, std::size_t size) {
+    auto region = std::make_shared<Region>();
+    region->kind = kind;
+    region->base = address_of(data);
+    region->size = size;
+    region->data = data;
+    region->device = context->device;
+    region->context = context;
+    state().regions.insert_or_assign(region->base, region);
+    return region;
+}
+
+void free_region(CUdeviceptr base) {
+    constexpr std::size_t most_kept = 64;
+    constexpr std::size_t largest_kept = std::size_t{16} << 20;
+    const auto entry = state().regions.extract(base);
+    auto& freed = state().freed;
+    if (!entry || !entry.mapped()->addresses || entry.mapped()->size > largest_kept) {
+        return;
+    }
+    try {
+        Region& kept = *freed.emplace_front(std::make_shared<Region>());
+        Region& old = *entry.mapped();
+        kept.kind = old.kind;
+        kept.base = old.base;
+        kept.size = old.size;
+        kept.name = std::move(old.name);
+        kept.addresses = std::move(old.addresses);
+        freed.resize(std::min(freed.size(), most_kept));
+    } catch (const std::bad_alloc&) { // NOLINT(bugprone-empty-catch): it is freed all the same
+    }
+}
+
+std::optional<Range> usable_part(const Region& region, CUdeviceptr address, std::uint64_t time) {
+    for (const auto& buffer : region.buffers) {
+        const auto& [begin, end] = buffer->range;
+        if (begin <= address && address < end && buffer->made < time && time < buffer->freed) {
+            return Range{std::max<ptx::U64>(begin, region.base),
+                         std::min<ptx::U64>(end, region.end())};
+        }
+    }
+    return region.buffers.empty() ? std::optional(Range{region.base, region.end()}) : std::nullopt;
+}
+
+bool is_writable(const Region& region, CUdevice device) {
+    return region.kind == Kind::mapped ? granted(region.grants, device, Use::write)
+                                       : region.kind != Kind::registered ||
+                                             (region.flags & CU_MEMHOSTREGISTER_READ_ONLY) == 0;
+}
+
 bool visible_to(const Region& region, const Context& context) {
     switch (region.kind) {
     case Kind::device:
@@ -142,7 +192,7 @@ void illegal_access(CUdeviceptr address, std::size_t bytes, const std::string& w
 
 Operand::Operand(CUdeviceptr address, std::size_t bytes, Expect expect, Use use,
                  const Stream& stream)
-    : address_(address), bytes_(bytes), captured_(stream.capture != nullptr) {
+    : address_(address), bytes_(bytes), captured_(stream.capture != nullptr), use_(use) {
     require(address != 0 && bytes <= ~address);
     const Region* first = region_at(address);
     if (first == nullptr) {
@@ -165,6 +215,24 @@ Operand::Operand(CUdeviceptr address, std::size_t bytes, Expect expect, Use use,
     on_device = first->on_device();
     effect_of_write = on_device && !first->file ? HostEffect::none : HostEffect::write;
     sync_memops = first->sync_memops || (owner(stream.context)->flags & CU_CTX_SYNC_MEMOPS) != 0;
+}
+
+void Operand::record(const char* who, const Layout& layout, const Extent& extent) const {
+    if (pageable || state().settings.races == Response::ignore) {
+        return;
+    }
+    const auto ranges = std::make_shared<std::vector<Range>>();
+    for (std::size_t row = 0; row < extent.height * extent.depth; ++row) {
+        const CUdeviceptr begin =
+            address_ + row / extent.height * layout.slice + row % extent.height * layout.pitch;
+        if (ranges->empty() || ranges->back().end < begin) {
+            ranges->push_back({begin, begin});
+        }
+        ranges->back().end = std::max<ptx::U64>(ranges->back().end, begin + extent.width);
+    }
+    for (Region* region : regions_over(address_, bytes_)) {
+        record_use(*region, {use_ == Use::write ? Touch::write : Touch::read, ranges, who});
+    }
 }
 
 std::byte* Operand::data() const {

@@ -2,12 +2,20 @@
 #pragma once
 
 #include "device_memory.hpp"
+#include "races.hpp"
 
 namespace ferrocu::sim {
 
 struct Advice;
 
 enum class Kind { device, pooled, mapped, imported, managed, pinned, registered };
+
+/// A part of a mapping that a pool has handed out, between the times of two ids.
+struct PoolBuffer {
+    Range range;
+    std::uint64_t made = next_id();
+    std::uint64_t freed = UINT64_MAX;
+};
 
 struct Region {
     std::uint64_t id = next_id();
@@ -37,6 +45,10 @@ struct Region {
 
     std::shared_ptr<Advice> advice;
 
+    std::string name; // set for what the driver itself holds, such as a module's variable
+    std::vector<MemoryUse> uses;
+    std::vector<std::shared_ptr<PoolBuffer>> buffers; // if there are any, kernels may use only them
+
     CUdeviceptr end() const { return base + size; }
     bool on_host() const { return kind == Kind::pinned || kind == Kind::registered; }
     bool on_device() const { return !on_host() && kind != Kind::managed; }
@@ -60,6 +72,20 @@ std::vector<Region*> regions_over(CUdeviceptr address, std::size_t bytes);
 RegionPtr add_device_region(Kind kind, CUdevice device, std::size_t size,
                             const std::shared_ptr<SharedFile>& file = nullptr);
 
+/// Adds a region for the host's own memory.
+RegionPtr add_host_region(Kind kind, const ContextPtr& context, std::byte* data, std::size_t size);
+
+/// Removes a region. Device addresses then stay unused for a while, so that a use of them is seen.
+void free_region(CUdeviceptr base);
+
+/// What a kernel that was launched at that time may use of the region round the address.
+std::optional<Range> usable_part(const Region& region, CUdeviceptr address, std::uint64_t time);
+
+bool is_writable(const Region& region, CUdevice device);
+
+/// "that is byte 100 of the device allocation of 100 bytes at 0x...", as things were at that time.
+std::string describe_address(CUdeviceptr address, std::uint64_t time = UINT64_MAX - 1);
+
 /// Whether the context's kernels may read the region.
 bool visible_to(const Region& region, const Context& context);
 
@@ -72,6 +98,22 @@ std::byte* translate_address(CUdeviceptr address, std::size_t bytes, const Conte
 enum class Expect { device, any };
 enum class Use { read, write };
 
+struct Extent {
+    std::size_t width = 0; // in bytes
+    std::size_t height = 1;
+    std::size_t depth = 1;
+
+    bool empty() const { return width == 0 || height == 0 || depth == 0; }
+};
+
+/// Where a box starts, and the bytes from one row and one slice to the next.
+struct Layout {
+    CUdeviceptr address = 0;
+    Expect expect = Expect::any;
+    std::size_t pitch = 0;
+    std::size_t slice = 0;
+};
+
 /// A range that queued work will touch, checked now and again when the work runs.
 class Operand {
 public:
@@ -79,6 +121,9 @@ public:
 
     /// Throws if the memory is no longer what it was.
     std::byte* data() const;
+
+    /// Tells the race check that the running operation uses these of its bytes, in rows.
+    void record(const char* who, const Layout& layout, const Extent& extent) const;
 
     bool pageable = true, on_host = true, on_device = false, sync_memops = false;
     HostEffect effect_of_write = HostEffect::write;
@@ -88,6 +133,7 @@ private:
     std::size_t bytes_;
     std::uint64_t checked_at_ = next_id();
     bool captured_;
+    Use use_;
 };
 
 } // namespace ferrocu::sim

@@ -2,6 +2,7 @@
 
 #include "background.hpp"
 #include "capture.hpp"
+#include "order.hpp"
 
 #include <algorithm>
 #include <chrono>
@@ -16,7 +17,7 @@ using namespace std::chrono_literals;
 std::vector<Point> implied_work(const Stream& stream) {
     std::vector<Point> points;
     if (stream.blocking()) {
-        for (const auto& [id, other] : state().busy) {
+        for (const auto& [id, other] : state().unseen) {
             if (other->context == stream.context && other->blocking() &&
                 other->legacy != stream.legacy) {
                 points.push_back({other, other->queued});
@@ -65,25 +66,45 @@ bool is_ready(const Operation& operation) {
     }
 }
 
-void run_next(const StreamPtr& stream) {
+/// Runs work that may fault. Says whether it has ended, one way or the other.
+template <class Work>
+bool run_guarded(const Work& work) {
+    try {
+        return work();
+    } catch (const Failure& failure) {
+        raise_sticky(failure.code);
+    } catch (...) {
+        raise_sticky(CUDA_ERROR_LAUNCH_FAILED);
+    }
+    return true;
+}
+
+/// False if the operation has paused, to wait for something else.
+bool run_next(const StreamPtr& stream) {
+    begin_operation(stream);
+    const bool cancelled = stream->queue.front().id < state().cancelled_before;
+    if (const auto& resume = stream->queue.front().resume;
+        resume && !cancelled && !run_guarded(resume)) {
+        return false;
+    }
     const Operation operation = std::move(stream->queue.front());
     stream->queue.pop_front();
-    const bool cancelled = operation.id < state().cancelled_before;
+    if (operation.effect == HostEffect::signal) {
+        tell_host(running_operation());
+    }
     if (operation.host_work) {
         const CUresult cause = state().sticky != CUDA_SUCCESS ? state().sticky : CUDA_ERROR_UNKNOWN;
         if (start_host_function(stream, operation, cancelled ? cause : CUDA_SUCCESS)) {
-            return;
+            return true;
         }
     } else if (operation.work && !cancelled) {
-        try {
+        run_guarded([&] {
             operation.work();
-        } catch (const Failure& failure) {
-            raise_sticky(failure.code);
-        } catch (...) {
-            raise_sticky(CUDA_ERROR_LAUNCH_FAILED);
-        }
+            return true;
+        });
     }
     retire(*stream);
+    return true;
 }
 
 /// The stream whose first operation can run now, and is this stream's next or is needed by it.
@@ -140,6 +161,7 @@ void submit(const StreamPtr& stream, Operation operation) {
     state().busy.emplace(stream->id, stream);
     const HostEffect effect = stream->queue.emplace_back(std::move(operation)).effect;
     ++stream->queued;
+    add_unseen(stream);
     run_in_background_later(*stream, effect);
 }
 
@@ -171,7 +193,7 @@ std::vector<Point> work_of(const StreamPtr& stream) {
 
 std::vector<Point> work_of(const ContextPtr& context) {
     std::vector<Point> points;
-    for (const auto& [id, stream] : state().busy) {
+    for (const auto& [id, stream] : state().unseen) {
         if (stream->context == context || stream->context->primary == context) {
             points.push_back({stream, stream->queued});
         }
@@ -181,10 +203,7 @@ std::vector<Point> work_of(const ContextPtr& context) {
 
 bool advance(const StreamPtr& stream) {
     const StreamPtr next = next_to_run(stream);
-    if (next) {
-        run_next(next);
-    }
-    return next != nullptr;
+    return next && run_next(next);
 }
 
 bool can_advance(const StreamPtr& stream) {
@@ -225,6 +244,7 @@ void drain(const std::vector<Point>& points) {
 
 void synchronize(const std::vector<Point>& points) {
     drain(points);
+    std::ranges::for_each(points, tell_host);
     check_sticky();
 }
 
@@ -236,7 +256,11 @@ bool poll(const std::vector<Point>& points) {
         }
     }
     check_sticky();
-    return std::ranges::all_of(points, reached);
+    const bool has_ended = std::ranges::all_of(points, reached);
+    if (has_ended) {
+        std::ranges::for_each(points, tell_host);
+    }
+    return has_ended;
 }
 
 void raise_sticky(CUresult code) {

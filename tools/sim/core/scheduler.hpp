@@ -23,7 +23,8 @@ std::vector<Point> work_of(const StreamPtr& stream);
 std::vector<Point> work_of(const ContextPtr& context);
 
 /// These drop the lock while they are blocked, so callers must look shared state up again.
-/// `synchronize` is `drain` followed by `check_sticky`.
+/// `synchronize` is `drain` followed by `check_sticky`. Only it orders later work after the points,
+/// so a wait that no program should count on is a `drain`.
 void drain(const std::vector<Point>& points);
 void synchronize(const std::vector<Point>& points);
 void pause_briefly();

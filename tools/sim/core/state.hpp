@@ -86,12 +86,32 @@ struct Operation {
     /// Runs as the operation enters a queue: at once, or at each launch of a graph.
     std::function<void(const StreamPtr&, Operation&)> bind;
     std::vector<Point> after;
-    std::function<bool()> ready;             // the operation starts once this is true
-    std::function<void()> work;              // runs under the lock
+    std::function<bool()> ready;  // the operation starts once this is true
+    std::function<void()> work;   // runs under the lock
+    std::function<bool()> resume; // likewise, again and again until it says that it has ended
     std::function<void(CUresult)> host_work; // runs on another thread, without the lock
     HostEffect effect = HostEffect::none;
     bool polls_device_memory = false; // in `ready`
+    bool awaits_signal = false;       // `ready` waits for something that other work may give
     std::uint64_t id = 0;
+};
+
+/// How far other streams are sure to have come, by their ids.
+struct Predecessor {
+    std::weak_ptr<Stream> stream;
+    std::uint64_t count = 0;
+};
+using Predecessors = std::map<std::uint64_t, Predecessor>;
+
+/// What a stream's operations come after, from one of them on.
+struct Followed {
+    std::uint64_t from;
+    Predecessors predecessors;
+};
+
+/// The host saw that a stream had finished `count` operations, at the time of this id.
+struct Sighting {
+    std::uint64_t count, id;
 };
 
 struct Stream {
@@ -109,6 +129,10 @@ struct Stream {
     std::shared_ptr<bool> held;
     HostEffects signals, writes;
     std::uint64_t due = 0; // the background thread runs the queue up to here
+
+    std::vector<Followed> history;
+    std::vector<Sighting> sightings;
+    std::uint64_t seen_long_ago = 0;
 
     std::shared_ptr<Capture> capture;
     std::set<std::size_t> dependencies; // the captured nodes that the next one follows
@@ -128,6 +152,8 @@ struct Context {
     std::vector<unsigned> sms;
     StreamPtr legacy_stream;
     std::set<const Context*> peers;
+    std::size_t heap_size = 8 << 20, heap_used = 0; // for the device's malloc
+    std::map<CUlimit, std::size_t> limits;          // the others that were set
 
     CUgreenCtx green = nullptr;
     ContextPtr primary; // of a green context only
@@ -189,7 +215,9 @@ struct State {
 
     std::vector<Device> devices;
     std::set<Thread*> threads;
-    std::map<std::uint64_t, StreamPtr> busy; // streams with unfinished work, by id
+    std::map<std::uint64_t, StreamPtr> busy;   // streams with unfinished work, by id
+    std::map<std::uint64_t, StreamPtr> unseen; // those, and all whose end the host has not seen
+    std::uint64_t races = 0;
     std::vector<std::shared_ptr<Capture>> captures;
     std::vector<CUstream> spare_stream_handles;
 
@@ -206,6 +234,7 @@ struct State {
     Table<CUlibrary, Module> libraries;
     Table<CUfunction, Function> functions; // CUkernel handles too
     std::map<CUdeviceptr, RegionPtr> regions;
+    std::deque<RegionPtr> freed; // the latest, whose addresses are not given out again yet
     std::map<CUdeviceptr, std::shared_ptr<Reservation>> reservations;
 };
 

@@ -26,6 +26,9 @@ ferrocu_sim_usage current_usage() {
         physical.insert(memory.get());
     }
     for (const auto& [base, region] : sim.regions) {
+        if (!region->name.empty()) {
+            continue;
+        }
         if (region->physical) {
             physical.insert(region->physical.get());
         } else if (region->kind == Kind::managed) {

@@ -8,22 +8,6 @@
 
 namespace ferrocu::sim {
 
-struct Extent {
-    std::size_t width = 0; // in bytes
-    std::size_t height = 1;
-    std::size_t depth = 1;
-
-    bool empty() const { return width == 0 || height == 0 || depth == 0; }
-};
-
-/// Where a box starts, and the bytes from one row and one slice to the next.
-struct Layout {
-    CUdeviceptr address = 0;
-    Expect expect = Expect::any;
-    std::size_t pitch = 0;
-    std::size_t slice = 0;
-};
-
 /// Stores the bytes as one atomic word, if they are one.
 template <class Word>
 bool store_word(std::byte* to, const void* from, std::size_t bytes) {

@@ -226,3 +226,25 @@ CUresult cuCtxGetStreamPriorityRange(int* least, int* greatest) {
         store_if_wanted(greatest, most_urgent_priority);
     });
 }
+
+CUresult cuCtxGetLimit(size_t* value, CUlimit limit) {
+    return call(__func__, [&] {
+        const Context& context = *owner(current_context());
+        constexpr std::size_t defaults[] = {1024, 1 << 20, 0, 2, 2048, 64, 0};
+        require(static_cast<std::size_t>(limit) < std::size(defaults),
+                CUDA_ERROR_UNSUPPORTED_LIMIT);
+        const auto set = context.limits.find(limit);
+        required(value) = limit == CU_LIMIT_MALLOC_HEAP_SIZE ? context.heap_size
+                          : set != context.limits.end()      ? set->second
+                                                             : defaults[limit];
+    });
+}
+
+CUresult cuCtxSetLimit(CUlimit limit, size_t value) {
+    return call(__func__, [&] {
+        Context& context = *owner(current_context());
+        require(limit <= CU_LIMIT_PERSISTING_L2_CACHE_SIZE, CUDA_ERROR_UNSUPPORTED_LIMIT);
+        require(limit != CU_LIMIT_MALLOC_HEAP_SIZE || context.heap_used == 0);
+        (limit == CU_LIMIT_MALLOC_HEAP_SIZE ? context.heap_size : context.limits[limit]) = value;
+    });
+}

@@ -56,6 +56,10 @@ public:
     void operator()() const {
         move_box(target.data(), to_, staged_ ? staged_.get() : source.data(),
                  staged_ ? packed() : from_, extent_);
+        if (!staged_) {
+            source.record("a copy", from_, extent_);
+        }
+        target.record("a copy", to_, extent_);
     }
 
     Operand target, source;

@@ -64,6 +64,7 @@ Operation wait_operation(const EventPtr& event) {
     Operation operation;
     operation.bind = [event](const StreamPtr&, Operation& self) {
         if (const auto& file = event->file) {
+            self.awaits_signal = true;
             self.ready = [file, sequence = progress_of(*file).recorded.load()] {
                 raise_to(progress_of(*file).wanted, sequence);
                 return progress_of(*file).completed >= sequence;

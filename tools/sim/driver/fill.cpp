@@ -27,6 +27,7 @@ bool fill_rows(CUdeviceptr address, std::size_t pitch, Element value, std::size_
                          Use::write, *stream);
     const auto fill = [=] {
         std::byte* data = target.data();
+        target.record("a fill", {address, Expect::device, pitch}, extent);
         if (count == 1 && rows == 1) {
             store_bytes(data, &value, sizeof value);
             return;

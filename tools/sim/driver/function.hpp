@@ -8,6 +8,9 @@ namespace ferrocu::sim {
 std::shared_ptr<Function> function_at(CUfunction handle);
 int attribute_of(const Function& function, CUfunction_attribute attribute, CUdevice device);
 
+/// How many of its blocks one SM can hold.
+int active_blocks(const Function& function, int threads, std::size_t shared, CUdevice ordinal);
+
 /// The function that a library's kernel is in the context. The first request loads it.
 CUfunction instance_in(const ContextPtr& context, const Function& kernel);
 

@@ -34,18 +34,6 @@ CUdeviceptr allocate_device(std::size_t size) {
     return region->base;
 }
 
-Region& add_host_region(Kind kind, const ContextPtr& context, std::byte* data, std::size_t size) {
-    const auto region = std::make_shared<Region>();
-    region->kind = kind;
-    region->base = address_of(data);
-    region->size = size;
-    region->data = data;
-    region->device = context->device;
-    region->context = context;
-    state().regions.insert_or_assign(region->base, region);
-    return *region;
-}
-
 std::size_t host_memory() {
     return static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES)) * page_size();
 }
@@ -55,7 +43,7 @@ Region& allocate_host(Kind kind, const ContextPtr& context, std::size_t size) {
     require(size <= host_memory() + overflow, CUDA_ERROR_OUT_OF_MEMORY);
     const auto pages = std::make_shared<Pages>(size, Pages::Access::read_write);
     poison(pages->data(), size);
-    Region& region = add_host_region(kind, context, pages->data(), size);
+    Region& region = *add_host_region(kind, context, pages->data(), size);
     region.storage = pages;
     return region;
 }
@@ -98,7 +86,7 @@ void release_when_idle(const RegionPtr& region) {
     refuse_if_unsafe_in_capture();
     synchronize(work_of(region->context));
     require(region_from(region->base) == region); // another thread may have freed it meanwhile
-    state().regions.erase(region->base);
+    free_region(region->base);
 }
 
 const Region& pinned_region(const void* pointer) {
@@ -188,7 +176,7 @@ CUresult cuMemHostRegister_v2(void* pointer, size_t size, unsigned flags) {
         require(existing == nullptr || existing->kind == Kind::registered);
         require(!overlaps_region(address, size), CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED);
         check_pinnable(address, size, flags, *device_at(context->device).model);
-        add_host_region(Kind::registered, context, static_cast<std::byte*>(pointer), size).flags =
+        add_host_region(Kind::registered, context, static_cast<std::byte*>(pointer), size)->flags =
             flags;
     });
 }

@@ -1,7 +1,8 @@
 // Modules, libraries and the kernels in them.
 #include "call.hpp"
 #include "function.hpp"
-#include "ptx.hpp"
+#include "image.hpp"
+#include "instance.hpp"
 #include "stand_in.hpp"
 
 #include "core/capture.hpp"
@@ -11,7 +12,7 @@
 #include "core/scheduler.hpp"
 
 #include <algorithm>
-#include <cstring>
+#include <fstream>
 
 using namespace ferrocu::sim;
 
@@ -20,41 +21,14 @@ namespace {
 using FunctionPtr = std::shared_ptr<Function>;
 using ModulePtr = std::shared_ptr<Module>;
 
-int architecture(CUdevice device) {
-    const Model& model = *device_at(device).model;
-    return 10 * model.major + model.minor;
-}
-
-int newest_ptx(int driver) {
-    const int minor = driver % 1000 / 10;
-    return driver >= 13000 ? 90 + minor : 80 + (minor <= 5 ? minor : minor - 1);
-}
-
-ModulePtr read_image(const void* image) {
-    require(image != nullptr);
-    const auto* text = static_cast<const char*>(image);
-    auto module = std::make_shared<Module>();
-    // A cubin, a fatbin, and the wrapper that nvcc puts around a fatbin.
-    for (const char* magic : {"\177ELF", "\x50\xed\x55\xba", "\xb1\x43\x62\x46"}) {
-        if (std::strncmp(text, magic, 4) == 0) {
-            return module;
-        }
-    }
-    if (std::strcmp(text, "\177TileIR") == 0 && state().settings.driver >= 13010) {
-        return module;
-    }
-    require(std::strstr(text, ".version") != nullptr, CUDA_ERROR_INVALID_IMAGE);
-    const Ptx& ptx = module->ptx.emplace(parse_ptx(text));
-    require(ptx.version <= newest_ptx(state().settings.driver), CUDA_ERROR_UNSUPPORTED_PTX_VERSION);
-    return module;
-}
-
 /// Putting code on a GPU, or taking it off, waits for all work in the context.
 void load_code(const Module& module, const ContextPtr& context) {
     const int gpu = architecture(context->device);
-    require(!module.ptx || (module.ptx->target <= gpu && gpu <= module.ptx->last_target),
+    const ptx::Unit* text = module.is_text ? &module.program->units.front() : nullptr;
+    require(text == nullptr || (text->target <= gpu && gpu <= text->last_target),
             CUDA_ERROR_INVALID_PTX);
-    synchronize(work_of(context));
+    drain(work_of(context));
+    check_sticky();
 }
 
 void load_module(CUmodule* handle, const void* image) {
@@ -74,19 +48,38 @@ void unload(const ModulePtr& module) {
         }
     }
     std::erase_if(state().functions, [&](const auto& row) { return row.second->module == module; });
-    synchronize(work);
+    drain(work);
+    free_instances(*module);
+    check_sticky();
+}
+
+Entry entry_of(const ptx::Program& program, const ptx::Function& kernel) {
+    Entry entry{{}, static_cast<int>(kernel.max_threads), kernel.required_block, 0, &kernel};
+    for (const ptx::Operand& parameter : kernel.parameters) {
+        entry.parameters.push_back({parameter.variable->offset, parameter.variable->size});
+    }
+    std::size_t shared = 0;
+    for (const auto* each :
+         ptx::Program::variables_of(program.functions_of(kernel), ptx::Space::shared)) {
+        shared = each->is_extern ? shared : round_up(shared, each->alignment) + each->size;
+        require(shared <= 48 << 10, CUDA_ERROR_INVALID_PTX);
+    }
+    entry.static_shared = static_cast<int>(shared);
+    return entry;
 }
 
 Entry find_entry(const Module& module, const std::string& name) {
-    if (module.ptx) {
-        const auto found = module.ptx->entries.find(name);
-        require(found != module.ptx->entries.end(), CUDA_ERROR_NOT_FOUND);
-        return found->second;
+    if (module.program) {
+        const ptx::Operand* found = module.program->find(name);
+        require(found != nullptr && found->function != nullptr && found->function->is_kernel,
+                CUDA_ERROR_NOT_FOUND);
+        return entry_of(*module.program, *found->function);
     }
+    // With no PTX to tell, it holds the kernels that have stand-ins.
     const auto found = stand_ins().find(name);
     if (found == stand_ins().end()) {
-        print_diagnostic("kernel " + name +
-                         " has no stand-in, and a cubin or fatbin holds only those that do");
+        print_diagnostic("kernel " + ptx::demangle(name) + " cannot be run, since " +
+                         module.why_no_code);
         throw Failure{CUDA_ERROR_NOT_FOUND};
     }
     Entry entry;
@@ -180,12 +173,12 @@ int attribute_of(const Function& function, CUfunction_attribute attribute, CUdev
             return set->second;
         }
     }
-    const auto& ptx = function.module->ptx;
+    const ptx::Function* code = function.entry.code;
     switch (attribute) {
     case CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK: return function.entry.max_threads;
     case CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES: return function.entry.static_shared;
     case CU_FUNC_ATTRIBUTE_NUM_REGS: return 32; // few enough never to limit occupancy
-    case CU_FUNC_ATTRIBUTE_PTX_VERSION: return ptx ? ptx->target : binary;
+    case CU_FUNC_ATTRIBUTE_PTX_VERSION: return code != nullptr ? code->unit->target : binary;
     case CU_FUNC_ATTRIBUTE_BINARY_VERSION: return binary;
     case CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES:
         return (48 << 10) - function.entry.static_shared;
@@ -198,6 +191,17 @@ int attribute_of(const Function& function, CUfunction_attribute attribute, CUdev
 
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
     return call(__func__, [&] { load_module(module, image); });
+}
+
+CUresult cuModuleLoad(CUmodule* module, const char* path) {
+    return call(__func__, [&] {
+        require(path != nullptr);
+        std::ifstream file(path, std::ios::binary);
+        require(file.is_open(), CUDA_ERROR_FILE_NOT_FOUND);
+        const std::string image(std::istreambuf_iterator<char>(file), {});
+        require(is_whole_image(image), CUDA_ERROR_INVALID_IMAGE);
+        load_module(module, image.c_str());
+    });
 }
 
 CUresult cuModuleLoadDataEx(CUmodule* module, const void* image, unsigned count,

@@ -12,7 +12,17 @@ using namespace ferrocu::sim;
 
 namespace {
 
-int active_blocks(const Function& function, int threads, std::size_t shared, CUdevice ordinal) {
+/// A CUkernel may stand for a function only from CUDA 12.6.
+std::shared_ptr<Function> function_to_measure(CUfunction handle) {
+    auto function = function_at(handle);
+    require(function->context || driver_is_at_least(12060), CUDA_ERROR_INVALID_HANDLE);
+    return function;
+}
+
+} // namespace
+
+int ferrocu::sim::active_blocks(const Function& function, int threads, std::size_t shared,
+                                CUdevice ordinal) {
     const Device& device = device_at(ordinal);
     const int most_shared =
         attribute_of(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, ordinal);
@@ -26,15 +36,6 @@ int active_blocks(const Function& function, int threads, std::size_t shared, CUd
     return std::min({model.blocks_per_sm, model.threads_per_sm / round_up(threads, 32),
                      (model.shared_kib_per_sm << 10) / round_up(std::max(per_block, 1), 128)});
 }
-
-/// A CUkernel may stand for a function only from CUDA 12.6.
-std::shared_ptr<Function> function_to_measure(CUfunction handle) {
-    auto function = function_at(handle);
-    require(function->context || driver_is_at_least(12060), CUDA_ERROR_INVALID_HANDLE);
-    return function;
-}
-
-} // namespace
 
 CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, CUfunction function, int threads,
                                                      size_t shared) {

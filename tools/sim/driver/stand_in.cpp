@@ -6,18 +6,19 @@
 namespace ferrocu::sim {
 namespace {
 
-struct RunningKernel {
+struct RunningStandIn {
     const std::string& name;
     const Context& context;
 };
 
 // Guarded by the lock, which is held for as long as a stand-in runs.
-const RunningKernel* running = nullptr;
+const RunningStandIn* running = nullptr;
 
 } // namespace
 
 StandIns& stand_ins() {
-    static auto* const all = new StandIns(built_in_stand_ins());
+    static auto* const all =
+        new StandIns(state().settings.interprets_built_ins ? StandIns() : built_in_stand_ins());
     return *all;
 }
 
@@ -41,7 +42,7 @@ void* host_pointer(CUdeviceptr address, std::size_t bytes) noexcept {
 
 void run_stand_in(const std::string& name, ferrocu_sim_kernel body,
                   const ferrocu_sim_launch& launch, void** arguments, const Context& context) {
-    const RunningKernel kernel{name, context};
+    const RunningStandIn kernel{name, context};
     running = &kernel;
     const Role before = std::exchange(role(), Role::kernel);
     try {

@@ -14,7 +14,7 @@ struct StandIn {
 
 using StandIns = std::map<std::string, StandIn>;
 
-/// Starts out as `built_in_stand_ins()`.
+/// Starts out as `built_in_stand_ins()`, unless the settings ask for those kernels' PTX.
 StandIns& stand_ins();
 StandIns built_in_stand_ins();
 

@@ -32,6 +32,7 @@ void wait_value(CUstream handle, CUdeviceptr address, Word value, unsigned flags
     require(flags <= CU_STREAM_WAIT_VALUE_NOR);
     Operation operation;
     const Operand word = word_at<Word>(address, *stream, Use::read);
+    operation.awaits_signal = true;
     operation.polls_device_memory = word.on_device;
     operation.ready = [word, value, flags] {
         const Word now = as_atomic<Word>(word).load();

@@ -1,0 +1,61 @@
+// The global memory that a launch has used, and which of its bytes.
+#pragma once
+
+#include "code.hpp"
+
+#include <cstdlib>
+
+namespace ferrocu::sim::ptx {
+
+/// One bit for each byte of a `Memory`.
+class Footprint {
+public:
+    /// The offsets are within `size`.
+    void add(U64 begin, U64 end, U64 size);
+
+    [[nodiscard]] bool is_empty() const { return !bits_; }
+    [[nodiscard]] std::vector<Range> ranges(U64 base) const;
+
+    /// Who made the first access.
+    std::string first;
+
+private:
+    /// From calloc, whose pages cost nothing until they are touched.
+    std::unique_ptr<U64[], void (*)(void*)> bits_{nullptr, std::free};
+    U64 lowest_ = ~U64{0};
+    U64 highest_ = 0;
+};
+
+struct UsedMemory : Memory {
+    [[nodiscard]] bool holds(U64 address, unsigned size) const {
+        return address >= begin && address < end && size <= end - address;
+    }
+
+    /// By `Touch`. A strong read races with nothing, so it has none.
+    std::array<Footprint, 4> footprints;
+    bool is_current = false;
+};
+
+class GlobalMemory {
+public:
+    explicit GlobalMemory(Machine& machine) : machine_(machine) {}
+
+    /// Null if the kernel may not use the address.
+    [[nodiscard]] UsedMemory* find(U64 address);
+
+    /// After a pause, in which anything may have been freed or used.
+    void look_again();
+
+    /// The memory there has been freed.
+    void forget(U64 address);
+
+    /// Tells the machine what was used.
+    void record();
+
+private:
+    Machine& machine_;
+    /// By their ends.
+    std::map<U64, UsedMemory> used_;
+};
+
+} // namespace ferrocu::sim::ptx

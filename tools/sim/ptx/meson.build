@@ -1,0 +1,32 @@
+# The driver reads a module's declarations, and the interpreter its bodies.
+ptx_syntax = static_library('ptx_syntax',
+  'syntax/bodies.cpp',
+  'syntax/declarations.cpp',
+  'syntax/lexer.cpp',
+  'syntax/names.cpp',
+  'syntax/program.cpp',
+  override_options: as_one, gnu_symbol_visibility: 'hidden', pic: true, build_by_default: false)
+
+ptx_sources = files(
+  'access.cpp',
+  'block.cpp',
+  'decoder.cpp',
+  'forms/atomic.cpp',
+  'forms/bits.cpp',
+  'forms/collective.cpp',
+  'forms/comparison.cpp',
+  'forms/control.cpp',
+  'forms/conversion.cpp',
+  'forms/integer.cpp',
+  'forms/lanes.cpp',
+  'forms/memory.cpp',
+  'forms/number.cpp',
+  'forms/real.cpp',
+  'forms/system.cpp',
+  'global.cpp',
+  'kernel.cpp',
+  'run.cpp',
+  'shared.cpp',
+  'specials.cpp',
+  'warp.cpp',
+)

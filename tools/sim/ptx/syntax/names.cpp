@@ -1,0 +1,25 @@
+#include "syntax.hpp"
+
+#include <cxxabi.h>
+
+#include <cstdlib>
+#include <memory>
+
+namespace ferrocu::sim::ptx {
+
+std::string demangle(std::string_view symbol) {
+    constexpr std::size_t longest = 300;
+    std::string name(symbol);
+    const std::unique_ptr<char, void (*)(void*)> plain(
+        name.starts_with("_Z") ? abi::__cxa_demangle(name.c_str(), nullptr, nullptr, nullptr)
+                               : nullptr,
+        std::free);
+    name = plain ? plain.get() : name;
+    constexpr std::string_view unnamed = "(anonymous namespace)::";
+    for (std::size_t at = 0; (at = name.find(unnamed, at)) != name.npos;) {
+        name.erase(at, unnamed.size());
+    }
+    return name.size() > longest ? name.substr(0, longest) + "..." : name;
+}
+
+} // namespace ferrocu::sim::ptx

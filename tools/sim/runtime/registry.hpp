@@ -1,0 +1,21 @@
+// The kernels and variables that nvcc's generated code registers.
+#pragma once
+
+#include "call.hpp"
+
+namespace ferrocu::runtime {
+
+/// The kernel in the current context, by its host function or by its handle.
+CUfunction function_of(const void* kernel);
+
+struct Symbol {
+    CUdeviceptr address;
+    std::size_t size;
+};
+
+Symbol symbol_of(const void* variable);
+
+/// Unloads all code. It is loaded again when it is next used.
+void unload_images() noexcept;
+
+} // namespace ferrocu::runtime
