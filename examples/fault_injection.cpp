@@ -1,7 +1,7 @@
 // Tests a function of your own with no GPU: `ferrocu sim -- fault_injection`. The simulator fails
 // the driver calls that you name, and counts what is left behind. On a GPU only the first check
 // runs.
-#include "kernels.hpp"
+#include "kernels.fatbin.h"
 
 #include <ferrocu/try.hpp>
 #include <ferrocu_sim.h>
@@ -16,7 +16,7 @@ namespace {
 /// The code under test, which knows nothing of the simulator.
 cu::Result<float> tripled(float value) {
     auto gpu = FERROCU_TRY(cu::Workspace::create("best"));
-    auto module = FERROCU_TRY(cu::Module::load(gpu.context(), kernel_image()));
+    auto module = FERROCU_TRY(cu::Module::load(gpu.context(), kernels_fatbin));
     auto scale = FERROCU_TRY(module.kernel("scale"));
     auto data = FERROCU_TRY(cu::make_filled(gpu.stream(), 1, value));
     FERROCU_TRY(scale.launch(gpu.stream(), cu::Grid::covering(1), data, data.size(), 3.0F));

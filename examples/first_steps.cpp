@@ -1,6 +1,6 @@
 // Uploads some numbers, doubles them with a kernel, and downloads them.
 // Usage: first_steps [GPU], where GPU is an ordinal, a PCI address, a UUID or "best".
-#include "kernels.hpp"
+#include "kernels.fatbin.h"
 
 #include <ferrocu/try.hpp>
 
@@ -18,7 +18,7 @@ cu::Result<> run(const char* gpu) {
     auto stream = FERROCU_TRY(cu::Stream::create(context));
     std::puts(device.description().c_str());
 
-    auto module = FERROCU_TRY(cu::Module::load(context, kernel_image()));
+    auto module = FERROCU_TRY(cu::Module::load(context, kernels_fatbin));
     auto scale = FERROCU_TRY(module.kernel("scale"));
 
     const std::vector<float> values{1, 2, 3, 4, 5};

@@ -1,5 +1,5 @@
-example_kernels = static_library('example_kernels', 'kernels.cpp', fatbin.process('kernels.cu'),
-  dependencies: sim_dep, override_options: cpp20)
+example_kernels = custom_target(input: 'kernels.cu', output: 'kernels.fatbin.h',
+  depfile: 'kernels.fatbin.h.d', command: [embed, fatbin_arguments])
 
 examples = [executable('legacy', 'legacy.c', dependencies: ferrocu_c_dep,
   override_options: ['c_std=c99'])]
@@ -8,19 +8,19 @@ foreach name : ['first_steps', 'pipeline', 'partitions', 'out_of_memory', 'fault
                 'tensors']
   source = builds_units ? files(name + '.cpp') : custom_target(input: name + '.cpp',
     output: name + '.unfolded.cpp', command: unfold_source)
-  examples += executable(name, source, link_with: example_kernels,
+  examples += executable(name, source, example_kernels,
     dependencies: [ferrocu_dep, sim_dep], override_options: cpp20)
 endforeach
 
 # For the examples and tests that use the runtime API.
-static_cudart = cxx.find_library('cudart_static', dirs: [toolkit / 'lib64', toolkit / 'lib'],
-  required: false)
-cudart_dep = [static_cudart, cxx.find_library('rt', required: false)]
-nvcc_object = [nvcc, '-c', '@INPUT0@', '-o', '@OUTPUT@', '-MD', '-MF', '@DEPFILE@',
-               '-arch=' + oldest_gpu, '-Xcompiler=-fPIC', '-allow-unsupported-compiler',
-               '-Wno-deprecated-gpu-targets', '-I' + meson.project_source_root() / 'capi/include']
+toolkit_libs = [toolkit / 'lib64', toolkit / 'lib']
+cudart_dep = cxx.find_library('cudart', dirs: toolkit_libs, required: false)
+nvcc_compile = [nvcc, '-c', '@INPUT0@', '-o', '@OUTPUT@', '-MD', '-MF', '@DEPFILE@',
+                '-Xcompiler=-fPIC', '-allow-unsupported-compiler', '-Wno-deprecated-gpu-targets',
+                '-I' + meson.project_source_root() / 'capi/include']
+nvcc_object = nvcc_compile + ['-arch=' + oldest_gpu]
 
-if static_cudart.found()
+if cudart_dep.found()
   # nvcc finds the two header libraries on its default path, unless they came from the wraps.
   nvcc_includes = ['-I' + fs.parent(fs.parent(installed_headers[0].full_path())),
                    '-I' + meson.project_source_root() / 'modules/error/include']

@@ -1,5 +1,5 @@
 // Runs two workloads side by side on SMs of their own, and asks the GPU which SMs each one used.
-#include "kernels.hpp"
+#include "kernels.fatbin.h"
 
 #include <ferrocu/try.hpp>
 
@@ -44,7 +44,7 @@ cu::Result<SmSet> finish(const Workload& workload) {
 cu::Result<> run() {
     auto device = FERROCU_TRY(cu::Device::best());
     auto module =
-        FERROCU_TRY(cu::Module::load(FERROCU_TRY(cu::Context::primary(device)), kernel_image()));
+        FERROCU_TRY(cu::Module::load(FERROCU_TRY(cu::Context::primary(device)), kernels_fatbin));
     auto flag_sms = FERROCU_TRY(module.kernel("flag_sms"));
 
     // Only the parts of one call are disjoint. Each count is rounded to what the GPU can give.

@@ -1,7 +1,7 @@
 // Works through an array in chunks, so that one chunk's upload, another's kernel and a third's
 // download run at the same time. The data is in plain vectors, and nothing is pinned: the library
 // shares the input and owns each output while it is filled, so one thread can queue everything.
-#include "kernels.hpp"
+#include "kernels.fatbin.h"
 
 #include <ferrocu/try.hpp>
 
@@ -34,7 +34,7 @@ cu::Result<cu::PendingCopy<Floats>> queue_chunk(const cu::Stream& stream, const 
 cu::Result<> run() {
     auto context = FERROCU_TRY(cu::Context::primary(FERROCU_TRY(cu::Device::best())));
     auto scale =
-        FERROCU_TRY(FERROCU_TRY(cu::Module::load(context, kernel_image())).kernel("scale"));
+        FERROCU_TRY(FERROCU_TRY(cu::Module::load(context, kernels_fatbin)).kernel("scale"));
     std::vector<cu::Stream> streams;
     while (streams.size() < stages) {
         streams.push_back(FERROCU_TRY(cu::Stream::create(context)));

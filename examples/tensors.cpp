@@ -1,7 +1,7 @@
 // Takes one rank's share of a model's rows, doubles the floats among them on the GPU, and saves
 // them. Usage: tensors MODEL OUT [RANK RANKS], where MODEL is a safetensors or .npy file, or a
 // folder.
-#include "kernels.hpp"
+#include "kernels.fatbin.h"
 
 #include <ferrocu/try.hpp>
 
@@ -29,7 +29,7 @@ cu::Result<> run(const char* model, const char* out, std::size_t rank, std::size
 
     auto context = FERROCU_TRY(cu::Context::primary(FERROCU_TRY(cu::Device::best())));
     auto stream = FERROCU_TRY(cu::Stream::create(context));
-    auto module = FERROCU_TRY(cu::Module::load(context, kernel_image()));
+    auto module = FERROCU_TRY(cu::Module::load(context, kernels_fatbin));
     auto scale = FERROCU_TRY(module.kernel("scale"));
 
     const cu::Tensors tensors = FERROCU_TRY(file.load(stream, requests));

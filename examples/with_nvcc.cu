@@ -1,5 +1,5 @@
-// The C++ API in a .cu file, beside a kernel that is launched with <<<>>>. It needs a real GPU.
-//   nvcc -std=c++20 with_nvcc.cu $(pkg-config --cflags --libs ferrocu)
+// The C++ API in a .cu file, beside a kernel that is launched with <<<>>>.
+//   nvcc -std=c++20 -cudart shared with_nvcc.cu $(pkg-config --cflags --libs ferrocu)
 #include <ferrocu/ferrocu.hpp>
 
 #include <cstdio>
@@ -20,7 +20,7 @@ __global__ void add_one(int* values, std::size_t count) {
 cu::Result<> run() {
     auto context = FERROCU_TRY(cu::Context::primary(FERROCU_TRY(cu::Device::best())));
     auto stream = FERROCU_TRY(cu::Stream::create(context));
-    std::vector<int> values(64 << 20);
+    std::vector<int> values(4 << 20);
     std::iota(values.begin(), values.end(), 0);
 
     auto data = FERROCU_TRY(cu::upload(stream, values));

@@ -10,7 +10,7 @@ test_dep = [support_dep, ferrocu_dep]
 suites = []
 foreach folder : ['layers', 'sim', 'support', 'error', 'driver', 'trace', 'device', 'context', 'stream', 'memory',
                   'kernel', 'transfer', 'array', 'file', 'order', 'share', 'workspace', 'capi', 'cli',
-                  'examples', 'boost', 'interop', 'proofs', 'planted']
+                  'examples', 'boost', 'interop', 'interpreter', 'proofs', 'planted']
   if fs.is_file(folder / 'meson.build')
     subdir(folder)
   endif
@@ -20,7 +20,7 @@ endforeach
 suite_paths = []
 foreach suite : suites
   suite_paths = [suite.full_path().split(meson.project_build_root() + '/')[-1]] + suite_paths
-  test(suite.name(), suite, depends: sim_lib, timeout: 600, env: {
+  test(suite.name(), suite, depends: [sim_lib, ptx_lib, runtime_libs], timeout: 600, env: {
     'FERROCU_DRIVER': sim_lib.full_path(),
     'LD_LIBRARY_PATH': fs.parent(sim_lib.full_path()),
   })

@@ -48,7 +48,6 @@ cu::Result<bool> run(const Options& options, int rank, int ranks) {
     const Block block = block_of(rank, ranks, options.size);
     std::printf("rank %d: %zu x %zu x %zu cells on GPU %d\n", rank, block.size[0], block.size[1],
                 block.size[2], device.ordinal());
-    define_stand_in();
     std::vector<double> values = initial(block);
     const double step_time = FERROCU_TRY(solve(values, block, options, device));
     std::array<double, 2> worst{step_time, 0};

@@ -1,7 +1,5 @@
 #include "problem.hpp"
 
-#include <ferrocu_sim.h>
-
 #include <algorithm>
 #include <cmath>
 
@@ -10,17 +8,6 @@ namespace {
 
 void step_on_host(const double* now, double* next, Cells cells) {
     for_each_cell(cells, [&](auto x, auto y, auto z) { step_cell(now, next, cells, x, y, z); });
-}
-
-void stand_in(const ferrocu_sim_launch* /*launch*/, void** arguments) {
-    const Cells cells = *static_cast<Cells*>(arguments[2]);
-    const auto volume = [&](int index) {
-        return static_cast<double*>(ferrocu_sim()->host_pointer(
-            *static_cast<CUdeviceptr*>(arguments[index]), cells.with_halo() * sizeof(double)));
-    };
-    if (volume(0) != nullptr && volume(1) != nullptr) {
-        step_on_host(volume(0), volume(1), cells);
-    }
 }
 
 } // namespace
@@ -77,13 +64,6 @@ double error_of(const std::vector<double>& result, const Block& block, std::size
         error = std::isnan(off) ? HUGE_VAL : std::max(error, off);
     });
     return error;
-}
-
-void define_stand_in() {
-    const std::array sizes{sizeof(CUdeviceptr), sizeof(CUdeviceptr), sizeof(Cells)};
-    if (const ferrocu_sim_api* simulator = ferrocu_sim()) {
-        simulator->define_kernel("heat_step", stand_in, sizes.data(), sizes.size());
-    }
 }
 
 } // namespace heat

@@ -34,7 +34,4 @@ struct Block {
 [[nodiscard]] double error_of(const std::vector<double>& result, const Block& block,
                               std::size_t side, std::size_t steps);
 
-/// On ferrocu's simulator, which runs no device code, gives the kernel a host stand-in.
-void define_stand_in();
-
 } // namespace heat

@@ -6,6 +6,8 @@ copier = executable('copier',
   dependencies: [sim_dep, dependency('threads')],
   link_args: driver_link_args, link_depends: sim_lib, override_options: as_one)
 
+static_cudart = cxx.find_library('cudart_static', dirs: toolkit_libs, required: false)
+static_cudart_dep = [static_cudart, cxx.find_library('rt', required: false), system_deps]
 with_runtime = []
 if static_cudart.found()
   foreach streams : ['legacy', 'per-thread']
@@ -13,7 +15,7 @@ if static_cudart.found()
       custom_target(input: 'with_runtime.cu', output: 'with_runtime_@0@.o'.format(streams),
         depfile: 'with_runtime_@0@.o.d'.format(streams),
         command: [nvcc_object, '--default-stream', streams]),
-      dependencies: [cudart_dep, system_deps], link_language: 'cpp')
+      dependencies: static_cudart_dep, link_language: 'cpp')
   endforeach
 endif
 

@@ -37,10 +37,10 @@ suites += executable('capi_tests',
   override_options: cpp20 + ['c_std=c99'],
 )
 
-if static_cudart.found()
+if cudart_dep.found()
   runtime_test = custom_target('runtime_test.o', input: 'runtime_test.cu', output: 'runtime_test.o',
     depfile: 'runtime_test.o.d',
-    command: [nvcc_object, '-std=c++17', '-I' + meson.project_source_root() / 'tools/sim/include'])
+    command: [nvcc_object, '-std=c++17'])
   suites += executable('runtime_tests', runtime_test,
     dependencies: [c_test_dep, cudart_dep],
     link_args: driver_link_args,

@@ -3,18 +3,12 @@
 
 #include <cuda_utils.h>
 #include <ferrocu.h>
-#include <ferrocu_sim.h>
 #include <gpu_mem_util.h>
 
 #include <cuda_runtime.h>
 
 #include <cstring>
 #include <vector>
-
-#define NEEDS_GPU()                                                                                \
-    if (ferrocu_sim() != nullptr) {                                                                \
-        return skip_case("needs a GPU");                                                           \
-    }
 
 namespace {
 
@@ -50,7 +44,7 @@ std::vector<int> fetch(const void* device) {
 } // namespace
 
 TEST_IN_NEW_PROCESS("the runtime API takes up a work buffer that was made before it started", "") {
-    NEEDS_GPU()
+    NEEDS_DRIVER(CUDA_VERSION)
     ferrocu_device_properties gpu;
     int active = -1;
     OK(ferrocu_device_get_properties(0, &gpu));
@@ -66,7 +60,7 @@ TEST_IN_NEW_PROCESS("the runtime API takes up a work buffer that was made before
 }
 
 TEST("start_gpu and the GPU's limits agree with the runtime API") {
-    NEEDS_GPU()
+    NEEDS_DRIVER(CUDA_VERSION)
     int active = -1;
     int least = 1;
     int greatest = 1;
@@ -84,7 +78,7 @@ TEST("start_gpu and the GPU's limits agree with the runtime API") {
 }
 
 TEST("arrays pass between cuda_utils.h, kernels and the runtime API") {
-    NEEDS_GPU()
+    NEEDS_DRIVER(CUDA_VERSION)
     int* device = nullptr;
     int* pinned = nullptr;
     int* managed = nullptr;
@@ -115,7 +109,7 @@ TEST("arrays pass between cuda_utils.h, kernels and the runtime API") {
 }
 
 TEST("map_to_local_array gathers on a stream") {
-    NEEDS_GPU()
+    NEEDS_DRIVER(CUDA_VERSION)
     constexpr int length = 1000;
     int* indices = nullptr;
     int3* global = nullptr;
@@ -156,7 +150,7 @@ TEST("cudaCheck runs its statement once, and names a failure and exits with 1") 
 }
 
 TEST("under nvcc, a template with no stream is queued on the default one") {
-    NEEDS_GPU()
+    NEEDS_DRIVER(CUDA_VERSION)
     int* device = nullptr;
     int* pinned = nullptr;
     OK(allocate(&device, 2) + allocate_host(&pinned, 2));
@@ -169,7 +163,7 @@ TEST("under nvcc, a template with no stream is queued on the default one") {
 }
 
 TEST("pool memory works on the runtime's streams, and kernels on ours") {
-    NEEDS_GPU()
+    NEEDS_DRIVER(CUDA_VERSION)
     CUcontext context = nullptr;
     cudaStream_t streams[] = {nullptr, cudaStreamPerThread, nullptr, nullptr};
     OK(ferrocu_context_primary(0, &context));
@@ -191,7 +185,7 @@ TEST("pool memory works on the runtime's streams, and kernels on ours") {
 }
 
 TEST_IN_NEW_PROCESS("cuda_utils.h goes on after cudaDeviceReset", "") {
-    NEEDS_GPU()
+    NEEDS_DRIVER(CUDA_VERSION)
     for (int round = 0; round < 2; ++round) {
         int* device = nullptr;
         OK(allocate(&device, count));

@@ -48,8 +48,8 @@ TEST_CASE("tensors doubles one rank's rows") {
 }
 
 TEST_CASE("with_nvcc runs its kernel between an upload and a download") {
-    GPU_ONLY();
-    expect(example("with_nvcc"), 0, {"verified 268435456 bytes"});
+    NEEDS_DRIVER(CUDA_VERSION);
+    expect(example("with_nvcc"), 0, {"verified 16777216 bytes"});
 }
 
 TEST_CASE("every example starts with no driver, and says what is missing") {

@@ -13,7 +13,7 @@ using test::must;
 namespace {
 
 // Large enough for a copy of it to be staged.
-constexpr int count = 3'000'017;
+constexpr int count = 600'017;
 
 /// Small numbers of both signs, so that no sum overflows.
 std::vector<int> numbers() {
@@ -36,7 +36,7 @@ bool holds(const cu::Stream& stream, cu::DeviceSpan<const int> data,
 } // namespace
 
 TEST_CASE("Thrust works on our buffer and stream, in order with our copies") {
-    GPU_ONLY();
+    NEEDS_DRIVER(CUDA_VERSION);
     const auto stream = test::new_stream();
     const auto values = numbers();
     auto data = must(cu::upload(stream, values));
@@ -45,7 +45,7 @@ TEST_CASE("Thrust works on our buffer and stream, in order with our copies") {
 }
 
 TEST_CASE("Thrust works on a partition's stream") {
-    GPU_ONLY();
+    NEEDS_DRIVER(CUDA_VERSION);
     const auto part = must(cu::Context::partition(test::context().device(), 16));
     const auto stream = must(cu::Stream::create(part));
     const auto values = numbers();
@@ -58,7 +58,7 @@ TEST_CASE("Thrust works on a partition's stream") {
 }
 
 TEST_CASE("Thrust takes its scratch from our pool, and gives it back") {
-    GPU_ONLY();
+    NEEDS_DRIVER(CUDA_VERSION);
     const auto stream = test::new_stream();
     const auto values = numbers();
     auto data = must(cu::DeviceBuffer<int>::allocate(test::context(), count));
@@ -77,7 +77,7 @@ TEST_CASE("Thrust takes its scratch from our pool, and gives it back") {
 }
 
 TEST_CASE("CUB works on our buffers, and its scratch can be dropped at once") {
-    GPU_ONLY();
+    NEEDS_DRIVER(CUDA_VERSION);
     const auto stream = test::new_stream();
     auto values = numbers();
     const auto from = must(cu::upload(stream, values));
@@ -99,6 +99,7 @@ TEST_CASE("CUB works on our buffers, and its scratch can be dropped at once") {
 }
 
 TEST_CASE("cuBLAS works on our buffers and stream") {
+    // It has NVIDIA's static runtime inside.
     GPU_ONLY();
     const auto stream = test::new_stream();
     const auto x = must(cu::make_series<float>(stream, count));
@@ -112,7 +113,7 @@ TEST_CASE("cuBLAS works on our buffers and stream") {
 }
 
 TEST_CASE("we work on a stream and memory that the runtime API made") {
-    GPU_ONLY();
+    NEEDS_DRIVER(CUDA_VERSION);
     const outside::Resources theirs(count);
     const auto stream = must(cu::Stream::borrow(theirs.stream));
     CHECK(stream.context() == test::context());
@@ -135,7 +136,7 @@ TEST_CASE("we work on a stream and memory that the runtime API made") {
 }
 
 TEST_CASE("our buffer outlives the runtime API's stream that it was made with") {
-    GPU_ONLY();
+    NEEDS_DRIVER(CUDA_VERSION);
     const auto values = numbers();
     cu::DeviceBuffer<int> data;
     {

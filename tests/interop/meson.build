@@ -1,4 +1,4 @@
-if static_cudart.found()
+if cudart_dep.found()
   outside = custom_target('outside.o', input: 'outside.cu', output: 'outside.o',
     depfile: 'outside.o.d',
     command: [nvcc_object, '-std=c++17'])

@@ -238,6 +238,7 @@ TEST_CASE("they do under other schedules of the simulator") {
 }
 
 TEST_CASE("the same programs go wrong when the ordering is taken out") {
+    IN_NEW_PROCESS("FERROCU_SIM_RACES=ignore");
     int wrong = 0;
     for (std::uint64_t seed = 0; seed < 10; ++seed) {
         wrong += Program(seed, false).run(steps) ? 0 : 1;

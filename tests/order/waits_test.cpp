@@ -170,7 +170,6 @@ TEST_CASE_FIXTURE(ThreeStreams, "the next buffer in the same memory is ordered a
 }
 
 TEST_CASE_FIXTURE(ThreeStreams, "a running kernel is stopped by a copy on another stream") {
-    GPU_ONLY()
     const auto await = [&] { return kernel.await.launch(a, {}, other.unordered()); };
     const auto graph = must(cu::Graph::capture(a, await));
     must(cu::fill(a, data, 2U));

@@ -46,7 +46,7 @@ WordKernels load() {
     must(stream.synchronize());
     return {kernel("_Z3mixPKjPjm", mix, {8, 8, 8}), kernel("_Z8mix_from6SourcePjm", mix, {8, 8, 8}),
             kernel("_Z6set_in11Destinationj", set_in, {16, 4}), kernel("_Z6lingerv", nothing, {}),
-            kernel("_Z5awaitPKj", nothing, {8})};
+            must(module.kernel("_Z5awaitPKj"))};
 }
 
 } // namespace

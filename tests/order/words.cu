@@ -1,4 +1,4 @@
-// Kernels on arrays of words. Their stand-ins are in words.cpp.
+// Kernels on arrays of words. The stand-ins of all but the last are in words.cpp.
 using Size = unsigned long;
 
 struct Source {

@@ -35,8 +35,8 @@ if builds_units
 
   # These parsers are in the kernel module's inner units, of which this is the last.
   kernel_inner_dep = interface_deps['ferrocu.kernel.tokens']
-  signature_parsers = []
-  foreach name : ['cubin', 'fatbin', 'image', 'mangled', 'probe', 'ptx', 'signature', 'source', 'tokens']
+  signature_parsers = ['../../modules/support/fatbin.cpp']
+  foreach name : ['cubin', 'image', 'mangled', 'probe', 'ptx', 'signature', 'source', 'tokens']
     signature_parsers += '../../modules/kernel' / name + '.cpp'
   endforeach
   executable('fuzz_signatures', '../fuzz/signatures.cpp', signature_parsers,

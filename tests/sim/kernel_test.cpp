@@ -217,10 +217,9 @@ TEST_CASE("PTX for one architecture or family loads on no other") {
     }
 }
 
-TEST_CASE("a kernel needs a stand-in, which must stay in bounds") {
+TEST_CASE("a stand-in must stay in bounds") {
     SIMULATOR_ONLY();
     const Gpu gpu(0);
-    CHECK(store(load("idle"), gpu.stream, gpu.device, 0) == CUDA_ERROR_NOT_SUPPORTED);
     OK(store(load("store", "\177ELF"), gpu.stream, gpu.device + Gpu::bytes - 2, 0));
     CHECK(cuStreamSynchronize(gpu.stream) == CUDA_ERROR_ILLEGAL_ADDRESS);
 }

@@ -161,9 +161,15 @@ TEST_CASE("the seed decides races") {
     if (is_child()) {
         return race();
     }
-    const std::string first = passes({"FERROCU_SIM_SEED=1"}).output;
-    CHECK(first == passes({"FERROCU_SIM_SEED=1"}).output);
-    CHECK(first != passes({"FERROCU_SIM_SEED=2"}).output);
+    const auto with_seed = [](const std::string& seed) {
+        return passes({"FERROCU_SIM_RACES=ignore", "FERROCU_SIM_SEED=" + seed}).output;
+    };
+    const std::string first = with_seed("1");
+    CHECK(first == with_seed("1"));
+    CHECK(first != with_seed("2"));
+    const test::Outcome reported = passes({"FERROCU_SIM_RACES=report"});
+    CHECK(reported.says("on another stream with no order between them"));
+    CHECK(test::run_this_case({"FERROCU_SIM_RACES"}).status == 1);
 }
 
 TEST_CASE("leaks are reported at exit") {

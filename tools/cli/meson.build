@@ -29,7 +29,6 @@ cli = executable('ferrocu',
   'bench/transfer.cpp',
   link_whole: cli_shell,
   dependencies: [ferrocu_dep, sim_dep, sim_config_dep, boost_launcher_dep],
-  link_depends: boost_lib,
   override_options: as_one,
   install_rpath: '$ORIGIN' / bin_to_lib,
   install: true)

@@ -22,9 +22,10 @@ embed_arguments = ['@INPUT@', '@OUTPUT@', nvcc.full_path(), '-std=c++17',
                    '-allow-unsupported-compiler', '-Wno-deprecated-gpu-targets']
 
 # fatbin.process('name.cu') makes name.fatbin.h, which defines the array name_fatbin.
+fatbin_arguments = embed_arguments + ['-Xfatbin=-compress-all', '-arch=' + oldest_gpu,
+  '-code=@0@,sm_@1@'.format(oldest_gpu, ',sm_'.join(architectures))]
 fatbin = generator(embed, output: '@BASENAME@.fatbin.h', depfile: '@BASENAME@.fatbin.h.d',
-  arguments: embed_arguments + ['-Xfatbin=-compress-all', '-arch=' + oldest_gpu,
-    '-code=@0@,sm_@1@'.format(oldest_gpu, ',sm_'.join(architectures))])
+  arguments: fatbin_arguments)
 
 unfold_command = [find_program('python3'), files('unfold.py')]
 unfold_source = unfold_command + ['--source', meson.project_source_root(), '@OUTPUT@', '@INPUT@']

@@ -15,6 +15,25 @@ sim_config_dep = declare_dependency(include_directories: '.',
 subdir('ptx')
 subdir('runtime')
 
+sim_parts = {
+  'build_by_default': sim_standalone,
+  'install': sim_standalone,
+  # Away from the loader's search path, where they would hide the real ones.
+  'install_dir': get_option('libdir') / 'ferrocu' / 'sim',
+}
+
+# The driver loads it from beside itself, for the first kernel that has no stand-in.
+ptx_lib = shared_module('ferrocu-ptx', ptx_sources,
+  # Each operation rounds once, in the mode that its instruction names.
+  cpp_args: ['-frounding-math', '-ffp-contract=off'],
+  link_with: ptx_syntax,
+  override_options: as_one,
+  gnu_symbol_visibility: 'hidden',
+  link_args: ['-Wl,-z,nodelete'],
+  kwargs: sim_parts,
+)
+
+
 sim_lib = shared_library(
   'cuda',
   files(
@@ -24,6 +43,7 @@ sim_lib = shared_library(
     'core/describe.cpp',
     'core/device.cpp',
     'core/device_memory.cpp',
+    'core/error.cpp',
     'core/exit_report.cpp',
     'core/faults.cpp',
     'core/host_mappings.cpp',
@@ -73,41 +93,29 @@ sim_lib = shared_library(
   gnu_symbol_visibility: 'inlineshidden',
   # nodelete: the state and the exit report must outlive a dlclose.
   link_args: ['-Wl,-Bsymbolic', '-Wl,-z,nodelete', '-Wl,--version-script=' + sim_exports],
-  link_depends: sim_exports,
+  # A parent names only this library in its tests' `depends`.
+  link_depends: [sim_exports, sim_standalone ? [] : ptx_lib],
   soversion: '1',
-  build_by_default: sim_standalone,
-  install: sim_standalone,
-  # Away from the loader's search path, where it would hide the real driver.
-  install_dir: get_option('libdir') / 'ferrocu' / 'sim',
+  kwargs: sim_parts,
 )
 
-# The driver loads it from beside itself, for the first kernel that has no stand-in.
-ptx_lib = shared_module('ferrocu-ptx', ptx_sources,
-  # Each operation rounds once, in the mode that its instruction names.
-  cpp_args: ['-frounding-math', '-ffp-contract=off'],
-  link_with: ptx_syntax,
-  override_options: as_one,
-  gnu_symbol_visibility: 'hidden',
-  link_args: ['-Wl,-z,nodelete'],
-  build_by_default: sim_standalone,
-  install: sim_standalone,
-  install_dir: get_option('libdir') / 'ferrocu' / 'sim',
-)
-
-runtime_lib = shared_library('cudart', runtime_sources, runtime_ordered,
-  include_directories: 'runtime',
-  link_whole: runtime_per_thread,
-  link_with: sim_lib,
-  dependencies: cuda_dep,
-  override_options: cpp20,
-  link_args: ['-Wl,-Bsymbolic', '-Wl,--version-script=@0@/runtime/exports.map'.format(meson.current_build_dir())],
-  link_depends: runtime_exports,
-  soversion: runtime_name.split('.')[-1],
-  build_by_default: sim_standalone,
-  install: sim_standalone,
-  install_rpath: '$ORIGIN',
-  install_dir: get_option('libdir') / 'ferrocu' / 'sim',
-)
+runtime_libs = []
+foreach version, exports : runtime_exports
+  name = 'libcudart.so.' + version
+  linked = shared_module('runtime-' + version, 'runtime/version_@0@.cpp'.format(version),
+    link_whole: runtime_parts,
+    link_with: sim_lib,
+    dependencies: cuda_dep,
+    override_options: cpp20,
+    link_args: ['-Wl,-Bsymbolic', '-Wl,-soname,' + name,
+                '-Wl,--version-script=@0@/runtime/exports-@1@.map'.format(meson.current_build_dir(), version)],
+    link_depends: exports,
+    build_by_default: false,
+  )
+  # Meson cannot build two libraries of one name.
+  runtime_libs += custom_target(name, input: linked, output: name,
+    command: ['cp', '@INPUT@', '@OUTPUT@'], kwargs: sim_parts)
+endforeach
 
 if sim_standalone
   install_headers('include/ferrocu_sim.h')

@@ -18,8 +18,8 @@ namespace {
 void round_trip() {
     open_context();
     Arena arena(4 * mib);
-    MUST(cuMemcpyHtoD(arena.ends.device, arena.pageable.data(), 100));
     arena.prepare(Way::up, arena.ends, 4 * mib);
+    MUST(cuMemcpyHtoD(arena.ends.device, arena.pageable.data(), 100));
     const auto sent = arena.pageable;
     MUST(cuMemcpyHtoD(arena.ends.device, arena.pageable.data(), 4 * mib));
     std::fill_n(arena.pageable.begin(), 4 * mib, 0);

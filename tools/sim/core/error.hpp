@@ -34,8 +34,7 @@ void store_if_wanted(T* pointer, const U& value) {
 }
 
 /// Writes one line to stderr.
-inline void print_diagnostic(const std::string& message) {
-    std::fprintf(stderr, "ferrocu sim: %s\n", message.c_str());
-}
+/// A message may have a program's own text in it, so what a terminal would act on is escaped.
+void print_diagnostic(const std::string& message);
 
 } // namespace ferrocu::sim

@@ -1,7 +1,7 @@
 // What every function of the runtime goes through: the current context, and the last error.
 #pragma once
 
-#include <cuda.h>
+#include "../core/abi.hpp"
 
 // After the driver's header, whose ordinary forms are called with the stream named.
 #ifdef FERROCU_PER_THREAD
@@ -13,6 +13,9 @@
 #include <type_traits>
 
 namespace ferrocu::runtime {
+
+/// 12 or 13. A program gets the library of the toolkit that built it.
+extern const int major_version;
 
 struct Failure {
     cudaError_t code;
@@ -44,20 +47,27 @@ inline CUdeviceptr* as_address(void** pointer) {
 }
 
 #ifdef FERROCU_PER_THREAD
-static const CUstream default_stream = CU_STREAM_PER_THREAD;
+inline namespace per_thread {
+inline constexpr bool is_per_thread = true;
 #else
-static const CUstream default_stream = CU_STREAM_LEGACY;
+inline namespace legacy {
+inline constexpr bool is_per_thread = false;
 #endif
 
-[[maybe_unused]] static CUstream named(cudaStream_t stream) {
-    return stream != nullptr ? stream : default_stream;
+inline CUstream named(cudaStream_t stream) {
+    return stream != nullptr ? stream : is_per_thread ? CU_STREAM_PER_THREAD : CU_STREAM_LEGACY;
 }
+
+} // namespace per_thread or legacy
 
 /// Keeps an error for `cudaGetLastError`, and returns it.
 cudaError_t record(cudaError_t code) noexcept;
 
 /// The device's primary context, which the runtime keeps until a reset or the program's end.
 CUcontext primary_context(int device);
+
+/// Starts the driver, which must be as new as this runtime.
+void start_driver();
 
 /// Makes the chosen device's primary context current, if the thread has no context.
 void enter_context();
@@ -66,7 +76,7 @@ void enter_context();
 template <class Body>
 cudaError_t query(const Body& body) noexcept {
     try {
-        check(cuInit(0));
+        start_driver();
         if constexpr (std::is_void_v<decltype(body())>) {
             body();
         } else {

@@ -40,6 +40,17 @@ int current_device() {
 
 namespace ferrocu::runtime {
 
+void start_driver() {
+    // Once, so that a fault of --fail counts the calls that a program makes.
+    static const cudaError_t started = [] {
+        int driver = 0;
+        cuDriverGetVersion(&driver);
+        return driver / 1000 < major_version ? cudaErrorInsufficientDriver
+                                             : static_cast<cudaError_t>(cuInit(0));
+    }();
+    require(started == cudaSuccess, started);
+}
+
 CUcontext primary_context(int device) {
     const std::scoped_lock lock(primaries().mutex);
     auto& retained = primaries().retained;
@@ -79,11 +90,14 @@ void enter_context() {
 } // namespace ferrocu::runtime
 
 cudaError_t cudaDriverGetVersion(int* version) {
-    return query([&] { return cuDriverGetVersion(version); });
+    return cuDriverGetVersion(version) == CUDA_SUCCESS ? cudaSuccess : record(cudaErrorInvalidValue);
 }
 
 cudaError_t cudaRuntimeGetVersion(int* version) {
-    return query([&] { required(version) = CUDART_VERSION; });
+    const int other = major_version == 12 ? 12080 : 13000;
+    return query([&] {
+        required(version) = CUDART_VERSION / 1000 == major_version ? CUDART_VERSION : other;
+    });
 }
 
 cudaError_t cudaGetDeviceCount(int* count) {
@@ -148,14 +162,16 @@ cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* greatest) {
     return call([&] { return cuCtxGetStreamPriorityRange(least, greatest); });
 }
 
-cudaError_t cudaDeviceCanAccessPeer(int* can, int device, int peer) {
-    return query([&] { return cuDeviceCanAccessPeer(can, device, peer); });
+// The simulator has no caches and no profiler, so these only start the runtime.
+
+cudaError_t cudaDeviceSetCacheConfig(cudaFuncCache preference) {
+    return call([&] { require(preference <= cudaFuncCachePreferEqual); });
 }
 
-cudaError_t cudaDeviceEnablePeerAccess(int peer, unsigned flags) {
-    return call([&] { return cuCtxEnablePeerAccess(primary_context(peer), flags); });
+extern "C" cudaError_t cudaProfilerStart() {
+    return call([] {});
 }
 
-cudaError_t cudaDeviceDisablePeerAccess(int peer) {
-    return call([&] { return cuCtxDisablePeerAccess(primary_context(peer)); });
+extern "C" cudaError_t cudaProfilerStop() {
+    return call([] {});
 }

@@ -31,7 +31,14 @@ cudaError_t cudaFuncSetAttribute(const void* kernel, cudaFuncAttribute attribute
     });
 }
 
-cudaError_t cudaGetFuncBySymbol(cudaFunction_t* function, const void* kernel) {
+cudaError_t cudaFuncSetCacheConfig(const void* kernel, cudaFuncCache preference) {
+    return call([&] {
+        function_of(kernel);
+        require(preference <= cudaFuncCachePreferEqual);
+    });
+}
+
+extern "C" cudaError_t cudaGetFuncBySymbol(cudaFunction_t* function, const void* kernel) {
     return call([&] { required(function) = function_of(kernel); });
 }
 

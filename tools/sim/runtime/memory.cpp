@@ -81,7 +81,8 @@ cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
 
 cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* pointer) {
     return call([&] {
-        cudaPointerAttributes& all = required(attributes) = {};
+        // It is not cleared whole, since it is shorter in CUDA 12.
+        cudaPointerAttributes& all = required(attributes);
         unsigned type = 0;
         unsigned is_managed = 0;
         std::array names{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
@@ -95,6 +96,14 @@ cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const vo
     });
 }
 
+cudaError_t cudaMemRangeGetAttribute(void* value, size_t size, cudaMemRangeAttribute attribute,
+                                     const void* pointer, size_t bytes) {
+    return call([&] {
+        return cuMemRangeGetAttribute(value, size, static_cast<CUmem_range_attribute>(attribute),
+                                      address_of(pointer), bytes);
+    });
+}
+
 cudaError_t cudaGetSymbolAddress(void** pointer, const void* symbol) {
     return call([&] { required(as_address(pointer)) = symbol_of(symbol).address; });
 }
@@ -105,6 +114,28 @@ cudaError_t cudaGetSymbolSize(size_t* size, const void* symbol) {
 
 cudaError_t cudaDeviceGetDefaultMemPool(cudaMemPool_t* pool, int device) {
     return call([&] { return cuDeviceGetDefaultMemPool(pool, device); });
+}
+
+// No other pool can be made the device's here.
+cudaError_t cudaDeviceGetMemPool(cudaMemPool_t* pool, int device) {
+    return cudaDeviceGetDefaultMemPool(pool, device);
+}
+
+cudaError_t cudaMemPoolCreate(cudaMemPool_t* pool, const cudaMemPoolProps* properties) {
+    static_assert(sizeof(cudaMemPoolProps) == sizeof(CUmemPoolProps));
+    return call(
+        [&] { return cuMemPoolCreate(pool, reinterpret_cast<const CUmemPoolProps*>(properties)); });
+}
+
+cudaError_t cudaMemPoolDestroy(cudaMemPool_t pool) {
+    return call([&] { return cuMemPoolDestroy(pool); });
+}
+
+cudaError_t cudaMemPoolSetAccess(cudaMemPool_t pool, const cudaMemAccessDesc* grants, size_t count) {
+    static_assert(sizeof(cudaMemAccessDesc) == sizeof(CUmemAccessDesc));
+    return call([&] {
+        return cuMemPoolSetAccess(pool, reinterpret_cast<const CUmemAccessDesc*>(grants), count);
+    });
 }
 
 cudaError_t cudaMemPoolGetAttribute(cudaMemPool_t pool, cudaMemPoolAttr attribute, void* value) {

@@ -13,11 +13,11 @@ using Queue = std::optional<cudaStream_t>;
 /// Calls the driver's blocking form, or its asynchronous one.
 template <class Blocking, class Queued, class... Arguments>
 CUresult issue(Queue queue, Blocking blocking, Queued queued, Arguments... arguments) {
-    if (!queue && default_stream == CU_STREAM_LEGACY) {
+    if (!queue && !is_per_thread) {
         return blocking(arguments...);
     }
     check(queued(arguments..., named(queue.value_or(nullptr))));
-    return queue ? CUDA_SUCCESS : cuStreamSynchronize(default_stream);
+    return queue ? CUDA_SUCCESS : cuStreamSynchronize(named(nullptr));
 }
 
 void check_kind(cudaMemcpyKind kind) {

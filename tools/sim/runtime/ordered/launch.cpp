@@ -5,12 +5,27 @@
 
 using namespace ferrocu::runtime;
 
+namespace {
+
+/// For any kernel, on any GPU.
+bool is_possible(dim3 grid, dim3 block) {
+    const auto is_within = [](dim3 sides, dim3 most) {
+        return sides.x - 1 < most.x && sides.y - 1 < most.y && sides.z - 1 < most.z;
+    };
+    return is_within(grid, {INT32_MAX, 65535, 65535}) && is_within(block, {1024, 1024, 64}) &&
+           block.x * block.y * block.z <= 1024;
+}
+
+} // namespace
+
 cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* wanted, const void* kernel,
                                 void** arguments) {
     static_assert(sizeof(cudaLaunchAttribute) == sizeof(CUlaunchAttribute));
     return call([&] {
         const auto& [grid, block, shared_bytes, stream, attributes, count] = required(wanted);
         require(shared_bytes <= UINT32_MAX);
+        // CUDA 13 passes on the driver's error for these.
+        require(major_version > 12 || is_possible(grid, block), cudaErrorInvalidConfiguration);
         const CUlaunchConfig config{grid.x,
                                     grid.y,
                                     grid.z,
