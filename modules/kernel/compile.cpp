@@ -100,16 +100,19 @@ public:
 
     const std::string& log() const noexcept { return log_; }
 
-    /// A cubin comes with its PTX, as nvcc would have it, for whatever cannot run machine code.
-    Result<std::string> image() const {
+    /// The first that the driver takes is used. A cubin comes with its PTX, as nvcc would have it,
+    /// for whatever cannot run machine code. It also comes alone, since the fatbin's format is
+    /// NVIDIA's own, and grows with each architecture.
+    Result<std::vector<std::string>> images() const {
         const auto cubin = FERROCU_TRY(nvrtc_.output(program_, nvrtc_.cubin_size, nvrtc_.cubin));
         const auto ptx = FERROCU_TRY(nvrtc_.output(program_, nvrtc_.ptx_size, nvrtc_.ptx));
-        const std::string_view text = ptx.data();
-        if (!cubin.text().empty()) {
-            return text.empty() ? std::string(cubin.text()) : pack_fatbin(cubin.text(), text);
+        const std::string code(cubin.text());
+        const std::string text = ptx.data();
+        if (!code.empty() && !text.empty()) {
+            return std::vector{pack_fatbin(code, text), code};
         }
-        if (!text.empty()) {
-            return std::string(text);
+        if (!code.empty() || !text.empty()) {
+            return std::vector{code + text};
         }
         std::string cause = "NVRTC makes neither PTX nor a cubin with the flags";
         for (const std::string& flag : flags_) {
@@ -210,8 +213,15 @@ Result<Module> Module::compile(const Context& context, std::string_view source,
         const Nvrtc nvrtc = FERROCU_TRY(load_nvrtc(context.device()));
         Compilation compilation(nvrtc, options);
         FERROCU_TRY(compilation.run(source));
-        const auto image = FERROCU_TRY(compilation.image());
-        auto loaded = FERROCU_TRY(load_bytes(context, std::as_bytes(std::span(image)), operation));
+        const auto images = FERROCU_TRY(compilation.images());
+        const auto load = [&](const std::string& image) {
+            return load_bytes(context, std::as_bytes(std::span(image)), operation);
+        };
+        auto first = load(images.front());
+        const bool is_refused = !first && images.size() > 1 &&
+                                (first.error().kind() == ErrorKind::compilation ||
+                                 first.error().kind() == ErrorKind::unsupported);
+        auto loaded = FERROCU_TRY(is_refused ? load(images.back()) : std::move(first));
         for (const std::string& kernel : options.kernels) {
             loaded.mangled_.emplace_back(kernel, FERROCU_TRY(compilation.symbol_of(kernel)));
         }

@@ -98,8 +98,18 @@ Result<> retry(AllocatorImpl& allocator, std::size_t bytes, const CudaError& err
     return block;
 }
 
+/// One more byte keeps the next buffer from starting where this one ends. It does without that
+/// where the pool's limit has no room for it.
+[[gnu::noinline]] Result<Block*> allocate_guarded(AllocatorImpl& allocator, const Stream* stream,
+                                                  std::size_t bytes) {
+    Result<Block*> block = allocator.allocate(stream, bytes + 1);
+    return block || block.error().code() != CUDA_SUCCESS ? block
+                                                         : allocator.allocate(stream, bytes);
+}
+
 Result<Block*> allocate_new(AllocatorImpl& allocator, const Stream* stream, std::size_t bytes) {
-    Result<Block*> block = allocator.allocate(stream, bytes);
+    Result<Block*> block = allocator.is_guarded ? allocate_guarded(allocator, stream, bytes)
+                                                : allocator.allocate(stream, bytes);
     if (!block) [[unlikely]] {
         block = allocate_again(allocator, stream, bytes, block.error());
     }
@@ -243,11 +253,9 @@ Result<Block*> allocate(AllocatorImpl& allocator, const Stream* stream, std::siz
         return fail(driver::load().error().during("allocate"));
     }
     const bool is_guarded = allocator.is_guarded && FERROCU_TRY(has_guards());
-    // One more byte keeps the next buffer from starting where this one ends.
-    const std::size_t wanted = bytes + (is_guarded ? 1 : 0);
     const bool may_share = own_capture_count.load(std::memory_order_relaxed) != 0;
-    Result<Block*> block = may_share ? allocate_in_capture(allocator, stream, wanted, site)
-                                     : allocate_new(allocator, stream, wanted);
+    Result<Block*> block = may_share ? allocate_in_capture(allocator, stream, bytes, site)
+                                     : allocate_new(allocator, stream, bytes);
     const bool keeps_site = allocator.counters->keeps_sites.load(std::memory_order_relaxed);
     if ((keeps_site || is_guarded) && block) [[unlikely]] {
         UniqueBlock owned(*block);

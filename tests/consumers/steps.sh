@@ -228,6 +228,23 @@ cmake_header() {
     verifies build/round_trip_cuda
 }
 
+# A project that knows nothing of ferrocu. cuda_project PREFIX meson|cmake
+cuda_project() {
+    enter cuda-project
+    cp "$root"/tests/interpreter/programs/{common.cuh,main.cu,runtime.cu} .
+    export CUDACXX=$nvcc
+    if [[ $2 == meson ]]; then
+        meson setup build
+        ninja -C build
+        "$1/bin/ferrocu" sim --leaks fail -- meson test -C build --verbose | tee run.log
+    else
+        cmake -B build -G Ninja -DCMAKE_CUDA_RUNTIME_LIBRARY=Shared -DCMAKE_CUDA_FLAGS=-lineinfo
+        cmake --build build
+        "$1/bin/ferrocu" sim --leaks fail -- ctest --test-dir build --verbose | tee run.log
+    fi
+    grep 'all holds' run.log
+}
+
 cmake_c() {
     enter cmake-c
     cmake -B build -G Ninja

@@ -26,7 +26,8 @@ foreach variant, how : variants
   endforeach
   if variant == 'linked'
     objects += custom_target(input: objects, output: 'linked.o',
-      command: [nvcc, '-dlink', '-arch=sm_90', '-Xcompiler=-fPIC', '-allow-unsupported-compiler', '@INPUT@', '-o', '@OUTPUT@'])
+      command: [nvcc, '-dlink', '-arch=sm_90', '-Xnvlink=--suppress-stack-size-warning',
+                '-Xcompiler=-fPIC', '-allow-unsupported-compiler', '@INPUT@', '-o', '@OUTPUT@'])
   endif
   interpreted += executable(variant, objects, link_with: shared_lib, dependencies: cudart_dep, link_language: 'cpp')
   if variant == 'plain' and static_cudart.found()
@@ -47,5 +48,6 @@ subdir('forms')
 suites += executable('interpreter_tests', 'programs_test.cpp', 'bugs_test.cpp', 'forms_test.cpp',
   cpp_args: '-DHAS_EVERY_VARIANT=' + has_every_variant.to_string(),
   dependencies: support_dep, link_depends: [interpreted, run_forms, forms_ptx, cli], override_options: as_one)
-suites += executable('ptx_tests', 'ptx_test.cpp', dependencies: test_dep, override_options: cpp20)
-configure_file(input: 'programs/bugs.cu', output: 'bugs.cu', copy: true)
+suites += executable('ptx_tests', 'ptx_test.cpp', dependencies: [test_dep, test_kernels_dep],
+  override_options: cpp20)
+fs.copyfile('programs/bugs.cu')

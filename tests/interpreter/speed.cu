@@ -14,7 +14,8 @@ double seconds_for(const Work& work) {
         const auto start = std::chrono::steady_clock::now();
         work();
         CHECK(cudaDeviceSynchronize());
-        least = std::min(least, std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+        least = std::min(
+            least, std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
     }
     return least;
 }
@@ -37,7 +38,9 @@ struct Hash {
 template <class Real>
 struct Logistic {
     using Value = Real;
-    __host__ __device__ static Value step(Value x) { return Real(3.7) * x * (x > 1 ? Real(1e-7) : Real(1) - x); }
+    __host__ __device__ static Value step(Value x) {
+        return Real(3.7) * x * (x > 1 ? Real(1e-7) : Real(1) - x);
+    }
 };
 
 /// Threads leave its loop at different times.
@@ -53,17 +56,13 @@ struct Collatz {
 };
 
 template <class Work>
-__host__ __device__ typename Work::Value repeat(typename Work::Value x) {
+__global__ void repeat_each(const typename Work::Value* from, typename Work::Value* to) {
+    const int i = blockIdx.x * blockDim.x + threadIdx.x;
+    auto x = from[i];
     for (int round = 0; round < rounds; ++round) {
         x = Work::step(x);
     }
-    return x;
-}
-
-template <class Work>
-__global__ void repeat_each(const typename Work::Value* from, typename Work::Value* to) {
-    const int i = blockIdx.x * blockDim.x + threadIdx.x;
-    to[i] = repeat<Work>(from[i]);
+    to[i] = x;
 }
 
 template <class Work>
@@ -73,7 +72,15 @@ void race(const char* name) {
     const auto inputs = numbers<Value>(count, 1000);
     std::vector<Value> on_host(count);
     const OnDevice<Value> from(inputs), to(count);
-    const double host = seconds_for([&] { std::transform(inputs.begin(), inputs.end(), on_host.begin(), repeat<Work>); });
+    // With the rounds outermost, the host works on several values at once, as a warp does.
+    const double host = seconds_for([&] {
+        on_host = inputs;
+        for (int round = 0; round < rounds; ++round) {
+            for (int i = 0; i < count; ++i) {
+                on_host[i] = Work::step(on_host[i]);
+            }
+        }
+    });
     const double kernel = seconds_for([&] { repeat_each<Work><<<count / 256, 256>>>(from, to); });
     if (to.get() != on_host) {
         std::printf("%s: the results differ\n", name);

@@ -47,6 +47,16 @@ TEST_CASE("source compiles with flags and headers, and a template is found by it
     CHECK(must(as_ptx.kernel("scale<float>")).attributes().ptx_version == 75);
 }
 
+TEST_CASE("a driver that refuses the compiled fatbin is given its cubin") {
+    SIMULATOR_ONLY()
+    if (!has_nvrtc()) {
+        SKIP("needs NVRTC");
+    }
+    const Faults refusal("cuLibraryLoadData:1:NO_BINARY_FOR_GPU");
+    CHECK(compiles_scale(scale_source));
+    CHECK(ferrocu_sim()->faults_fired() > 0);
+}
+
 TEST_CASE("a compile error carries the log") {
     if (!has_nvrtc()) {
         SKIP("needs NVRTC");

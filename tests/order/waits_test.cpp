@@ -134,6 +134,8 @@ TEST_CASE_FIXTURE(ThreeStreams, "a use is not waited for behind a later callback
 
 TEST_CASE_FIXTURE(ThreeStreams,
                   "memory that opts out waits for nothing, and nothing waits for it") {
+    // These are races, which only the gate decides.
+    IN_NEW_PROCESS("FERROCU_SIM_RACES=ignore");
     const Gate gate(a);
     SUBCASE("a span") {
         must(cu::fill(a, data, 2U));

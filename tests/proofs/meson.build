@@ -43,6 +43,12 @@ if builds_units
     cpp_args: fuzzing, link_args: fuzzing, dependencies: [ferrocu_dep, kernel_inner_dep],
     override_options: cpp20, build_by_default: false)
 
+  executable('fuzz_ptx', '../fuzz/ptx.cpp', '../../modules/support/fatbin.cpp',
+    link_whole: static_library('fuzzed_ptx', ptx_sources, ptx_syntax_sources, cpp_args: fuzzing,
+      override_options: as_one + ['optimization=1', 'unity_size=13'], build_by_default: false),
+    cpp_args: fuzzing, link_args: fuzzing, dependencies: ferrocu_dep, override_options: cpp20,
+    build_by_default: false)
+
   header_parsers = []
   foreach name : ['index', 'json', 'npy', 'recognise', 'safetensors', 'tensor']
     header_parsers += '../../modules/file' / name + '.cpp'

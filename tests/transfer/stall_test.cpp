@@ -158,6 +158,24 @@ TEST_CASE("an upload that fits the ring returns at once, and its source can be r
     CHECK(same(contents(device), sample(8 * mib)));
 }
 
+TEST_CASE("it also does so where a burst begins or ends, which changes the length of a lap") {
+    NEEDS_STAGING()
+    for (const std::size_t in_burst : {std::size_t{0}, 4 * mib}) {
+        const auto stream = new_stream();
+        auto device = must(cu::DeviceBuffer<Byte>::allocate(stream, 8 * mib));
+        const Gate gate(stream);
+        for (const std::size_t at : {std::size_t{0}, 4 * mib}) {
+            auto& burst = cu::detail::BurstMember::of_this_thread() = {};
+            if (const auto later = cu::detail::Clock::now() + 1h; at == in_burst) {
+                burst.add(4 * mib, later, later);
+            }
+            must(cu::copy(stream, sample(4 * mib, at), must(device.slice(at, 4 * mib))));
+        }
+        gate.open();
+        CHECK(same(contents(device), sample(8 * mib)));
+    }
+}
+
 TEST_CASE("pinned memory after a row of pageable copies is still left to the stream") {
     NEEDS_STAGING()
     const auto stream = new_stream();

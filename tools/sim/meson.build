@@ -27,7 +27,8 @@ ptx_lib = shared_module('ferrocu-ptx', ptx_sources,
   # Each operation rounds once, in the mode that its instruction names.
   cpp_args: ['-frounding-math', '-ffp-contract=off'],
   link_with: ptx_syntax,
-  override_options: as_one,
+  # A parent's debug build would make its kernels ten times as slow.
+  override_options: as_one + (sim_standalone ? [] : ['optimization=2', 'debug=false']),
   gnu_symbol_visibility: 'hidden',
   link_args: ['-Wl,-z,nodelete'],
   kwargs: sim_parts,

@@ -112,7 +112,7 @@ Result<> CopyQueue::add(Operation& operation, QueuedCopies& one, unsigned thread
     const auto give_up = [&](CUresult code) {
         // The stream may be waiting for chunks, and must not be given other data in their place.
         call_with_retry(api().stream_synchronize, operation.stream);
-        ring_->progress.skip_to(copy.end);
+        ring_->progress.skip_to(copy.end, copy.end - ring_->progress.landed());
         copy.on_done = nullptr;
         abort(code);
     };

@@ -64,8 +64,9 @@ Result<> Progress::advance(CUstream stream, std::size_t position, std::size_t sp
     return finished;
 }
 
-void Progress::skip_to(std::size_t position) noexcept {
+void Progress::skip_to(std::size_t position, std::size_t in_use) noexcept {
     queued_ = position;
+    landed_ = position - in_use;
     if (pending_ == 0) {
         set_all_finished();
         return;

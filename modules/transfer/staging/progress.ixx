@@ -37,8 +37,9 @@ public:
     /// past the one before, it is moved there, so that there are fewer to ask about.
     [[nodiscard]] Result<> advance(CUstream stream, std::size_t position, std::size_t spacing = 0);
 
-    /// Moves on to `position`, which counts as landed once what is now queued has.
-    void skip_to(std::size_t position) noexcept;
+    /// Moves on to `position`. The `in_use` bytes before it count as landed once what is now queued
+    /// has.
+    void skip_to(std::size_t position, std::size_t in_use) noexcept;
 
     void destroy_events() noexcept;
 

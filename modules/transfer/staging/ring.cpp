@@ -183,9 +183,17 @@ bool Ring::is_pinned() const noexcept {
 
 void Ring::resume(std::size_t lap) noexcept {
     lap = std::min(lap, pages_.size());
-    if (std::exchange(lap_, lap) != lap) {
-        // Skips a whole lap, so that none of it looks free while earlier work is queued.
-        progress.skip_to(round_up(progress.queued(), longest_lap) + longest_lap);
+    if (lap == lap_) {
+        return;
+    }
+    const std::size_t start = round_up(progress.queued(), longest_lap) + longest_lap;
+    if (progress.is_idle()) {
+        lap_ = lap;
+        progress.skip_to(start, 0);
+    } else if (lap > lap_) {
+        // What is queued lies in the old lap, so the rest of the new one is free.
+        progress.skip_to(start + lap_, lap_);
+        lap_ = lap;
     }
 }
 

@@ -45,8 +45,8 @@ public:
     /// The length of a lap.
     [[nodiscard]] std::size_t lap() const noexcept { return lap_; }
 
-    /// Goes on with this lap, which is a power of two. If that is a change, the host may write the
-    /// ring only once the stream's earlier work has landed; the stream may at once.
+    /// Goes on with this lap, which is a power of two. A ring in use keeps a longer one, since
+    /// changing would mean waiting for the stream.
     void resume(std::size_t lap) noexcept;
 
     [[nodiscard]] Window window(std::size_t position, std::size_t bytes) const noexcept {

@@ -103,7 +103,7 @@ def main(arguments: list[str]) -> int:
     kept = pathlib.Path(arguments[2])
     if arguments[0] == "record":
         text = "".join(f"{title(form)}: {line}\n" for form, line in results)
-        kept.write_bytes(lzma.compress(text.encode(), preset=9))
+        kept.write_bytes(lzma.compress(text.encode()))
         return 0
     answers = dict(line.split(": ") for line in lzma.decompress(kept.read_bytes()).decode().splitlines())
     wrong = 0

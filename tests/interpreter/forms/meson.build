@@ -1,9 +1,9 @@
 scripts = []
 foreach file : ['forms.py', 'table.py', 'values.py']
-  scripts += configure_file(input: file, output: file, copy: true)
+  scripts += fs.copyfile(file)
 endforeach
 if fs.is_file('answers.xz')
-  configure_file(input: 'answers.xz', output: 'answers.xz', copy: true)
+  fs.copyfile('answers.xz')
 endif
 
 forms_ptx = custom_target(input: scripts, output: 'forms.ptx', capture: true,

@@ -25,7 +25,8 @@ void run(CUmodule module, const std::string& name, unsigned rows) {
     std::array<void*, 1> arguments{&on_device};
     must(cuModuleGetFunction(&kernel, module, name.c_str()), name);
     must(cuMemAlloc(&on_device, bytes), name);
-    must(cuLaunchKernel(kernel, rows / 32, 1, 1, 32, 1, 1, 0, nullptr, arguments.data(), nullptr), name);
+    must(cuLaunchKernel(kernel, rows / 32, 1, 1, 32, 1, 1, 0, nullptr, arguments.data(), nullptr),
+         name);
     must(cuMemcpyDtoH(results.data(), on_device, bytes), name);
     must(cuMemFree(on_device), name);
     for (const unsigned long long bits : results) {

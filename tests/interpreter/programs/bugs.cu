@@ -76,7 +76,7 @@ __global__ void spin_on_global(const volatile int* flag, int* tries) {
 }
 
 __global__ void assert_small(int limit) {
-    assert(threadIdx.x < limit);
+    assert(threadIdx.x < limit); // assert_small
 }
 
 __global__ void use_after_device_free(int* out) {
@@ -85,16 +85,16 @@ __global__ void use_after_device_free(int* out) {
     *out = *own; // use_after_device_free
 }
 
-__device__ __noinline__ int endless(int n) {
-    return n < 0 ? 0 : endless(n + 1) ^ endless(n + 2);
+__device__ __noinline__ int endless(volatile int* out) {
+    return *out < 0 ? 0 : *out = endless(out) + 1; // endless
 }
 
 __global__ void recurse(int* out) {
-    *out = endless(*out);
+    *out = endless(out);
 }
 
 __global__ void fetch_texture(float* out, cudaTextureObject_t texture) {
-    *out = tex1Dfetch<float>(texture, 0);
+    *out = tex1Dfetch<float>(texture, 0); // fetch_texture
 }
 
 template <class T>

@@ -37,7 +37,7 @@ struct Record {
     double weight;
 };
 
-__device__ __noinline__ int fibonacci(int n) {
+__host__ __device__ __noinline__ int fibonacci(int n) {
     return n < 2 ? n : fibonacci(n - 1) + fibonacci(n - 2);
 }
 
@@ -85,6 +85,24 @@ __global__ void call_things(int* results, Record given) {
     }
 }
 
+/// What `call_things` gives, by other means.
+int on_host(int i) {
+    const int called[] = {fibonacci(i % 11), -(i % 11), 3 * (i % 11)};
+    const int near_middle[] = {5, 7, 11};
+    const int sum = called[i % 3] + (i % 3 != 0 ? i * i : -1) + near_middle[i % 3] +
+                    (i % 2 != 0 ? 50 : 5) + 10 * (i % 5 + 1);
+    const int cases[] = {sum * 2,
+                         fibonacci(sum & 7),
+                         sum ^ 77,
+                         sum / (i | (i == 0)),
+                         sum % 5,
+                         __builtin_popcount(sum),
+                         static_cast<int>((static_cast<__int128>(sum) << 70U) / 1000003 >> 40U),
+                         sum,
+                         sum};
+    return cases[i % 9];
+}
+
 __global__ void functions(const float* inputs, double* results) {
     const float x = inputs[threadIdx.x] / 37 + 0.01F;
     const double y = x;
@@ -114,7 +132,12 @@ PROGRAM(language) {
     const OnDevice<int> results(100);
     call_things<<<2, 50>>>(results, {'g', {10, 20, 30, 40, 50}, 3.14159});
     CHECK(cudaDeviceSynchronize());
-    show("results", results.get());
+    int wrong = 0;
+    int i = 0;
+    for (const int result : results.get()) {
+        wrong += result != on_host(i++) ? 1 : 0;
+    }
+    std::printf("%d results differ from the host's\n", wrong);
     int back[2];
     CHECK(cudaMemcpyFromSymbol(back, primes, sizeof back, sizeof back));
     std::printf("visits: %d; primes: %d %d\n", visits, back[0], back[1]);

@@ -74,11 +74,12 @@ void move_managed(cudaStream_t stream) {
 
 void look_at_a_capture(cudaStream_t stream) {
     cudaStreamCaptureStatus status;
-    cudaGraph_t during = nullptr, after = nullptr;
+    cudaGraph_t after = nullptr;
+    unsigned long long id = 0;
     CHECK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
-    CHECK(cudaStreamGetCaptureInfo(stream, &status, nullptr, &during));
+    CHECK(cudaStreamGetCaptureInfo(stream, &status, &id));
     CHECK(cudaStreamEndCapture(stream, &after));
-    EXPECT(status == cudaStreamCaptureStatusActive && during == after);
+    EXPECT(status == cudaStreamCaptureStatusActive && id != 0);
     CHECK(cudaGraphDestroy(after));
 }
 

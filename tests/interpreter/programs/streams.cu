@@ -65,8 +65,8 @@ PROGRAM(streams) {
     for (int round = 0; round < 3; ++round) {
         CHECK(cudaGraphLaunch(executable, first));
     }
-    // The default stream comes after a blocking one.
-    step<<<4, 256>>>(managed, count, 11);
+    // This stream comes after a blocking one.
+    step<<<4, 256, 0, cudaStreamLegacy>>>(managed, count, 11);
     CHECK(cudaDeviceSynchronize());
     show("graph", std::vector<int>(managed, managed + count));
     CHECK(cudaGraphExecDestroy(executable));

@@ -3,7 +3,6 @@
 
 #include "abi.hpp"
 
-#include <cstdio>
 #include <string>
 
 namespace ferrocu::sim {

@@ -33,7 +33,10 @@ void describe_capture(CUstream handle, CUstreamCaptureStatus* status, cuuint64_t
     }
     required(status) = CU_STREAM_CAPTURE_STATUS_NONE;
     if (const auto& capture = stream->capture) {
-        require(!wants_graph, CUDA_ERROR_NOT_SUPPORTED);
+        if (wants_graph) {
+            print_diagnostic("the simulator gives a capture's graph only when the capture ends");
+            throw Failure{CUDA_ERROR_NOT_SUPPORTED};
+        }
         *status = capture->invalidated ? CU_STREAM_CAPTURE_STATUS_INVALIDATED
                                        : CU_STREAM_CAPTURE_STATUS_ACTIVE;
         store_if_wanted(id, capture->id);

@@ -122,13 +122,17 @@ CUresult cuGetProcAddress_v2(const char* name, void** function, int version, cuu
 CUresult cuGetExportTable(const void** /*table*/, const CUuuid* /*id*/) {
     static std::atomic<bool> has_explained = false;
     Dl_info caller{};
-    const std::string file = dladdr(__builtin_return_address(0), &caller) != 0 ? caller.dli_fname : "the program";
+    const std::string file =
+        dladdr(__builtin_return_address(0), &caller) != 0 ? caller.dli_fname : "the program";
     if (file.find("libnvrtc") == file.npos && !has_explained.exchange(true)) {
-        print_diagnostic(file.find("libcudart") != file.npos
-            ? file + " is NVIDIA's runtime, which cannot run on the simulator; start the program with `ferrocu sim`, "
-              "and link it with a RUNPATH and no RPATH (-Wl,--enable-new-dtags)"
-            : file + " has NVIDIA's static runtime, which cannot run on the simulator; build it with nvcc's "
-              "`-cudart shared`, or with CMAKE_CUDA_RUNTIME_LIBRARY=Shared");
+        print_diagnostic(
+            file.find("libcudart") != file.npos
+                ? file + " is NVIDIA's runtime, which cannot run on the simulator; start the "
+                         "program with `ferrocu sim`, "
+                         "and link it with a RUNPATH and no RPATH (-Wl,--enable-new-dtags)"
+                : file + " has NVIDIA's static runtime, which cannot run on the simulator; build "
+                         "it with nvcc's "
+                         "`-cudart shared`, or with CMAKE_CUDA_RUNTIME_LIBRARY=Shared");
     }
     return CUDA_ERROR_NOT_SUPPORTED;
 }

@@ -2,6 +2,7 @@
 #include "decoder.hpp"
 
 #include <algorithm>
+#include <filesystem>
 
 namespace ferrocu::sim::ptx {
 namespace {
@@ -52,8 +53,8 @@ std::string why_not(const Statement& statement) {
 
 std::string line_in(const Unit& unit, SourceLine source) {
     const auto file = unit.files.find(source.file);
-    return std::string(file != unit.files.end() ? file->second : "?") + ":" +
-           std::to_string(source.line);
+    const std::filesystem::path path = file != unit.files.end() ? file->second : "?";
+    return path.lexically_normal().string() + ":" + std::to_string(source.line);
 }
 
 } // namespace

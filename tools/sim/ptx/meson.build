@@ -1,10 +1,12 @@
 # The driver reads a module's declarations, and the interpreter its bodies.
-ptx_syntax = static_library('ptx_syntax',
+ptx_syntax_sources = files(
   'syntax/bodies.cpp',
   'syntax/declarations.cpp',
   'syntax/lexer.cpp',
   'syntax/names.cpp',
   'syntax/program.cpp',
+)
+ptx_syntax = static_library('ptx_syntax', ptx_syntax_sources,
   override_options: as_one, gnu_symbol_visibility: 'hidden', pic: true, build_by_default: false)
 
 ptx_sources = files(

@@ -90,7 +90,8 @@ void enter_context() {
 } // namespace ferrocu::runtime
 
 cudaError_t cudaDriverGetVersion(int* version) {
-    return cuDriverGetVersion(version) == CUDA_SUCCESS ? cudaSuccess : record(cudaErrorInvalidValue);
+    return cuDriverGetVersion(version) == CUDA_SUCCESS ? cudaSuccess
+                                                       : record(cudaErrorInvalidValue);
 }
 
 cudaError_t cudaRuntimeGetVersion(int* version) {

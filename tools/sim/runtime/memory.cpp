@@ -131,7 +131,8 @@ cudaError_t cudaMemPoolDestroy(cudaMemPool_t pool) {
     return call([&] { return cuMemPoolDestroy(pool); });
 }
 
-cudaError_t cudaMemPoolSetAccess(cudaMemPool_t pool, const cudaMemAccessDesc* grants, size_t count) {
+cudaError_t cudaMemPoolSetAccess(cudaMemPool_t pool, const cudaMemAccessDesc* grants,
+                                 size_t count) {
     static_assert(sizeof(cudaMemAccessDesc) == sizeof(CUmemAccessDesc));
     return call([&] {
         return cuMemPoolSetAccess(pool, reinterpret_cast<const CUmemAccessDesc*>(grants), count);

@@ -41,7 +41,8 @@ cudaError_t cudaIpcGetMemHandle(cudaIpcMemHandle_t* handle, void* pointer) {
 
 cudaError_t cudaIpcOpenMemHandle(void** pointer, cudaIpcMemHandle_t handle, unsigned flags) {
     return call([&] {
-        return cuIpcOpenMemHandle(as_address(pointer), std::bit_cast<CUipcMemHandle>(handle), flags);
+        return cuIpcOpenMemHandle(as_address(pointer), std::bit_cast<CUipcMemHandle>(handle),
+                                  flags);
     });
 }
 
@@ -55,5 +56,6 @@ cudaError_t cudaIpcGetEventHandle(cudaIpcEventHandle_t* handle, cudaEvent_t even
 }
 
 cudaError_t cudaIpcOpenEventHandle(cudaEvent_t* event, cudaIpcEventHandle_t handle) {
-    return call([&] { return cuIpcOpenEventHandle(event, std::bit_cast<CUipcEventHandle>(handle)); });
+    return call(
+        [&] { return cuIpcOpenEventHandle(event, std::bit_cast<CUipcEventHandle>(handle)); });
 }

@@ -104,8 +104,7 @@ void Parser::read_unit() {
     while (!in_.peek().empty()) {
         if (in_.accept(".file")) {
             const auto number = static_cast<U32>(in_.next_number());
-            const std::string_view name = in_.next();
-            unit_.files[number] = name.substr(1, name.size() - 2);
+            unit_.files[number] = read_string(in_.next());
             while (in_.accept(",")) {
                 in_.next();
             }

@@ -33,6 +33,14 @@ std::size_t word_length(std::string_view text) {
     return end;
 }
 
+std::size_t string_length(std::string_view text) {
+    std::size_t end = 1;
+    while (end < text.size() && text[end] != '"') {
+        end += text[end] == '\\' ? 2 : 1;
+    }
+    return std::min(end + 1, text.size());
+}
+
 template <class T, class... Base>
 std::optional<T> read_whole(std::string_view text, Base... base) {
     T value{};
@@ -54,7 +62,7 @@ void Lexer::advance() {
         if (rest_.starts_with("//") || rest_.starts_with("/*")) {
             length = length_to(rest_[1] == '/' ? "\n" : "*/", 2);
         } else if (first > ' ') {
-            length = first == '"'                        ? length_to("\"", 1)
+            length = first == '"'                        ? string_length(rest_)
                      : is_in_word(first) || first == '.' ? word_length(rest_)
                                                          : 1;
             token_ = rest_.substr(0, length);
@@ -106,6 +114,18 @@ void Lexer::skip_past(std::string_view end) {
         depth += token == "{" || token == "(" || token == "[" ? 1 : 0;
         depth -= depth != 0 && (token == "}" || token == ")" || token == "]") ? 1 : 0;
     }
+}
+
+std::string read_string(std::string_view token) {
+    std::string text;
+    for (std::size_t at = 1; at + 1 < token.size(); ++at) {
+        const bool is_escaped = token[at] == '\\';
+        const auto code =
+            is_escaped ? read_whole<unsigned char>(token.substr(++at, 3), 8) : std::nullopt;
+        text += code ? static_cast<char>(*code) : token[at];
+        at += code ? 2 : 0;
+    }
+    return text;
 }
 
 bool is_name(std::string_view token) {

@@ -36,6 +36,9 @@ private:
     U32 line_ = 1;
 };
 
+/// The text between the quotes, in which nvcc writes a byte that is not ASCII in octal.
+[[nodiscard]] std::string read_string(std::string_view token);
+
 [[nodiscard]] bool is_name(std::string_view token);
 
 /// An integer in any base, or a real number in any of PTX's spellings.

@@ -9,6 +9,11 @@ namespace ferrocu::sim::ptx {
 
 std::string demangle(std::string_view symbol) {
     constexpr std::size_t longest = 300;
+    // With -rdc, nvcc puts this and the file's name before a name that is not visible outside.
+    if (const std::size_t own = symbol.find("__Z");
+        symbol.starts_with("__nv_static_") && own != symbol.npos) {
+        symbol.remove_prefix(own + 1);
+    }
     std::string name(symbol);
     const std::unique_ptr<char, void (*)(void*)> plain(
         name.starts_with("_Z") ? abi::__cxa_demangle(name.c_str(), nullptr, nullptr, nullptr)

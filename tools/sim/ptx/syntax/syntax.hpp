@@ -141,7 +141,7 @@ struct Unit {
     std::deque<Function> functions;
     /// Without the variables that are declared inside functions.
     std::map<std::string_view, Operand> names;
-    std::map<U32, std::string_view> files;
+    std::map<U32, std::string> files;
 };
 
 /// Units that are linked with each other.
