@@ -20,13 +20,14 @@ public:
                       nullptr};
     }
     std::string describe(U64 /*address*/) override { return "elsewhere"; }
-    std::optional<std::string> find_race(const Memory&, Range, Touch) override {
+    std::optional<std::string> find_race(const Memory&, Range, Touch, Range&) override {
         return std::nullopt;
     }
     void record(const Memory& memory, Touch, std::vector<Range> ranges, std::string) override {
         require(memory.begin <= ranges.front().begin && ranges.back().end <= memory.end);
     }
     void report(const std::string& finding) override { require(!finding.empty()); }
+    U64 read_clock() override { return 0; }
     U64 allocate(std::size_t /*bytes*/) override { return first_address; }
     bool release(U64 address) override { return address == first_address; }
 

@@ -38,6 +38,8 @@ TEST_CASE("an access one byte out of bounds is a fault, in every kind of memory"
                  {last, illegal, "byte 1024 of the pool's buffer of 1024 bytes"});
     expect_found("pool_underrun", "write_bytes",
                  {"thread (0,0,0)", illegal, "byte -1 of the pool's buffer"});
+    expect_found("managed_overrun", "write_bytes",
+                 {last, illegal, "byte 4096 of the managed allocation"});
     expect_found("shared_overrun", "overrun_shared", {last, illegal, "byte 33 of", "::first"});
     expect_found("local_overrun", "overrun_local", {illegal, "byte 16 of the local variables"});
 }
@@ -47,6 +49,7 @@ TEST_CASE("so is a use after free") {
     const std::string freed = "which has been freed";
     expect_found("after_free", "write_bytes", {illegal, freed});
     expect_found("pool_after_free", "write_bytes", {illegal, freed, "byte 0 of the pool's buffer"});
+    expect_found("pinned_after_free", "write_bytes", {illegal, freed, "the pinned allocation"});
     expect_found("after_device_free", "use_after_device_free", {illegal, freed, "device's malloc"});
 }
 
@@ -65,6 +68,14 @@ TEST_CASE("a misaligned access, a failed assertion and endless recursion are fau
     CHECK(outcome.says("the stack overflows"));
 }
 
+TEST_CASE("a fill past a pool's buffer, and a copy in the wrong direction, are refused") {
+    SIMULATOR_ONLY()
+    const test::Outcome filled = test::run_program("plain", "pool_fill_overrun");
+    CHECK(filled.says("byte 40 of the pool's buffer of 40 bytes"));
+    CHECK(filled.says("cudaErrorInvalidValue"));
+    CHECK(test::run_program("plain", "wrong_direction").says("cudaErrorInvalidValue"));
+}
+
 TEST_CASE("races fail the run under every seed") {
     SIMULATOR_ONLY()
     const std::string warps = "with no barrier between them";
@@ -76,6 +87,8 @@ TEST_CASE("races fail the run under every seed") {
         expect_found("stream_race", "read_words", {streams, line_marked("write_bytes"), "byte 12"},
                      settings);
         expect_found("pool_stream_race", "read_words", {streams, "the pool's buffer"}, settings);
+        expect_found("counter_race", "count_with_no_barrier", {warps, "::staged"}, settings);
+        expect_found("graph_race", "read_words", {streams, line_marked("write_bytes")}, settings);
         expect_found("copy_race", "write_bytes", {streams, "a read by a copy"}, settings);
     }
     expect_found("late_stream_race", "read_words", {streams});

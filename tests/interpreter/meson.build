@@ -6,7 +6,7 @@ endif
 has_every_variant = builds_units and get_option('b_sanitize') == 'none'
 oldest = '-arch=' + oldest_gpu
 light = ['main', 'textbook', 'groups', 'language', 'streams', 'runtime']
-variants = {'plain': {'flags': [oldest, '-lineinfo'], 'names': light + ['bugs']}}
+variants = {'plain': {'flags': [oldest, '-lineinfo'], 'names': light + ['bugs', 'unusual']}}
 if has_every_variant
   variants += {
     'libraries': {'flags': [oldest], 'names': ['main', 'libraries']},

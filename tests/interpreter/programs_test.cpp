@@ -51,6 +51,11 @@ TEST_CASE("optimised programs print what a GPU did, under any seed") {
     }
 }
 
+TEST_CASE("order through the host, many small blocks and resets raise no false alarm") {
+    NEEDS_DRIVER(CUDA_VERSION)
+    expect_output("plain", "unusual", "all holds\n", {"FERROCU_SIM_GPUS=h100,h100"});
+}
+
 #if HAS_EVERY_VARIANT
 
 TEST_CASE("so do Thrust and CUB") {

@@ -105,7 +105,8 @@ def main(arguments: list[str]) -> int:
         text = "".join(f"{title(form)}: {line}\n" for form, line in results)
         kept.write_bytes(lzma.compress(text.encode()))
         return 0
-    answers = dict(line.split(": ") for line in lzma.decompress(kept.read_bytes()).decode().splitlines())
+    text = lzma.decompress(kept.read_bytes()).decode()
+    answers = dict(line.split(": ") for line in text.splitlines())
     wrong = 0
     for form, line in results:
         if found := differences(form, line, answers.get(title(form))):

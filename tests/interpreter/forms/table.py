@@ -49,7 +49,8 @@ def forms(pattern: str, inputs: str, result: str = "T", tail: str = "",
             return {"T": last, "U": before}.get(word, word)
 
         kinds = tuple(map(kind, inputs.split()))
-        yield Form(f"{opcode} r, {', '.join('abcd'[:len(kinds)])}{tail}", kind(result), kinds, *error)
+        operands = ", ".join("abcd"[:len(kinds)])
+        yield Form(f"{opcode} r, {operands}{tail}", kind(result), kinds, *error)
 
 
 def integers() -> Forms:
@@ -122,7 +123,8 @@ def reals() -> Forms:
     yield from forms(f"min|max |NaN |xorsign.abs {BFLOATS}", "T T")
     yield from forms("min|max|copysign f64", "T T")
     yield from forms("copysign f32", "T T")
-    yield from forms("testp finite|infinite|number|notanumber|normal|subnormal f32|f64", "T", "pred")
+    classes = "finite|infinite|number|notanumber|normal|subnormal"
+    yield from forms(f"testp {classes} f32|f64", "T", "pred")
 
 
 def approximations() -> Forms:

@@ -47,6 +47,13 @@ __global__ void reuse_with_no_barrier(int* values) {
     }
 }
 
+__global__ void count_with_no_barrier(int* values) {
+    __shared__ int staged[64];
+    staged[threadIdx.x] = threadIdx.x;
+    atomicAdd(&values[0], 1);
+    atomicAdd(&values[1], staged[threadIdx.x % 32]); // count_with_no_barrier
+}
+
 __global__ void wait_at_two_barriers(int* out) {
     if (threadIdx.x < 16) {
         __syncthreads(); // wait_at_two_barriers
@@ -134,6 +141,32 @@ PROGRAM(overrun) {
     finish();
 }
 
+PROGRAM(managed_overrun) {
+    char *first, *second;
+    CHECK(cudaMallocManaged(&first, 4096));
+    CHECK(cudaMallocManaged(&second, 4096));
+    write_bytes<<<1, 32>>>(second, 4065);
+    finish();
+}
+
+PROGRAM(pinned_after_free) {
+    char *first, *second;
+    CHECK(cudaMallocHost(&first, 32 << 20));
+    CHECK(cudaFreeHost(first));
+    CHECK(cudaMallocHost(&second, 32 << 20));
+    write_bytes<<<1, 32>>>(first, 0);
+    finish();
+}
+
+PROGRAM(pool_fill_overrun) {
+    CHECK(cudaMemset(from_pool<char>(40), 0, 41));
+}
+
+PROGRAM(wrong_direction) {
+    int on_host[4];
+    CHECK(cudaMemcpy(on_host, OnDevice<int>(4), sizeof on_host, cudaMemcpyHostToDevice));
+}
+
 PROGRAM(pool_overrun) {
     char* bytes = from_pool<char>(1024);
     from_pool<char>(1024);
@@ -190,6 +223,7 @@ ON_INTS(shared_overrun, overrun_shared, 32, 2)
 ON_INTS(local_overrun, overrun_local, 1, 16)
 ON_INTS(read_race, reverse_with_no_barrier, 64)
 ON_INTS(write_race, reuse_with_no_barrier, 64)
+ON_INTS(counter_race, count_with_no_barrier, 64)
 ON_INTS(two_barriers, wait_at_two_barriers, 32)
 ON_INTS(endless_wait, spin_on_shared, 64)
 ON_INTS(endless_recursion, recurse, 1)
@@ -215,6 +249,27 @@ PROGRAM(late_stream_race) {
 
 PROGRAM(pool_stream_race) {
     race_two_kernels(from_pool<int>(128), from_pool<int>(128), false);
+}
+
+PROGRAM(graph_race) {
+    const OnDevice<int> words(32), sums(32);
+    const cudaStream_t trunk = new_stream(), branch = new_stream();
+    cudaEvent_t event;
+    cudaGraph_t graph;
+    cudaGraphExec_t executable;
+    finish();
+    CHECK(cudaEventCreate(&event));
+    CHECK(cudaStreamBeginCapture(trunk, cudaStreamCaptureModeGlobal));
+    CHECK(cudaEventRecord(event, trunk));
+    CHECK(cudaStreamWaitEvent(branch, event));
+    write_bytes<<<1, 5, 0, trunk>>>(reinterpret_cast<char*>(words.data), 120);
+    read_words<<<1, 32, 0, branch>>>(words, sums);
+    CHECK(cudaEventRecord(event, branch));
+    CHECK(cudaStreamWaitEvent(trunk, event));
+    CHECK(cudaStreamEndCapture(trunk, &graph));
+    CHECK(cudaGraphInstantiate(&executable, graph));
+    CHECK(cudaGraphLaunch(executable, trunk));
+    finish();
 }
 
 PROGRAM(copy_race) {

@@ -18,6 +18,15 @@ inline void check(cudaError_t code, const char* call) {
     }
 }
 
+#define EXPECT(condition) expect(condition, #condition)
+
+inline void expect(bool holds, const char* what) {
+    if (!holds) {
+        std::printf("this does not hold: %s\n", what);
+        std::exit(3);
+    }
+}
+
 inline std::map<std::string, void (*)()>& programs() {
     static std::map<std::string, void (*)()> all;
     return all;

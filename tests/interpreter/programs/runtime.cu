@@ -7,15 +7,6 @@ __global__ void count_up(int* values) {
     values[threadIdx.x] += threadIdx.x;
 }
 
-void expect(bool holds, const char* what) {
-    if (!holds) {
-        std::printf("this does not hold: %s\n", what);
-        std::exit(3);
-    }
-}
-
-#define EXPECT(condition) expect(condition, #condition)
-
 int attribute(cudaDeviceAttr name) {
     int value = -1;
     CHECK(cudaDeviceGetAttribute(&value, name, 0));

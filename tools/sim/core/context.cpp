@@ -14,7 +14,7 @@ namespace {
 
 void activate(const ContextPtr& context) {
     context->alive = true;
-    context->heap_used = 0;
+    context->heap.used = 0;
     context->legacy_stream = std::make_shared<Stream>();
     context->legacy_stream->context = context;
     context->legacy_stream->legacy = true;
@@ -85,7 +85,12 @@ void deactivate(const ContextPtr& context) {
     std::erase_if(sim.events, belongs);
     std::erase_if(sim.functions, belongs);
     std::erase_if(sim.modules, belongs);
-    std::erase_if(sim.regions, belongs);
+    std::erase_if(sim.regions, [&](const auto& entry) {
+        return belongs(entry) && !entry.second->outlives_context;
+    });
+    for (const auto& [handle, library] : sim.libraries) {
+        library->instances.erase(context->id);
+    }
     for (const auto& [handle, other] : sim.contexts) {
         other->peers.erase(context.get());
         if (other->primary == context) {

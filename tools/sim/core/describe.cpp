@@ -10,6 +10,7 @@ struct Candidate {
     Range range;
     std::string name;
     bool is_freed;
+    std::uint64_t made = 0;
 };
 
 std::string name_of(const Region& region) {
@@ -24,10 +25,12 @@ void add_candidates(const Region& region, std::uint64_t time, std::vector<Candid
     if (region.buffers.empty()) {
         candidates.push_back({{region.base, region.end()}, name_of(region), false});
     }
-    // The latest first, since it is the one that a stale pointer most likely meant.
-    for (auto each = region.buffers.rbegin(); each != region.buffers.rend(); ++each) {
-        if ((*each)->made < time) {
-            candidates.push_back({(*each)->range, "the pool's buffer", (*each)->freed < time});
+    for (const auto& [address, in_turn] : region.buffers) {
+        const auto later = std::ranges::upper_bound(in_turn, time, {}, &PoolBuffer::made);
+        if (later != in_turn.begin()) {
+            const PoolBuffer& buffer = **std::prev(later);
+            candidates.push_back(
+                {buffer.range, "the pool's buffer", buffer.freed < time, buffer.made});
         }
     }
 }
@@ -53,7 +56,10 @@ std::string describe_address(CUdeviceptr address, std::uint64_t time) {
                    ? each.range.begin - address
                    : address + 1 - std::min<CUdeviceptr>(address + 1, each.range.end);
     };
-    const auto nearest = std::ranges::min_element(candidates, {}, distance);
+    // Of several, the latest is the one that a stale pointer most likely meant.
+    const auto nearest = std::ranges::min_element(candidates, {}, [&](const Candidate& each) {
+        return std::pair(distance(each), ~each.made);
+    });
     if (nearest == candidates.end() || distance(*nearest) > furthest) {
         return is_readable(address) ? "that is the host's pageable memory"
                                     : "no allocation is near it";

@@ -53,12 +53,13 @@ void see(Stream& stream, std::uint64_t count) {
 
 void begin_operation(const StreamPtr& stream) {
     const Operation& operation = stream->queue.front();
-    running() = {{stream, stream->finished + 1}, operation.id};
+    running() = {{stream, stream->finished + 1}, std::max(operation.id, stream->heard_host)};
     for (const Point& point : operation.after) {
         follow(point);
     }
     if (operation.awaits_signal) {
-        // The signal may have come from any of them.
+        // The signal may have come from the host, or from any of these.
+        follow_host(*stream);
         for (const auto& [id, other] : state().unseen) {
             follow({other, other->finished});
         }
@@ -79,7 +80,17 @@ bool follows(const Point& point) {
     return found != known.end() && found->second.count >= point.count;
 }
 
+void follow_host(Stream& stream) {
+    stream.heard_host = next_id();
+    if (running().point.stream.get() == &stream) {
+        running().id = stream.heard_host;
+    }
+}
+
 void follow(const Point& point) {
+    Stream& waiter = *running().point.stream;
+    waiter.heard_host = std::max(waiter.heard_host, point.stream->heard_host);
+    running().id = std::max(running().id, waiter.heard_host);
     if (follows(point)) {
         return;
     }
@@ -112,12 +123,16 @@ void tell_host(const Point& point) {
     see(*point.stream, point.count);
 }
 
-bool precedes_all_work(const Point& point) {
-    std::uint64_t oldest = running().id;
+std::uint64_t oldest_queued_id() {
+    std::uint64_t oldest = UINT64_MAX;
     for (const auto& [id, stream] : state().busy) {
         oldest = stream->queue.empty() ? oldest : std::min(oldest, stream->queue.front().id);
     }
-    return was_seen(*point.stream, point.count, oldest);
+    return oldest;
+}
+
+bool precedes_work_from(const Point& point, std::uint64_t id) {
+    return was_seen(*point.stream, point.count, std::min(id, running().id));
 }
 
 void add_unseen(const StreamPtr& stream) {

@@ -20,8 +20,15 @@ bool follows(const Point& point);
 /// The host has seen that the point was reached, so all that it queues from now on comes after it.
 void tell_host(const Point& point);
 
-/// Whether all work that is queued, or will be, comes after the point.
-bool precedes_all_work(const Point& point);
+/// The stream may have been waiting for the host, so its later work follows all that the host has
+/// seen.
+void follow_host(Stream& stream);
+
+/// The largest id if nothing is queued.
+std::uint64_t oldest_queued_id();
+
+/// Whether the running operation, and all from that id on, come after the point.
+bool precedes_work_from(const Point& point, std::uint64_t id);
 
 /// Call when the stream is given work, of which the host has yet to see the end.
 void add_unseen(const StreamPtr& stream);

@@ -58,6 +58,11 @@ Pages::~Pages() {
     munmap(data_, size_);
 }
 
+void Pages::discard() const {
+    madvise(data_, size_, MADV_DONTNEED);
+    mprotect(data_, size_, PROT_NONE);
+}
+
 int create_memory_file(std::size_t size) {
     const int descriptor = memfd_create("ferrocu-sim", MFD_CLOEXEC);
     require(descriptor >= 0, CUDA_ERROR_OPERATING_SYSTEM);

@@ -32,6 +32,9 @@ public:
 
     std::byte* data() const { return data_; }
 
+    /// Keeps the addresses alone, which then fault.
+    void discard() const;
+
 private:
     std::byte* data_ = nullptr;
     std::size_t size_ = 0;

@@ -9,7 +9,7 @@
 namespace ferrocu::sim {
 namespace {
 
-/// Past this many uses of a region, those that all later work follows are dropped.
+/// After each so many uses of a region, those that all later work follows are dropped.
 constexpr std::size_t uses_before_pruning = 16;
 constexpr std::size_t most_uses = 256;
 
@@ -24,6 +24,13 @@ std::optional<CUdeviceptr> first_shared_byte(std::span<const Range> some,
         }
     }
     return std::nullopt;
+}
+
+bool covers(const std::vector<Range>& whole, const std::vector<Range>& parts) {
+    return std::ranges::all_of(parts, [&](const Range& part) {
+        const auto found = std::ranges::upper_bound(whole, part.begin, {}, &Range::end);
+        return found != whole.end() && found->begin <= part.begin && part.end <= found->end;
+    });
 }
 
 bool conflicts(Touch touch, bool is_kernel, const MemoryUse& other) {
@@ -46,25 +53,35 @@ std::string describe_other(const MemoryUse& other, CUdeviceptr address) {
 
 } // namespace
 
-bool is_contested(const Region& region) {
-    return std::ranges::any_of(region.uses,
-                               [](const MemoryUse& use) { return !follows(use.point); });
-}
-
-std::optional<std::string> find_race(const Region& region, Range range, Touch touch) {
-    const auto meets = [&](const MemoryUse& use) {
-        return first_shared_byte({&range, 1}, *use.ranges) && !follows(use.point);
+std::optional<std::string> find_race(const Region& region, Range range, Touch touch, Range& clear) {
+    const Touch least_signal = touch == Touch::strong_read ? Touch::write : Touch::strong_write;
+    const auto may_signal = [&](const MemoryUse& use) {
+        return touch >= Touch::update && use.touch >= least_signal;
     };
-    for (const MemoryUse& use : region.uses) {
-        const Touch least_signal = touch == Touch::strong_read ? Touch::write : Touch::strong_write;
-        if (touch >= Touch::update && use.touch >= least_signal && meets(use)) {
-            follow(use.point);
-        }
+    Stream& own = *running_operation().stream;
+    if (touch == Touch::strong_read ? !region.on_device()
+                                    : touch == Touch::update && region.on_host()) {
+        follow_host(own);
     }
     for (const MemoryUse& use : region.uses) {
-        if (conflicts(touch, true, use) && meets(use)) {
-            return describe_other(use, *first_shared_byte({&range, 1}, *use.ranges));
+        if (may_signal(use) && first_shared_byte({&range, 1}, *use.ranges) && !follows(use.point)) {
+            follow(use.point);
+            follow_host(own);
         }
+    }
+    clear = {region.base, region.end()};
+    for (const MemoryUse& use : region.uses) {
+        if ((!may_signal(use) && !conflicts(touch, true, use)) || follows(use.point)) {
+            continue;
+        }
+        if (const auto address = first_shared_byte({&range, 1}, *use.ranges)) {
+            clear = {region.base, region.end()};
+            return describe_other(use, *address);
+        }
+        const auto next = std::ranges::upper_bound(*use.ranges, range.begin, {}, &Range::end);
+        clear.end = next != use.ranges->end() ? std::min(clear.end, next->begin) : clear.end;
+        clear.begin =
+            next != use.ranges->begin() ? std::max(clear.begin, std::prev(next)->end) : clear.begin;
     }
     return std::nullopt;
 }
@@ -84,14 +101,14 @@ void record_use(Region& region, MemoryUse use, std::uint64_t since) {
     }
     use.point = running_operation();
     use.id = next_id();
-    const Range first = use.ranges->front();
-    const bool prunes = uses.size() >= uses_before_pruning;
+    // Finding the oldest work takes a look at every busy stream, so it is not done each time.
+    const bool prunes = ++region.recorded_uses % uses_before_pruning == 0;
+    const std::uint64_t oldest = prunes ? oldest_queued_id() : 0;
     std::erase_if(uses, [&](const MemoryUse& other) {
         const bool is_covered = other.point.stream == use.point.stream &&
                                 other.touch == use.touch && other.is_kernel == use.is_kernel &&
-                                first.begin <= other.ranges->front().begin &&
-                                other.ranges->back().end <= first.end;
-        return is_covered || (prunes && precedes_all_work(other.point));
+                                covers(*use.ranges, *other.ranges);
+        return is_covered || (prunes && precedes_work_from(other.point, oldest));
     });
     if (uses.size() == most_uses) {
         uses.erase(uses.begin());

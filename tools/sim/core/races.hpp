@@ -22,12 +22,10 @@ struct MemoryUse {
     std::uint64_t id = 0;
 };
 
-/// Whether the running operation has anything to race with there.
-bool is_contested(const Region& region);
-
 /// For one access of the running kernel: describes the other side of a race. If the access reads a
-/// signal, the kernel comes after whatever gave that.
-std::optional<std::string> find_race(const Region& region, Range range, Touch touch);
+/// signal, the kernel comes after whatever gave that. Sets `clear` to the bytes round it that the
+/// kernel need not ask about again, for this way of touching them.
+std::optional<std::string> find_race(const Region& region, Range range, Touch touch, Range& clear);
 
 /// Adds a use by the running operation, and reports a race with any that was added after `since`.
 void record_use(Region& region, MemoryUse use, std::uint64_t since = 0);

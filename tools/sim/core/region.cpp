@@ -2,6 +2,8 @@
 
 #include "device.hpp"
 
+#include <sys/resource.h>
+
 #include <algorithm>
 #include <cstdio>
 
@@ -84,7 +86,7 @@ RegionPtr add_device_region(Kind kind, CUdevice device, std::size_t size,
     region->size = size;
     // One byte more, so that an overrun never lands in a neighbour.
     region->addresses =
-        std::make_unique<Pages>(size + 1, Pages::Access::none, size >= large_page ? large_page : 0);
+        std::make_shared<Pages>(size + 1, Pages::Access::none, size >= large_page ? large_page : 0);
     region->base = address_of(region->addresses->data());
     if (file) {
         region->file = file;
@@ -118,12 +120,22 @@ RegionPtr add_host_region(Kind kind, const ContextPtr& context, std::byte* data,
     return region;
 }
 
+RegionPtr allocate_host_region(Kind kind, const ContextPtr& context, std::size_t size) {
+    const auto pages = std::make_shared<Pages>(size + 1, Pages::Access::read_write);
+    const RegionPtr region = add_host_region(kind, context, pages->data(), size);
+    region->addresses = pages;
+    return region;
+}
+
 void free_region(CUdeviceptr base) {
-    constexpr std::size_t most_kept = 64;
-    constexpr std::size_t largest_kept = std::size_t{16} << 20;
+    constexpr std::size_t most_kept = 1024;
+    constexpr std::size_t most_kept_bytes = std::size_t{16} << 30;
     const auto entry = state().regions.extract(base);
     auto& freed = state().freed;
-    if (!entry || !entry.mapped()->addresses || entry.mapped()->size > largest_kept) {
+    // A program with a limit on its addresses needs them back.
+    rlimit space{};
+    if (!entry || !entry.mapped()->addresses || getrlimit(RLIMIT_AS, &space) != 0 ||
+        space.rlim_cur != RLIM_INFINITY) {
         return;
     }
     try {
@@ -134,17 +146,27 @@ void free_region(CUdeviceptr base) {
         kept.size = old.size;
         kept.name = std::move(old.name);
         kept.addresses = std::move(old.addresses);
-        freed.resize(std::min(freed.size(), most_kept));
+        if (!kept.on_device()) {
+            kept.addresses->discard();
+        }
+        state().freed_bytes += kept.size;
+        for (; freed.size() > most_kept || state().freed_bytes > most_kept_bytes;
+             freed.pop_back()) {
+            state().freed_bytes -= freed.back()->size;
+        }
     } catch (const std::bad_alloc&) { // NOLINT(bugprone-empty-catch): it is freed all the same
     }
 }
 
 std::optional<Range> usable_part(const Region& region, CUdeviceptr address, std::uint64_t time) {
-    for (const auto& buffer : region.buffers) {
-        const auto& [begin, end] = buffer->range;
-        if (begin <= address && address < end && buffer->made < time && time < buffer->freed) {
-            return Range{std::max<ptx::U64>(begin, region.base),
-                         std::min<ptx::U64>(end, region.end())};
+    for (auto place = region.buffers.upper_bound(address); place != region.buffers.begin();) {
+        const auto& in_turn = (--place)->second;
+        const auto later = std::ranges::upper_bound(in_turn, time, {}, &PoolBuffer::made);
+        if (later != in_turn.begin()) {
+            if (const PoolBuffer& buffer = **std::prev(later);
+                address < buffer.range.end && time < buffer.freed) {
+                return buffer.range;
+            }
         }
     }
     return region.buffers.empty() ? std::optional(Range{region.base, region.end()}) : std::nullopt;
@@ -210,6 +232,15 @@ Operand::Operand(CUdeviceptr address, std::size_t bytes, Expect expect, Use use,
         return region.kind != Kind::registered || use == Use::read ||
                (region.flags & CU_MEMHOSTREGISTER_READ_ONLY) == 0;
     }));
+    if (!first->buffers.empty()) {
+        const std::optional<Range> buffer = usable_part(*first, address, checked_at_);
+        if (!buffer || bytes > buffer->end - address) {
+            print_diagnostic(
+                "a copy or fill of " + std::to_string(bytes) +
+                " bytes leaves its buffer: " + describe_address(buffer ? buffer->end : address));
+            throw Failure{CUDA_ERROR_INVALID_VALUE};
+        }
+    }
     pageable = false;
     on_host = first->on_host();
     on_device = first->on_device();

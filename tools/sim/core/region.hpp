@@ -28,7 +28,7 @@ struct Region {
     unsigned flags = 0; // as given for pinned and registered memory
     bool sync_memops = false;
 
-    std::unique_ptr<Pages> addresses;
+    std::shared_ptr<Pages> addresses;
     std::shared_ptr<void> storage;
     std::unique_ptr<Charge> charge;
     std::shared_ptr<SharedFile> file; // the storage, once it is shared with other processes
@@ -47,7 +47,11 @@ struct Region {
 
     std::string name; // set for what the driver itself holds, such as a module's variable
     std::vector<MemoryUse> uses;
-    std::vector<std::shared_ptr<PoolBuffer>> buffers; // if there are any, kernels may use only them
+    std::size_t recorded_uses = 0;
+    bool outlives_context = false; // a library's managed variable
+    /// If there are any, only they may be used. By address, and the oldest first.
+    std::map<CUdeviceptr, std::vector<std::shared_ptr<PoolBuffer>>> buffers;
+    std::size_t buffers_until_pruning = 64;
 
     CUdeviceptr end() const { return base + size; }
     bool on_host() const { return kind == Kind::pinned || kind == Kind::registered; }
@@ -75,10 +79,14 @@ RegionPtr add_device_region(Kind kind, CUdevice device, std::size_t size,
 /// Adds a region for the host's own memory.
 RegionPtr add_host_region(Kind kind, const ContextPtr& context, std::byte* data, std::size_t size);
 
-/// Removes a region. Device addresses then stay unused for a while, so that a use of them is seen.
+/// Adds a region of new pinned or managed memory.
+RegionPtr allocate_host_region(Kind kind, const ContextPtr& context, std::size_t size);
+
+/// Removes a region. Its addresses then stay unused for a while, so that a use of them is seen.
 void free_region(CUdeviceptr base);
 
-/// What a kernel that was launched at that time may use of the region round the address.
+/// What work that was queued at that time may use round the address: all of the region, or a
+/// pool's buffer, which may reach beyond it.
 std::optional<Range> usable_part(const Region& region, CUdeviceptr address, std::uint64_t time);
 
 bool is_writable(const Region& region, CUdevice device);

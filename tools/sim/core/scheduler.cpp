@@ -44,6 +44,7 @@ bool start_host_function(const StreamPtr& stream, const Operation& operation, CU
             // Moved here so that the last reference is dropped under the lock.
             const StreamPtr done = std::move(stream);
             done->in_host_function = false;
+            follow_host(*done);
             retire(*done);
             run_cancelled_work();
             state().progress.notify_all();

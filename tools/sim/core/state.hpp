@@ -13,6 +13,7 @@
 
 namespace ferrocu::sim {
 
+class Pages;
 struct Capture;
 struct Context;
 struct Event;
@@ -133,12 +134,22 @@ struct Stream {
     std::vector<Followed> history;
     std::vector<Sighting> sightings;
     std::uint64_t seen_long_ago = 0;
+    std::uint64_t heard_host =
+        0; // the id of the last moment at which it may have waited for the host
 
     std::shared_ptr<Capture> capture;
     std::set<std::size_t> dependencies; // the captured nodes that the next one follows
     std::vector<CUgraphNode> listed;    // the same, as last given to a caller
 
     bool blocking() const { return (flags & CU_STREAM_NON_BLOCKING) == 0; }
+};
+
+/// For the device's malloc.
+struct Heap {
+    std::size_t size = 8 << 20, used = 0;
+    /// The blocks share addresses, since the host limits how many mappings a process may have.
+    std::shared_ptr<Pages> addresses;
+    std::size_t addresses_left = 0;
 };
 
 struct Context {
@@ -152,8 +163,8 @@ struct Context {
     std::vector<unsigned> sms;
     StreamPtr legacy_stream;
     std::set<const Context*> peers;
-    std::size_t heap_size = 8 << 20, heap_used = 0; // for the device's malloc
-    std::map<CUlimit, std::size_t> limits;          // the others that were set
+    Heap heap;
+    std::map<CUlimit, std::size_t> limits; // the others that were set
 
     CUgreenCtx green = nullptr;
     ContextPtr primary; // of a green context only
@@ -218,6 +229,7 @@ struct State {
     std::map<std::uint64_t, StreamPtr> busy;   // streams with unfinished work, by id
     std::map<std::uint64_t, StreamPtr> unseen; // those, and all whose end the host has not seen
     std::uint64_t races = 0;
+    std::uint64_t clock = 0, launches = 0; // what kernels read as %clock and %gridid
     std::vector<std::shared_ptr<Capture>> captures;
     std::vector<CUstream> spare_stream_handles;
 
@@ -235,6 +247,7 @@ struct State {
     Table<CUfunction, Function> functions; // CUkernel handles too
     std::map<CUdeviceptr, RegionPtr> regions;
     std::deque<RegionPtr> freed; // the latest, whose addresses are not given out again yet
+    std::size_t freed_bytes = 0;
     std::map<CUdeviceptr, std::shared_ptr<Reservation>> reservations;
 };
 

@@ -2,6 +2,7 @@
 // are.
 #if __has_include(<nvtx3/nvToolsExtMem.h>)
 
+#include "core/order.hpp"
 #include "core/region.hpp"
 
 #define NVTX_NO_IMPL
@@ -29,17 +30,16 @@ Range range_of(const void* description) {
 
 /// Work that is still queued sees the buffers as they were when it was launched.
 void drop_old_buffers(Region& region) {
-    constexpr std::size_t kept_for_reports = 64;
-    auto& buffers = region.buffers;
-    if (buffers.size() < buffers.capacity() || buffers.size() < kept_for_reports) {
+    if (--region.buffers_until_pruning != 0) {
         return;
     }
-    std::uint64_t oldest = UINT64_MAX;
-    for (const auto& [id, stream] : state().busy) {
-        oldest = stream->queue.empty() ? oldest : std::min(oldest, stream->queue.front().id);
+    const std::uint64_t oldest = oldest_queued_id();
+    region.buffers_until_pruning = 64;
+    for (auto& [address, in_turn] : region.buffers) {
+        std::erase_if(in_turn, [&](const auto& each) { return each->freed < oldest; });
+        region.buffers_until_pruning += in_turn.size();
     }
-    std::erase_if(buffers, [&](const auto& each) { return each->freed < oldest; });
-    buffers.reserve(2 * buffers.size());
+    std::erase_if(region.buffers, [](const auto& entry) { return entry.second.empty(); });
 }
 
 nvtxMemHeapHandle_t register_heap(nvtxDomainHandle_t /*domain*/, const nvtxMemHeapDesc_t* heap) {
@@ -67,7 +67,7 @@ void register_regions(nvtxDomainHandle_t /*domain*/, const nvtxMemRegionsRegiste
             heap->second.emplace_back(std::make_shared<PoolBuffer>(PoolBuffer{range_of(&each)}));
         for (Region* region : regions_over(buffer->range.begin, each.size)) {
             drop_old_buffers(*region);
-            region->buffers.push_back(buffer);
+            region->buffers[buffer->range.begin].push_back(buffer);
         }
     }
 }
@@ -86,7 +86,6 @@ void unregister_heap(nvtxDomainHandle_t /*domain*/, nvtxMemHeapHandle_t handle) 
 
 } // namespace
 
-// NOLINTNEXTLINE(readability-identifier-naming): NVTX looks for this name
 extern "C" [[gnu::visibility("default")]] int
 InitializeInjectionNvtxExtension(nvtxExtModuleInfo_t* module) {
     if (module->moduleId == NVTX_EXT_MODULEID_MEM && module->compatId == NVTX_EXT_COMPATID_MEM) {

@@ -234,7 +234,7 @@ CUresult cuCtxGetLimit(size_t* value, CUlimit limit) {
         require(static_cast<std::size_t>(limit) < std::size(defaults),
                 CUDA_ERROR_UNSUPPORTED_LIMIT);
         const auto set = context.limits.find(limit);
-        required(value) = limit == CU_LIMIT_MALLOC_HEAP_SIZE ? context.heap_size
+        required(value) = limit == CU_LIMIT_MALLOC_HEAP_SIZE ? context.heap.size
                           : set != context.limits.end()      ? set->second
                                                              : defaults[limit];
     });
@@ -244,7 +244,7 @@ CUresult cuCtxSetLimit(CUlimit limit, size_t value) {
     return call(__func__, [&] {
         Context& context = *owner(current_context());
         require(limit <= CU_LIMIT_PERSISTING_L2_CACHE_SIZE, CUDA_ERROR_UNSUPPORTED_LIMIT);
-        require(limit != CU_LIMIT_MALLOC_HEAP_SIZE || context.heap_used == 0);
-        (limit == CU_LIMIT_MALLOC_HEAP_SIZE ? context.heap_size : context.limits[limit]) = value;
+        require(limit != CU_LIMIT_MALLOC_HEAP_SIZE || context.heap.used == 0);
+        (limit == CU_LIMIT_MALLOC_HEAP_SIZE ? context.heap.size : context.limits[limit]) = value;
     });
 }

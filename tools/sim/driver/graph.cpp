@@ -1,5 +1,4 @@
-// Graphs. A launch replays the nodes one at a time, in an order that the edges allow and the seed
-// decides.
+// Graphs. A launch replays each branch on a stream of its own, so only the edges order the nodes.
 #include "call.hpp"
 
 #include "core/capture.hpp"
@@ -41,20 +40,53 @@ std::vector<std::size_t> shuffled_order(const Graph& graph) {
     return order;
 }
 
+void submit_wait(const StreamPtr& stream, std::vector<Point> points) {
+    Operation wait;
+    wait.bind = [points = std::move(points)](const StreamPtr&, Operation& self) {
+        self.after.insert(self.after.end(), points.begin(), points.end());
+    };
+    submit(stream, std::move(wait));
+}
+
+void replay(const Graph& graph, const StreamPtr& origin) {
+    const Point start{origin, origin->queued};
+    std::vector<Point> ends(graph.nodes.size());
+    std::vector<Point> branches;
+    for (const std::size_t node : shuffled_order(graph)) {
+        std::vector<Point> after(graph.parents[node].empty() ? 1 : 0, start);
+        for (const std::size_t parent : graph.parents[node]) {
+            after.push_back(ends[parent]);
+        }
+        const auto open = std::ranges::find_if(
+            after, [](const Point& each) { return each.count == each.stream->queued; });
+        const StreamPtr stream = open != after.end() ? open->stream : std::make_shared<Stream>();
+        if (open == after.end()) {
+            stream->context = origin->context;
+            stream->flags = CU_STREAM_NON_BLOCKING;
+            branches.push_back({stream});
+        }
+        std::erase_if(after, [&](const Point& each) { return each.stream == stream; });
+        if (!after.empty()) {
+            submit_wait(stream, std::move(after));
+        }
+        submit(stream, graph.nodes[node]);
+        ends[node] = {stream, stream->queued};
+    }
+    for (Point& each : branches) {
+        each.count = each.stream->queued;
+    }
+    submit_wait(origin, std::move(branches));
+}
+
 void launch_graph(Executable& executable, const StreamPtr& stream) {
     refuse_if_capturing(*stream);
     Graph& graph = *executable.graph;
     require(!graph.launched || executable.frees_on_launch ||
             std::ranges::all_of(graph.allocations, &Region::freed));
     // Launches of one executable never overlap, whatever their streams.
-    if (const Point last = executable.last_launch; last.stream && last.stream != stream) {
-        Operation wait;
-        wait.bind = [last](const StreamPtr&, Operation& self) { self.after.push_back(last); };
-        submit(stream, std::move(wait));
-    }
-    for (const std::size_t node : shuffled_order(graph)) {
-        submit(stream, graph.nodes[node]);
-    }
+    const Point last = executable.last_launch;
+    submit_wait(stream, last.stream ? std::vector{last} : std::vector<Point>());
+    replay(graph, stream);
     graph.launched = true;
     executable.last_launch = {stream, stream->queued};
 }

@@ -27,10 +27,7 @@ RegionPtr allocate_variable(const ptx::Variable& variable, const ContextPtr& con
 }
 
 RegionPtr allocate_managed_variable(const ptx::Variable& variable, const ContextPtr& context) {
-    const auto pages =
-        std::make_shared<Pages>(std::max<std::size_t>(variable.size, 1), Pages::Access::read_write);
-    const RegionPtr region = add_host_region(Kind::managed, context, pages->data(), variable.size);
-    region->storage = pages;
+    const RegionPtr region = allocate_host_region(Kind::managed, context, variable.size);
     region->name = "the variable " + ptx::demangle(variable.name);
     return region;
 }
@@ -104,6 +101,7 @@ Instance& instance_of(Module& module, const ContextPtr& context) {
         return *known->second;
     }
     const auto instance = std::make_shared<Instance>();
+    instance->context = context;
     std::vector<std::pair<const ptx::Variable*, std::byte*>> fresh;
     for (const ptx::Unit& unit : module.program->units) {
         for (const ptx::Variable& variable : unit.variables) {
@@ -118,6 +116,7 @@ Instance& instance_of(Module& module, const ContextPtr& context) {
                 fresh.emplace_back(&variable, region->data);
                 if (variable.is_managed) {
                     module.managed[&variable] = region;
+                    region->outlives_context = !module.context;
                 }
             }
             instance->addresses[&variable] = region->base;
@@ -133,6 +132,11 @@ Instance& instance_of(Module& module, const ContextPtr& context) {
 void free_instances(Module& module) {
     for (const auto& [context, instance] : std::exchange(module.instances, {})) {
         for (const RegionPtr& region : instance->regions) {
+            state().regions.erase(region->base);
+        }
+    }
+    for (const auto& [variable, managed] : module.managed) {
+        if (const RegionPtr region = managed.lock()) {
             state().regions.erase(region->base);
         }
     }

@@ -6,6 +6,7 @@
 namespace ferrocu::sim {
 
 struct Instance {
+    ContextPtr context;
     ptx::Addresses addresses;
     std::vector<RegionPtr> regions;
     std::map<const ptx::Function*, std::shared_ptr<ptx::Kernel>> kernels;

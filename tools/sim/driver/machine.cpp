@@ -77,11 +77,12 @@ public:
         if (!range || !region->usable || !visible_to(*region, *context_)) {
             return std::nullopt;
         }
-        return ptx::Memory{range->begin,
-                           range->end,
-                           region->data + (range->begin - region->base),
+        const ptx::U64 begin = std::max<ptx::U64>(range->begin, region->base);
+        return ptx::Memory{begin,
+                           std::min<ptx::U64>(range->end, region->end()),
+                           region->data + (begin - region->base),
                            is_writable(*region, context_->device),
-                           is_contested(*region),
+                           state().settings.races != Response::ignore,
                            state().regions.at(region->base)};
     }
 
@@ -95,10 +96,12 @@ public:
                     : "");
     }
 
-    std::optional<std::string> find_race(const ptx::Memory& memory, Range range,
-                                         Touch touch) override {
-        return sim::find_race(*static_cast<Region*>(memory.owner.get()), range, touch);
+    std::optional<std::string> find_race(const ptx::Memory& memory, Range range, Touch touch,
+                                         Range& clear) override {
+        return sim::find_race(*static_cast<Region*>(memory.owner.get()), range, touch, clear);
     }
+
+    ptx::U64 read_clock() override { return state().clock += 1000; }
 
     void record(const ptx::Memory& memory, Touch touch, std::vector<Range> ranges,
                 std::string first) override {
@@ -112,7 +115,7 @@ public:
                    {touch, std::make_shared<std::vector<Range>>(std::move(ranges)),
                     std::move(first), true},
                    paused_since_);
-        if (touch == Touch::strong_write && !region->on_device()) {
+        if (touch >= Touch::strong_write && !region->on_device()) {
             tell_host(running_operation());
         }
     }
@@ -120,11 +123,30 @@ public:
     void report(const std::string& finding) override { report_race(finding); }
 
     ptx::U64 allocate(std::size_t bytes) override {
-        if (bytes == 0 || bytes > context_->heap_size - context_->heap_used) {
+        Heap& heap = context_->heap;
+        if (bytes == 0 || bytes > heap.size - std::min(heap.used, heap.size)) {
             return 0;
         }
-        context_->heap_used += bytes;
-        return add_internal_region(context_, bytes, heap_name)->base;
+        // With a gap, and the alignment of any type.
+        const std::size_t step = round_up(bytes, 16) + 16;
+        if (step > heap.addresses_left) {
+            const std::size_t more = std::max(step, std::size_t{64} << 20);
+            heap.addresses = std::make_shared<Pages>(more, Pages::Access::none);
+            heap.addresses_left = more;
+        }
+        const auto region = std::make_shared<Region>();
+        const auto storage = std::make_shared<std::vector<std::byte>>(bytes, std::byte{0xa5});
+        region->base = address_of(heap.addresses->data()) + (heap.addresses_left -= step);
+        region->size = bytes;
+        region->data = storage->data();
+        region->device = context_->device;
+        region->context = context_;
+        region->addresses = heap.addresses;
+        region->storage = storage;
+        region->name = heap_name;
+        state().regions.emplace(region->base, region);
+        heap.used += bytes;
+        return region->base;
     }
 
     bool release(ptx::U64 address) override {
@@ -132,7 +154,7 @@ public:
         if (region == nullptr || region->base != address || region->name != heap_name) {
             return false;
         }
-        region->context->heap_used -= region->size;
+        region->context->heap.used -= region->size;
         free_region(address);
         return true;
     }
@@ -188,6 +210,7 @@ void submit_interpreted(const StreamPtr& stream, const std::shared_ptr<Function>
                                        nullptr}](const StreamPtr&, Operation& self) {
         Launched own = model;
         own.launch.seed = state().settings.seed;
+        own.launch.number = ++state().launches;
         own.running = std::make_shared<RunningKernel>(model.function->context, self.id);
         self.resume = [own = std::make_shared<Launched>(std::move(own))] {
             return own->running->resume(*own->kernel, own->launch);

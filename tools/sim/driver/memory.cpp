@@ -41,10 +41,8 @@ std::size_t host_memory() {
 Region& allocate_host(Kind kind, const ContextPtr& context, std::size_t size) {
     const std::size_t overflow = kind == Kind::managed ? device_at(context->device).memory : 0;
     require(size <= host_memory() + overflow, CUDA_ERROR_OUT_OF_MEMORY);
-    const auto pages = std::make_shared<Pages>(size, Pages::Access::read_write);
-    poison(pages->data(), size);
-    Region& region = *add_host_region(kind, context, pages->data(), size);
-    region.storage = pages;
+    Region& region = *allocate_host_region(kind, context, size);
+    poison(region.data, size);
     return region;
 }
 

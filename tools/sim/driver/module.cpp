@@ -47,6 +47,9 @@ void unload(const ModulePtr& module) {
             std::ranges::copy(work_of(function->context), std::back_inserter(work));
         }
     }
+    for (const auto& [id, instance] : module->instances) {
+        std::ranges::copy(work_of(instance->context), std::back_inserter(work));
+    }
     std::erase_if(state().functions, [&](const auto& row) { return row.second->module == module; });
     drain(work);
     free_instances(*module);

@@ -43,7 +43,6 @@ public:
         if (&footprint != footprint_ || offset < begin_ || offset > end_) {
             flush();
             footprint_ = &footprint;
-            size_ = memory.end - memory.begin;
             begin_ = end_ = offset;
         }
         end_ = std::max(end_, offset + size);
@@ -51,13 +50,13 @@ public:
 
     void flush() const {
         if (footprint_ != nullptr) {
-            footprint_->add(begin_, end_, size_);
+            footprint_->add(begin_, end_);
         }
     }
 
 private:
     Footprint* footprint_ = nullptr;
-    U64 begin_ = 0, end_ = 0, size_ = 0;
+    U64 begin_ = 0, end_ = 0;
 };
 
 } // namespace
@@ -112,10 +111,11 @@ Warp::Located Warp::locate(const Lanes& addresses, Space space, unsigned size, T
                 refuse(lane, address, size, touch, "that memory is read-only");
             }
         }
-        if (memory->is_contested) [[unlikely]] {
+        if (Range& clear = memory->clear[static_cast<std::size_t>(touch)];
+            memory->can_race && (address < clear.begin || address + size > clear.end))
+            [[unlikely]] {
             if (const auto other =
-                    grid.machine.find_race(*memory, {address, address + size}, touch)) {
-                memory->is_contested = false;
+                    grid.machine.find_race(*memory, {address, address + size}, touch, clear)) {
                 grid.machine.report(where(lane) + ": " + describe_access(address, size, touch) +
                                     " races with " + *other);
             }
@@ -167,7 +167,6 @@ void Warp::note(const Located& located, unsigned size, Touch touch, Mask changed
     const bool is_seen = (active & ~located.in_local) != 0;
     grid.changes += (changed & ~located.in_local) != 0 ? 1 : 0;
     if (is_seen && touch >= Touch::update) {
-        ++grid.polls;
         grid.global_polls += (active & ~located.in_local & ~located.in_shared) != 0 ? 1 : 0;
         is_polling |= changed != active;
     }
@@ -199,7 +198,8 @@ void Warp::note(const Located& located, unsigned size, Touch touch, Mask changed
         }
     });
     if (is_strong && is_seen) {
-        block.shared.signal(index, touch);
+        const bool releases = has_fenced || !running.next().m.is_counting;
+        block.shared.signal(index, releases ? touch : Touch::strong_read);
     }
 }
 

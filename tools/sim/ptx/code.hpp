@@ -90,6 +90,8 @@ struct Modifiers {
     std::uint8_t option = 0;
     Space space = Space::generic;
     bool is_strong = false;
+    /// An atomic that only counts, with no order of its own.
+    bool is_counting = false;
     /// Of a vector operand.
     std::uint8_t count = 1;
 };

@@ -4,36 +4,33 @@
 
 namespace ferrocu::sim::ptx {
 
-void Footprint::add(U64 begin, U64 end, U64 size) {
-    if (!bits_) {
-        bits_.reset(static_cast<U64*>(std::calloc(size / 64 + 1, sizeof(U64))));
-        if (!bits_) {
-            throw std::bad_alloc();
-        }
-    }
-    lowest_ = std::min(lowest_, begin);
-    highest_ = std::max(highest_, end);
+void Footprint::add(U64 begin, U64 end) {
+    Page* page = nullptr;
     for (U64 length = 0; begin < end; begin += length) {
+        if (page == nullptr || begin % page_bytes == 0) {
+            page = &pages_[begin - begin % page_bytes];
+        }
         length = std::min(end - begin, 64 - begin % 64);
-        bits_[begin / 64] |= low_bits(length) << begin % 64;
+        (*page)[begin % page_bytes / 64] |= low_bits(length) << begin % 64;
     }
 }
 
 std::vector<Range> Footprint::ranges(U64 base) const {
     std::vector<Range> found;
-    for (U64 at = lowest_; at < highest_;) {
-        const U64 word = bits_[at / 64] >> at % 64;
-        const U64 room = 64 - at % 64;
-        const U64 ones = static_cast<U64>(std::countr_one(word));
-        if (ones == 0) {
-            at += std::min(room, static_cast<U64>(std::countr_zero(word)));
-            continue;
+    for (const auto& [start, page] : pages_) {
+        for (U64 at = 0; at < page_bytes;) {
+            const U64 word = page[at / 64] >> at % 64;
+            const auto ones = static_cast<U64>(std::countr_one(word));
+            if (ones == 0) {
+                at += std::min(64 - at % 64, static_cast<U64>(std::countr_zero(word)));
+                continue;
+            }
+            if (found.empty() || found.back().end != base + start + at) {
+                found.push_back({base + start + at, 0});
+            }
+            at += ones;
+            found.back().end = base + start + at;
         }
-        if (found.empty() || found.back().end != base + at) {
-            found.push_back({base + at, 0});
-        }
-        at += ones;
-        found.back().end = base + at;
     }
     return found;
 }
@@ -52,6 +49,7 @@ UsedMemory* GlobalMemory::find(U64 address) {
         used = {};
     }
     static_cast<Memory&>(used) = *found;
+    used.clear = {};
     used.is_current = true;
     return &used;
 }

@@ -3,27 +3,25 @@
 
 #include "code.hpp"
 
-#include <cstdlib>
-
 namespace ferrocu::sim::ptx {
 
 /// One bit for each byte of a `Memory`.
 class Footprint {
 public:
-    /// The offsets are within `size`.
-    void add(U64 begin, U64 end, U64 size);
+    void add(U64 begin, U64 end);
 
-    [[nodiscard]] bool is_empty() const { return !bits_; }
+    [[nodiscard]] bool is_empty() const { return pages_.empty(); }
     [[nodiscard]] std::vector<Range> ranges(U64 base) const;
 
     /// Who made the first access.
     std::string first;
 
 private:
-    /// From calloc, whose pages cost nothing until they are touched.
-    std::unique_ptr<U64[], void (*)(void*)> bits_{nullptr, std::free};
-    U64 lowest_ = ~U64{0};
-    U64 highest_ = 0;
+    using Page = std::array<U64, 256>;
+    static constexpr U64 page_bytes = 64 * std::tuple_size_v<Page>;
+
+    /// By the offset of the first byte.
+    std::map<U64, Page> pages_;
 };
 
 struct UsedMemory : Memory {
@@ -33,6 +31,8 @@ struct UsedMemory : Memory {
 
     /// By `Touch`. A strong read races with nothing, so it has none.
     std::array<Footprint, 4> footprints;
+    /// Likewise: the bytes that are known to have no race.
+    std::array<Range, 5> clear{};
     bool is_current = false;
 };
 

@@ -20,8 +20,7 @@ struct Memory {
     U64 end = 0;
     std::byte* data = nullptr;
     bool is_writable = true;
-    /// Work that is not ordered before the kernel has used it.
-    bool is_contested = false;
+    bool can_race = false;
     std::shared_ptr<void> owner;
 };
 
@@ -40,9 +39,13 @@ public:
     /// Says where an address lies that the kernel may not use.
     virtual std::string describe(U64 address) = 0;
 
-    /// For contested memory: the other side of a race, if this access has one.
-    virtual std::optional<std::string> find_race(const Memory& memory, Range range,
-                                                 Touch touch) = 0;
+    /// The other side of a race, if this access has one. Sets `clear` to the bytes round it that
+    /// need not be asked about again for this `touch`.
+    virtual std::optional<std::string> find_race(const Memory& memory, Range range, Touch touch,
+                                                 Range& clear) = 0;
+
+    /// Time passes with each look at it, so that a loop which waits for it ends soon.
+    virtual U64 read_clock() = 0;
 
     /// At the kernel's end: all that it has touched in one way, and who began that.
     virtual void record(const Memory& memory, Touch touch, std::vector<Range> ranges,
@@ -67,6 +70,7 @@ struct Launch {
     /// For a cooperative launch, the address of the grid's barrier. Otherwise 0.
     U64 workspace = 0;
     U64 seed = 0;
+    U64 number = 0;
     bool finds_races = true;
 };
 

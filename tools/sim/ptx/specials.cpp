@@ -48,7 +48,7 @@ SpecialRegister special_register(std::string_view name) {
         {"%nwarpid", [](At) -> U64 { return 64; }},
         {"%smid", [](At at) -> U64 { return at.launch.sms[at.block % at.launch.sms.size()]; }},
         {"%nsmid", [](At at) -> U64 { return *std::ranges::max_element(at.launch.sms) + U64{1}; }},
-        {"%gridid", [](At at) { return at.launch.seed; }},
+        {"%gridid", [](At at) { return at.launch.number; }},
         {"%lanemask_eq", own_bit},
         {"%lanemask_lt", [](At at) { return own_bit(at) - 1; }},
         {"%lanemask_le", [](At at) { return 2 * own_bit(at) - 1; }},

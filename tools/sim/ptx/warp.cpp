@@ -62,6 +62,7 @@ void Warp::start(Mask lanes) {
         });
     }
     live = lanes;
+    has_fenced = false;
     paths_.assign(
         1,
         {lanes, 0, std::make_shared<Frame>(grid.kernel.codes.at(&grid.kernel.entry), nullptr, 0)});

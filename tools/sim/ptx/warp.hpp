@@ -48,12 +48,9 @@ struct Grid {
     Launch launch;
     Machine& machine;
     GlobalMemory global{machine};
-    /// These count the stores that changed memory, and the strong reads of global and of any
-    /// memory.
+    /// These count the stores that changed memory, and the strong reads of global memory.
     U64 changes = 0;
     U64 global_polls = 0;
-    U64 polls = 0;
-    U64 clock = 0;
     /// The pairs of statements whose race has been reported.
     std::set<std::pair<const Statement*, const Statement*>> races{};
     /// What `printf` has written.
@@ -138,6 +135,8 @@ public:
     Mask votes = 0;
     /// Set while a path has read memory that another thread may change, and has changed none.
     bool is_polling = false;
+    /// After a fence, even an atomic that only counts tells other warps of this one's writes.
+    bool has_fenced = false;
 
 private:
     bool pick_path();

@@ -127,10 +127,7 @@ cudaError_t cudaGetDeviceFlags(unsigned* flags) {
 }
 
 cudaError_t cudaDeviceReset() {
-    return query([] {
-        unload_images();
-        return cuDevicePrimaryCtxReset(current_device());
-    });
+    return query([] { return cuDevicePrimaryCtxReset(current_device()); });
 }
 
 cudaError_t cudaDeviceSynchronize() {

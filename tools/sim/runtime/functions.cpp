@@ -6,7 +6,7 @@ using namespace ferrocu::runtime;
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* kernel) {
     return call([&] {
         cudaFuncAttributes& all = required(attributes) = {};
-        const CUfunction function = function_of(kernel);
+        CUfunction function = function_of(kernel);
         const auto read = [&]<class T>(T& field, CUfunction_attribute attribute) {
             int value = 0;
             check(cuFuncGetAttribute(&value, attribute, function));

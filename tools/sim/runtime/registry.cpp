@@ -3,17 +3,27 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <span>
 #include <vector>
 
 using namespace ferrocu::runtime;
 
 namespace {
 
+struct Managed {
+    /// The host reaches the variable through this.
+    void** pointer;
+    const char* name;
+    std::size_t size = 0;
+};
+
 struct Image {
     /// First, since the handle that nvcc's code holds points to it.
     void* wrapper;
     CUlibrary library = nullptr;
-    std::vector<std::pair<void**, const char*>> managed{};
+    std::vector<Managed> managed{};
+    /// How many of those have their addresses.
+    std::size_t bound = 0;
 };
 
 struct Named {
@@ -43,9 +53,9 @@ CUlibrary loaded(Image& image) {
         check(cuLibraryLoadData(&image.library, image.wrapper, nullptr, nullptr, 0, nullptr,
                                 nullptr, 0));
     }
-    for (; !image.managed.empty(); image.managed.pop_back()) {
-        const auto& [pointer, name] = image.managed.back();
-        check(cuLibraryGetManaged(as_address(pointer), nullptr, image.library, name));
+    for (; image.bound < image.managed.size(); ++image.bound) {
+        auto& [pointer, name, size] = image.managed[image.bound];
+        check(cuLibraryGetManaged(as_address(pointer), &size, image.library, name));
     }
     return image.library;
 }
@@ -88,7 +98,16 @@ CUfunction function_of(const void* kernel) {
 Symbol symbol_of(const void* variable) {
     const std::scoped_lock lock(registry().mutex);
     const auto found = registry().variables.find(variable);
-    require(found != registry().variables.end(), cudaErrorInvalidSymbol);
+    if (found == registry().variables.end()) {
+        for (const auto& [handle, image] : registry().images) {
+            for (const Managed& each : std::span(image->managed).first(image->bound)) {
+                if (*each.pointer == variable) {
+                    return {address_of(variable), each.size};
+                }
+            }
+        }
+        throw Failure{cudaErrorInvalidSymbol};
+    }
     Symbol symbol{};
     check(cuLibraryGetGlobal(&symbol.address, &symbol.size, loaded(*found->second.image),
                              found->second.name));
@@ -143,7 +162,7 @@ void __cudaRegisterManagedVar(void** handle, void** pointer, char* /*device*/, c
                               int /*is_extern*/, std::size_t /*size*/, int /*is_constant*/,
                               int /*is_global*/) {
     const std::scoped_lock lock(registry().mutex);
-    image_at(handle)->managed.emplace_back(pointer, name);
+    image_at(handle)->managed.push_back({pointer, name});
 }
 
 /// Called before the host first uses a managed variable.

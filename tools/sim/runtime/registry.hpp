@@ -15,7 +15,7 @@ struct Symbol {
 
 Symbol symbol_of(const void* variable);
 
-/// Unloads all code. It is loaded again when it is next used.
+/// For the program's end.
 void unload_images() noexcept;
 
 } // namespace ferrocu::runtime

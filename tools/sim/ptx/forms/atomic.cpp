@@ -82,6 +82,7 @@ LaneFunction take_operation(Decoder& d) {
     const auto operation =
         d.take_one({"add", "min", "max", "and", "or", "xor", "inc", "dec", "exch", "cas"});
     d.m.mode = operation == 10 ? 1 : 0;
+    d.m.is_counting = operation < 9;
     expect(operation != 0 && (operation == 1 || !d.m.type.is_real()) &&
            (operation >= 9 || d.m.type.size() != 16));
     return d.m.type.is_real() ? [](In x) { return each_element(x, add_reals); }
@@ -90,6 +91,7 @@ LaneFunction take_operation(Decoder& d) {
 
 void decode_atomic(Decoder& d) {
     Modifiers& m = d.m;
+    const bool releases = d.take_one({"release", "acq_rel"}) != 0;
     d.take_space();
     d.take_order();
     d.take_vector();
@@ -97,6 +99,7 @@ void decode_atomic(Decoder& d) {
     m.type = d.take_type();
     expect(m.type.size() >= 2);
     d.out.per_lane = take_operation(d);
+    m.is_counting &= !releases;
     const bool is_wide = m.type.size() == 16;
     const std::size_t parts = is_wide ? 2 : m.count;
     std::size_t next = 0;

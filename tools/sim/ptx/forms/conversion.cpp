@@ -167,11 +167,9 @@ void decode_repacking(Decoder& d) {
     };
 }
 
-/// Time passes with each look at it, so that a loop which waits for it ends soon.
 void run_clock(Warp& warp, const Instruction& instruction) {
-    constexpr U64 step = 1000;
     Lanes now;
-    now.fill((warp.grid.clock += step) >> instruction.offset);
+    now.fill(warp.grid.machine.read_clock() >> instruction.offset);
     warp.set(instruction.results[0], now);
     ++warp.grid.changes;
 }

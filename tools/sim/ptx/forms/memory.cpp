@@ -195,6 +195,12 @@ void decode_copy(Decoder& d) {
     d.out.run = run_copy;
 }
 
+/// Every write is seen at once here, so only the race check needs to know.
+void decode_fence(Decoder& d) {
+    d.ignore({""});
+    d.out.run = [](Warp& warp, const Instruction&) { warp.has_fenced = true; };
+}
+
 } // namespace
 
 void decode_nothing(Decoder& decoder) {
@@ -208,9 +214,9 @@ Forms memory_forms() {
         {"ldu", decode_load},
         {"st", decode_store},
         {"cp", decode_copy},
-        // Every write is seen at once here, and there are no caches.
-        {"membar", decode_nothing},
-        {"fence", decode_nothing},
+        {"membar", decode_fence},
+        {"fence", decode_fence},
+        // There are no caches.
         {"prefetch", decode_nothing},
         {"prefetchu", decode_nothing},
         {"createpolicy", decode_nothing},

@@ -2,6 +2,7 @@
 #include "lanes.hpp"
 
 #include <algorithm>
+#include <cctype>
 #include <cstdio>
 #include <cstring>
 
@@ -90,10 +91,8 @@ private:
     template <class Value>
     void append(const std::string& conversion, Value value) const {
         std::string& output = call_.warp.grid.output;
-        // The device's whole buffer is of this size, so a wider field could not be shown.
-        constexpr int widest = 1 << 20;
         const auto length = static_cast<std::size_t>(
-            std::clamp(std::snprintf(nullptr, 0, conversion.c_str(), value), 0, widest));
+            std::max(std::snprintf(nullptr, 0, conversion.c_str(), value), 0));
         output.resize(output.size() + length);
         std::snprintf(output.data() + output.size() - length, length + 1, conversion.c_str(),
                       value);
@@ -105,6 +104,10 @@ private:
         for (std::size_t star = 0; (star = start.find('*')) != start.npos;) {
             start.replace(star, 1, std::to_string(static_cast<int>(take(4))));
         }
+        // A width or a precision keeps five digits, since the host would pad to gigabytes.
+        std::size_t digits = 0;
+        std::erase_if(start,
+                      [&](char c) { return (digits = std::isdigit(c) != 0 ? digits + 1 : 0) > 5; });
         const auto is_one_of = [&](std::string_view types) {
             return types.find(type) != types.npos;
         };

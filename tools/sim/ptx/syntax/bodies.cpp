@@ -173,7 +173,8 @@ Operand Parser::look_up(std::string_view name) const {
     std::size_t number = SIZE_MAX;
     const char* first = std::to_address(name.begin());
     std::from_chars(first + stem, first + name.size(), number);
-    for (auto scope = scopes_.rbegin(); scope != scopes_.rend(); ++scope) {
+    for (std::size_t depth = scopes_.size(); depth-- > 0;) {
+        const Scope* scope = &scopes_[depth];
         if (const auto found = scope->names.find(name); found != scope->names.end()) {
             return found->second;
         }

@@ -18,15 +18,15 @@ bool is_in_word(char c) {
 
 std::size_t word_length(std::string_view text) {
     const bool may_have_exponent =
-        is_digit(text[0]) && !(text.size() > 1 && text[0] == '0' && text[1] > '9');
+        is_digit(text[0]) && (text.size() == 1 || text[0] != '0' || text[1] <= '9');
     std::size_t end = 1;
     for (; end < text.size(); ++end) {
         const char c = text[end];
+        const bool is_exponents_sign =
+            may_have_exponent && (c == '-' || c == '+') && (text[end - 1] | 0x20) == 'e';
         if (text.substr(end, 2) == "::") {
             ++end;
-        } else if (!is_in_word(c) && (c != '.' || text[0] == '.') &&
-                   !(may_have_exponent && (c == '-' || c == '+') &&
-                     (text[end - 1] | 0x20) == 'e')) {
+        } else if (!is_in_word(c) && (c != '.' || text[0] == '.') && !is_exponents_sign) {
             break;
         }
     }

@@ -27,7 +27,18 @@ void check_kind(cudaMemcpyKind kind) {
 CUresult copy(CUdeviceptr to, CUdeviceptr from, std::size_t bytes, cudaMemcpyKind kind,
               Queue queue) {
     check_kind(kind);
-    return bytes == 0 ? CUDA_SUCCESS : issue(queue, cuMemcpy, cuMemcpyAsync, to, from, bytes);
+    switch (bytes != 0 ? kind : cudaMemcpyDefault) {
+    case cudaMemcpyHostToDevice:
+        return issue(queue, cuMemcpyHtoD, cuMemcpyHtoDAsync, to,
+                     reinterpret_cast<const void*>(from), bytes);
+    case cudaMemcpyDeviceToHost:
+        return issue(queue, cuMemcpyDtoH, cuMemcpyDtoHAsync, reinterpret_cast<void*>(to), from,
+                     bytes);
+    case cudaMemcpyDeviceToDevice:
+        return issue(queue, cuMemcpyDtoD, cuMemcpyDtoDAsync, to, from, bytes);
+    default:
+        return bytes == 0 ? CUDA_SUCCESS : issue(queue, cuMemcpy, cuMemcpyAsync, to, from, bytes);
+    }
 }
 
 CUdeviceptr within(const void* variable, std::size_t offset, std::size_t bytes) {
@@ -45,7 +56,13 @@ CUresult copy_box(const cudaMemcpy3DParms& box, Queue queue) {
     require(box.extent.width <= box.srcPtr.pitch && box.extent.width <= box.dstPtr.pitch,
             cudaErrorInvalidPitchValue);
     CUDA_MEMCPY3D all{};
-    all.srcMemoryType = all.dstMemoryType = CU_MEMORYTYPE_UNIFIED;
+    const auto type_if = [&](cudaMemcpyKind needs_device) {
+        return box.kind == needs_device || box.kind == cudaMemcpyDeviceToDevice
+                   ? CU_MEMORYTYPE_DEVICE
+                   : CU_MEMORYTYPE_UNIFIED;
+    };
+    all.srcMemoryType = type_if(cudaMemcpyDeviceToHost);
+    all.dstMemoryType = type_if(cudaMemcpyHostToDevice);
     all.srcDevice = address_of(box.srcPtr.ptr);
     all.srcPitch = box.srcPtr.pitch;
     all.srcHeight = box.srcPtr.ysize;

@@ -22,7 +22,7 @@ cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* wanted, const void* ke
                                 void** arguments) {
     static_assert(sizeof(cudaLaunchAttribute) == sizeof(CUlaunchAttribute));
     return call([&] {
-        const auto& [grid, block, shared_bytes, stream, attributes, count] = required(wanted);
+        auto [grid, block, shared_bytes, stream, attributes, count] = required(wanted);
         require(shared_bytes <= UINT32_MAX);
         // CUDA 13 passes on the driver's error for these.
         require(major_version > 12 || is_possible(grid, block), cudaErrorInvalidConfiguration);

@@ -60,7 +60,7 @@ cudaError_t cudaStreamAddCallback(cudaStream_t stream, cudaStreamCallback_t func
             own->function(own->stream, static_cast<cudaError_t>(code), own->data);
         };
         check(cuStreamAddCallback(named(stream), run, callback.get(), flags));
-        static_cast<void>(callback.release());
+        [[maybe_unused]] const Callback* given_away = callback.release();
     });
 }
 
