@@ -234,7 +234,7 @@ cuda_project() {
     cp "$root"/tests/interpreter/programs/{common.cuh,main.cu,runtime.cu} .
     export CUDACXX=$nvcc
     if [[ $2 == meson ]]; then
-        meson setup build
+        meson setup build --buildtype release -Dcuda_args=-lineinfo -Dcuda_link_args=-cudart=shared
         ninja -C build
         "$1/bin/ferrocu" sim --leaks fail -- meson test -C build --verbose | tee run.log
     else

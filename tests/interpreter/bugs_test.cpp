@@ -88,6 +88,8 @@ TEST_CASE("races fail the run under every seed") {
                      settings);
         expect_found("pool_stream_race", "read_words", {streams, "the pool's buffer"}, settings);
         expect_found("counter_race", "count_with_no_barrier", {warps, "::staged"}, settings);
+        expect_found("clearing_race", "clear_with_no_barrier", {warps, "::count"}, settings);
+        expect_found("free_race", "write_bytes", {"free"}, settings);
         expect_found("graph_race", "read_words", {streams, line_marked("write_bytes")}, settings);
         expect_found("copy_race", "write_bytes", {streams, "a read by a copy"}, settings);
     }
@@ -121,6 +123,7 @@ TEST_CASE("a kernel that can get no further is named, and does not hang") {
     expect_found("two_barriers", "wait_at_two_barriers",
                  {stopped, "a barrier can never be met", "thread (16,0,0)"});
     expect_found("endless_wait", "spin_on_shared", {stopped, "thread (3,0,0)"});
+    expect_found("timed_wait", "spin_with_backoff", {stopped}, {"FERROCU_SIM_TIMEOUT=1"});
     expect_found("flag_never_set", "spin_on_global", {stopped, "--timeout"},
                  {"FERROCU_SIM_TIMEOUT=1"});
 }

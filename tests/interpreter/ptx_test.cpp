@@ -76,9 +76,10 @@ TEST_CASE("a report has the source's name as it is, less what a terminal would a
 
 TEST_CASE("tensor-core, bulk-copy and cluster instructions are refused by name") {
     SIMULATOR_ONLY()
-    const std::vector<std::string> names{
-        "wgmma.fence.sync.aligned", "mma.sync.aligned.m8n8k4.row.col.f64",
-        "cp.async.bulk.global.shared::cta.bulk_group", "barrier.cluster.arrive", "mapa.u64"};
+    const std::vector<std::string> names{"wgmma.fence.sync.aligned",
+                                         "mma.sync.aligned.m8n8k4.row.col.f64",
+                                         "cp.async.bulk.tensor.1d.global.shared::cta.bulk_group",
+                                         "barrier.cluster.arrive", "mapa.u64"};
     if (!is_child()) {
         return expect_said(run_this_case(), names);
     }

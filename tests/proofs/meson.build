@@ -45,7 +45,7 @@ if builds_units
 
   executable('fuzz_ptx', '../fuzz/ptx.cpp', '../../modules/support/fatbin.cpp',
     link_whole: static_library('fuzzed_ptx', ptx_sources, ptx_syntax_sources, cpp_args: fuzzing,
-      override_options: as_one + ['optimization=1', 'unity_size=13'], build_by_default: false),
+      override_options: as_one + ['optimization=1', 'unity_size=14'], build_by_default: false),
     cpp_args: fuzzing, link_args: fuzzing, dependencies: ferrocu_dep, override_options: cpp20,
     build_by_default: false)
 

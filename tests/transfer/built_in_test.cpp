@@ -1,5 +1,5 @@
 // Loading a kernel waits for its context, so no copy or fill may be the one to load it.
-#include "probes.hpp"
+#include "engine.hpp"
 
 using namespace test;
 
@@ -68,7 +68,9 @@ TEST_CASE("with no kernels a box is still staged, in runs that end within its ro
             std::copy_n(&sent[row * extent.x], extent.x, &wanted[line * inner.shape.x + 5]);
         }
         const auto up = [&] { must(cu::copy_box(stream, sent, {extent}, device, inner, extent)); };
-        // The driver would make it in one call.
+        // The driver would make it in one call, as could a burst with its longer runs.
+        must(stream.synchronize());
+        cu::detail::BurstMember::of_this_thread() = {};
         if (ferrocu_sim() != nullptr) {
             CHECK(calls_in("cuMemcpy3DAsync", up) > 1);
         } else {

@@ -54,6 +54,23 @@ __global__ void count_with_no_barrier(int* values) {
     atomicAdd(&values[1], staged[threadIdx.x % 32]); // count_with_no_barrier
 }
 
+__global__ void clear_with_no_barrier(int* values) {
+    __shared__ int count;
+    if (threadIdx.x == 0) {
+        count = 0; // clear_with_no_barrier
+    }
+    values[threadIdx.x] = atomicAdd(&count, 1);
+}
+
+/// As libcu++'s barriers do, it looks at the clock while it waits.
+__global__ void spin_with_backoff(int* out) {
+    __shared__ volatile int flag;
+    flag = 0;
+    while (flag == 0 && clock64() != 0) { // spin_with_backoff
+    }
+    *out = 1;
+}
+
 __global__ void wait_at_two_barriers(int* out) {
     if (threadIdx.x < 16) {
         __syncthreads(); // wait_at_two_barriers
@@ -224,6 +241,8 @@ ON_INTS(local_overrun, overrun_local, 1, 16)
 ON_INTS(read_race, reverse_with_no_barrier, 64)
 ON_INTS(write_race, reuse_with_no_barrier, 64)
 ON_INTS(counter_race, count_with_no_barrier, 64)
+ON_INTS(clearing_race, clear_with_no_barrier, 64)
+ON_INTS(timed_wait, spin_with_backoff, 1)
 ON_INTS(two_barriers, wait_at_two_barriers, 32)
 ON_INTS(endless_wait, spin_on_shared, 64)
 ON_INTS(endless_recursion, recurse, 1)
@@ -249,6 +268,15 @@ PROGRAM(late_stream_race) {
 
 PROGRAM(pool_stream_race) {
     race_two_kernels(from_pool<int>(128), from_pool<int>(128), false);
+}
+
+PROGRAM(free_race) {
+    char* bytes = nullptr;
+    CHECK(cudaMallocAsync(&bytes, 32, nullptr));
+    finish();
+    write_bytes<<<1, 32, 0, new_stream()>>>(bytes, 0);
+    CHECK(cudaFreeAsync(bytes, new_stream()));
+    finish();
 }
 
 PROGRAM(graph_race) {

@@ -85,6 +85,20 @@ __global__ void produce_and_consume(int* results) {
     results[threadIdx.x] = sum;
 }
 
+/// From compute 9.0 this is a bulk copy.
+__global__ void reverse_in_bulk(const int* values, int* results) {
+    __shared__ cuda::barrier<cuda::thread_scope_block> barrier;
+    __shared__ alignas(16) int staged[128];
+    const auto block = cg::this_thread_block();
+    if (threadIdx.x == 0) {
+        init(&barrier, blockDim.x);
+    }
+    block.sync();
+    cuda::memcpy_async(block, staged, values, cuda::aligned_size_t<16>(sizeof staged), barrier);
+    barrier.arrive_and_wait();
+    results[threadIdx.x] = staged[127 - threadIdx.x];
+}
+
 } // namespace
 
 PROGRAM(groups) {
@@ -98,6 +112,8 @@ PROGRAM(groups) {
     std::printf("largest: %d\n", largest.get()[0]);
     produce_and_consume<<<1, 64>>>(results);
     show("consumed", results.get());
+    reverse_in_bulk<<<1, 128>>>(values, results);
+    EXPECT(results.get()[3] == values.get()[124]);
 }
 
 PROGRAM(cooperative) {

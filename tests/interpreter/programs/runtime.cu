@@ -49,6 +49,7 @@ void move_managed(cudaStream_t stream) {
     CHECK(cudaMemAdvise(values, bytes, cudaMemAdviseSetPreferredLocation, gpu));
     CHECK(cudaMemPrefetchAsync(values, bytes, gpu, 0, stream));
 #endif
+    CHECK(cudaStreamAttachMemAsync(stream, values));
     count_up<<<1, 32, 0, stream>>>(values);
     CHECK(cudaStreamSynchronize(stream));
     for (const auto name :
@@ -66,11 +67,15 @@ void move_managed(cudaStream_t stream) {
 void look_at_a_capture(cudaStream_t stream) {
     cudaStreamCaptureStatus status;
     cudaGraph_t after = nullptr;
+    cudaGraphExec_t executable = nullptr;
     unsigned long long id = 0;
     CHECK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
     CHECK(cudaStreamGetCaptureInfo(stream, &status, &id));
     CHECK(cudaStreamEndCapture(stream, &after));
     EXPECT(status == cudaStreamCaptureStatusActive && id != 0);
+    CHECK(cudaGraphInstantiate(&executable, after));
+    CHECK(cudaGraphUpload(executable, stream));
+    CHECK(cudaGraphExecDestroy(executable));
     CHECK(cudaGraphDestroy(after));
 }
 

@@ -47,6 +47,51 @@ __global__ void read_timer(unsigned long long* times, int count) {
     }
 }
 
+/// As older code does, it counts on the lanes joining again after the loop.
+__global__ void sum_in_lockstep(const volatile int* values, int count, int* sums) {
+    __shared__ volatile int partial[32];
+    int sum = 0;
+    for (int i = threadIdx.x == 0 ? 0 : count; i < count; ++i) {
+        sum += values[i];
+    }
+    partial[threadIdx.x] = sum;
+    sums[blockIdx.x * 32 + threadIdx.x] = partial[0];
+}
+
+/// The loop waits for another lane, and writes as it does.
+__global__ void wait_and_count(volatile int* words) {
+    if (threadIdx.x == 0) {
+        while (words[0] == 0) {
+            words[1] = words[1] + 1;
+        }
+    }
+    words[threadIdx.x == 1 ? 0 : 2] = 1;
+}
+
+__global__ void largest_by_swapping(int* result) {
+    __shared__ int largest;
+    if (threadIdx.x == 0) {
+        largest = 0;
+    }
+    __syncthreads();
+    for (int old = largest, guess = -1; old != guess;) {
+        guess = old;
+        old = atomicCAS(&largest, guess, max(guess, static_cast<int>(threadIdx.x)));
+    }
+    __syncthreads();
+    *result = largest;
+}
+
+void work_in_old_styles() {
+    const OnDevice<int> ones(std::vector<int>(20'000, 1)), results(64);
+    wait_and_count<<<1, 2>>>(results);
+    EXPECT(results.get()[0] == 1);
+    sum_in_lockstep<<<2, 32>>>(ones, 20'000, results);
+    EXPECT(results.get() == std::vector<int>(64, 20'000));
+    largest_by_swapping<<<1, 128>>>(results);
+    EXPECT(results.get()[0] == 127);
+}
+
 std::atomic<bool> is_open;
 
 void order_through_the_host() {
@@ -144,6 +189,7 @@ void reset_devices() {
 
 PROGRAM(unusual) {
     allocate_many_blocks();
+    work_in_old_styles();
     order_through_the_host();
     keep_time();
     reset_devices();

@@ -105,6 +105,10 @@ void follow(const Point& point) {
         const StreamPtr other = entry.second.stream.lock();
         return !other || was_seen(*other, entry.second.count, running().id);
     });
+    for (; joined.size() > most_unseen_streams; joined.erase(joined.begin())) {
+        const auto& [other, count] = joined.begin()->second;
+        other.lock()->seen_long_ago = std::max(other.lock()->seen_long_ago, count);
+    }
     auto& history = own.stream->history;
     if (!history.empty() && history.back().from == own.count) {
         history.pop_back();

@@ -145,6 +145,10 @@ void free_pooled(const RegionPtr& region, const StreamPtr& stream) {
                         })] {};
     }
     if (stream) {
+        release.work = [region, free = std::move(release.work)] {
+            record_free(*region);
+            free();
+        };
         submit(stream, std::move(release));
     } else {
         release.work();

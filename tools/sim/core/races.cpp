@@ -116,6 +116,15 @@ void record_use(Region& region, MemoryUse use, std::uint64_t since) {
     uses.push_back(std::move(use));
 }
 
+void record_free(Region& region) {
+    if (state().settings.races != Response::ignore) {
+        record_use(region,
+                   {Touch::write,
+                    std::make_shared<std::vector<Range>>(1, Range{region.base, region.end()}),
+                    "a free in stream order"});
+    }
+}
+
 void report_race(const std::string& finding) {
     if (const std::uint64_t count = ++state().races; count <= most_printed) {
         print_diagnostic(finding + (count == most_printed ? "\n    No more races are shown." : ""));

@@ -30,6 +30,9 @@ std::optional<std::string> find_race(const Region& region, Range range, Touch to
 /// Adds a use by the running operation, and reports a race with any that was added after `since`.
 void record_use(Region& region, MemoryUse use, std::uint64_t since = 0);
 
+/// Freeing races with any use that it does not follow.
+void record_free(Region& region);
+
 /// Prints a mistake that stops nothing, and makes the run fail at exit.
 void report_race(const std::string& finding);
 

@@ -13,13 +13,14 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// The work that the rules of the legacy default stream put before this stream's next operation.
+/// The work that the rules of the legacy default stream put before this stream's next operation,
+/// less what its last one follows already.
 std::vector<Point> implied_work(const Stream& stream) {
     std::vector<Point> points;
     if (stream.blocking()) {
         for (const auto& [id, other] : state().unseen) {
             if (other->context == stream.context && other->blocking() &&
-                other->legacy != stream.legacy) {
+                other->legacy != stream.legacy && other->last_id > stream.last_id) {
                 points.push_back({other, other->queued});
             }
         }
@@ -156,6 +157,7 @@ void submit(const StreamPtr& stream, Operation operation) {
     }
     operation.id = next_id();
     operation.after = implied_work(*stream);
+    stream->last_id = operation.id;
     if (const auto bind = std::exchange(operation.bind, nullptr)) {
         bind(stream, operation);
     }

@@ -125,6 +125,7 @@ struct Stream {
 
     std::deque<Operation> queue;
     std::uint64_t queued = 0, finished = 0;
+    std::uint64_t last_id = 0;            // of the operation that was queued last
     std::uint64_t last_blocking_call = 0; // `queued`, as the last blocking copy or fill left it
     bool in_host_function = false;
     std::shared_ptr<bool> held;

@@ -64,7 +64,13 @@ CUresult cuMemFreeAsync(CUdeviceptr address, CUstream handle) {
         }
         require(region->kind == Kind::device && !region->freed && !stream->capture);
         region->freed = true;
-        submit_work(stream, [region] { state().regions.erase(region->base); }, HostEffect::none);
+        submit_work(
+            stream,
+            [region] {
+                record_free(*region);
+                free_region(region->base);
+            },
+            HostEffect::none);
     });
 }
 

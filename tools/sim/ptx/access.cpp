@@ -165,10 +165,15 @@ Warp::Located Warp::locate(const Lanes& addresses, Space space, unsigned size, T
 void Warp::note(const Located& located, unsigned size, Touch touch, Mask changed) {
     const bool is_strong = touch >= Touch::strong_write;
     const bool is_seen = (active & ~located.in_local) != 0;
-    grid.changes += (changed & ~located.in_local) != 0 ? 1 : 0;
+    if ((changed & ~located.in_local) != 0) {
+        ++grid.changes;
+        spin_.note_change();
+    }
     if (is_seen && touch >= Touch::update) {
+        ++grid.polls;
         grid.global_polls += (active & ~located.in_local & ~located.in_shared) != 0 ? 1 : 0;
-        is_polling |= changed != active;
+        spin_.note_poll(located.pointers[static_cast<std::size_t>(std::countr_zero(active))],
+                        path().pc, path().frame->depth);
     }
     if (!grid.launch.finds_races) {
         return;
@@ -184,7 +189,8 @@ void Warp::note(const Located& located, unsigned size, Touch touch, Mask changed
         const auto race =
             block.shared.check(offset, size,
                                {running.next().source, running.frame->code.function, 0,
-                                static_cast<std::uint16_t>(index * warp_size + lane), 0, is_strong},
+                                static_cast<std::uint16_t>(index * warp_size + lane), 0, is_strong,
+                                running.next().m.is_swap},
                                is_writing(touch), (changed >> lane & 1U) != 0);
         if (race && !std::exchange(has_reported, true) &&
             grid.races.emplace(std::minmax(running.next().source, race->other.statement)).second)

@@ -92,6 +92,7 @@ struct Modifiers {
     bool is_strong = false;
     /// An atomic that only counts, with no order of its own.
     bool is_counting = false;
+    bool is_swap = false;
     /// Of a vector operand.
     std::uint8_t count = 1;
 };

@@ -36,7 +36,7 @@ const Form* form_for(std::string_view opcode, bool is_real) {
         }
         for (const Forms family :
              {integer_forms(), bit_forms(), comparison_forms(), conversion_forms(), memory_forms(),
-              atomic_forms(), control_forms(), collective_forms()}) {
+              atomic_forms(), asynchronous_forms(), control_forms(), collective_forms()}) {
             for (const Form& form : family) {
                 (*both)[0].emplace(form.opcode, &form);
                 (*both)[1].emplace(form.opcode, &form);

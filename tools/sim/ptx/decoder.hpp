@@ -96,6 +96,7 @@ Forms comparison_forms();
 Forms conversion_forms();
 Forms memory_forms();
 Forms atomic_forms();
+Forms asynchronous_forms();
 Forms control_forms();
 Forms collective_forms();
 

@@ -11,14 +11,16 @@ void Footprint::add(U64 begin, U64 end) {
             page = &pages_[begin - begin % page_bytes];
         }
         length = std::min(end - begin, 64 - begin % 64);
-        (*page)[begin % page_bytes / 64] |= low_bits(length) << begin % 64;
+        const std::size_t word = begin % page_bytes / 64;
+        page->resize(std::max(page->size(), word + 1));
+        (*page)[word] |= low_bits(length) << begin % 64;
     }
 }
 
 std::vector<Range> Footprint::ranges(U64 base) const {
     std::vector<Range> found;
     for (const auto& [start, page] : pages_) {
-        for (U64 at = 0; at < page_bytes;) {
+        for (U64 at = 0; at < 64 * page.size();) {
             const U64 word = page[at / 64] >> at % 64;
             const auto ones = static_cast<U64>(std::countr_one(word));
             if (ones == 0) {

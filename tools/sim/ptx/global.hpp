@@ -17,8 +17,9 @@ public:
     std::string first;
 
 private:
-    using Page = std::array<U64, 256>;
-    static constexpr U64 page_bytes = 64 * std::tuple_size_v<Page>;
+    /// It reaches as far as its last bit, since many allocations are tiny.
+    using Page = std::vector<U64>;
+    static constexpr U64 page_bytes = 16 << 10;
 
     /// By the offset of the first byte.
     std::map<U64, Page> pages_;

@@ -13,6 +13,7 @@ ptx_sources = files(
   'access.cpp',
   'block.cpp',
   'decoder.cpp',
+  'forms/asynchronous.cpp',
   'forms/atomic.cpp',
   'forms/bits.cpp',
   'forms/collective.cpp',

@@ -11,7 +11,7 @@ namespace {
 /// A block that polls is joined by the next after this many rounds, even if it changes memory.
 constexpr U64 rounds_before_another = 16;
 
-/// A kernel that polls global memory lets other work run after this many reads.
+/// A kernel that polls memory lets other work run after this many reads.
 constexpr U64 polls_in_a_turn = 1 << 16;
 
 /// Hashing the threads' state starts after this many rounds with no change to memory. It is then
@@ -87,7 +87,7 @@ private:
     Outcome run_rounds() {
         while (grid_.launch.workspace != 0 && start_block()) {
         }
-        const U64 first_poll = grid_.global_polls;
+        const U64 first_poll = grid_.polls;
         U64 polls_at_change = first_poll;
         for (U64 round = 1; !running_.empty() || start_block(); ++round) {
             const U64 changes = grid_.changes;
@@ -98,13 +98,13 @@ private:
                 has_polled && (has_progressed ? round % rounds_before_another == 0 : idle_ > 0);
             if ((needs_another && start_block()) || has_progressed) {
                 idle_ = 0;
-                polls_at_change = grid_.global_polls;
+                polls_at_change = grid_.polls;
             } else if (++idle_ >= rounds_before_hashing && is_in_a_cycle()) {
                 const bool can_be_freed = grid_.global_polls != polls_when_hashed_;
                 return {can_be_freed ? Outcome::Kind::waiting : Outcome::Kind::stuck,
                         describe_waiting()};
             }
-            if (grid_.global_polls - first_poll > polls_in_a_turn) {
+            if (grid_.polls - first_poll > polls_in_a_turn) {
                 return polls_at_change == first_poll
                            ? Outcome{Outcome::Kind::waiting, describe_waiting()}
                            : Outcome{Outcome::Kind::busy};

@@ -75,8 +75,10 @@ std::optional<SharedMemory::Race> SharedMemory::check(U64 offset, unsigned size,
     const auto is_unordered = [&](const Access& other) {
         return other.clock > known[other.thread / warp_size] && (other.bytes & access.bytes) != 0;
     };
-    const auto races_with = [&](const Access& other) {
-        return is_unordered(other) && !(other.is_strong && access.is_strong);
+    // A loop of compare-and-swap starts with a plain read, whose value is only a guess.
+    const auto races_with = [&](const Access& other, bool other_writes) {
+        const bool is_guess = (access.is_swap && !other_writes) || (other.is_swap && !writes);
+        return is_unordered(other) && !is_guess && (!other.is_strong || !access.is_strong);
     };
     const auto keep_in = [&](Access& kept) {
         const bool goes_on = kept.thread / warp_size == warp && kept.clock == access.clock &&
@@ -88,8 +90,8 @@ std::optional<SharedMemory::Race> SharedMemory::check(U64 offset, unsigned size,
     std::optional<Race> race;
     for (Word& word : std::span(words_).subspan(offset / 4, (size + 3) / 4)) {
         // Many threads may write the value that is there already, as in setting a flag.
-        if ((!writes || changes) && races_with(word.write)) {
-            race = Race{word.write, true};
+        for (const Access& write : word.writes) {
+            race = (!writes || changes) && races_with(write, true) ? Race{write, true} : race;
         }
         if (!writes) {
             if (word.reads[0].thread / warp_size != warp) {
@@ -99,10 +101,10 @@ std::optional<SharedMemory::Race> SharedMemory::check(U64 offset, unsigned size,
             continue;
         }
         for (const Access& read : word.reads) {
-            race = changes && races_with(read) ? Race{read, false} : race;
+            race = changes && races_with(read, false) ? Race{read, false} : race;
         }
-        if (changes || is_unordered(word.write)) {
-            keep_in(word.write);
+        if (Access& last = word.writes[access.is_strong ? 1 : 0]; changes || is_unordered(last)) {
+            keep_in(last);
         }
     }
     return race;

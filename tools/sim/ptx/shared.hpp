@@ -17,7 +17,8 @@ public:
         U32 clock = 0;
         std::uint16_t thread = 0;
         std::uint8_t bytes = 0;
-        bool is_strong = false;
+        bool is_strong : 1 = false;
+        bool is_swap : 1 = false;
     };
 
     struct Race {
@@ -57,9 +58,10 @@ public:
                                             bool changes);
 
 private:
-    /// Of the reads it keeps the last by two warps, since a writer can be only one of them.
+    /// It keeps the last plain and the last strong write. Of the reads it keeps the last by two
+    /// warps, since a writer can be only one of them.
     struct Word {
-        Access write;
+        std::array<Access, 2> writes;
         std::array<Access, 2> reads;
     };
 

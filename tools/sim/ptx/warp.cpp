@@ -11,6 +11,10 @@ namespace {
 /// How often a warp may jump back in one turn.
 constexpr unsigned loops_in_a_turn = 512;
 
+/// Lanes that have left a loop wait this long for the rest, since old code counts on their joining.
+/// Then they go on, in case the loop is waiting for them.
+constexpr U32 most_long_turns = 1024;
+
 /// A frame with no local variables takes no stack here, as it would on a GPU.
 constexpr U32 deepest_call = 4096;
 
@@ -63,6 +67,7 @@ void Warp::start(Mask lanes) {
     }
     live = lanes;
     has_fenced = false;
+    spin_ = {};
     paths_.assign(
         1,
         {lanes, 0, std::make_shared<Frame>(grid.kernel.codes.at(&grid.kernel.entry), nullptr, 0)});
@@ -128,6 +133,7 @@ bool Warp::take_turn() {
         each.has_yielded = false;
     }
     loops_left_ = loops_in_a_turn;
+    long_turns_ = paths_.size() > 1 ? long_turns_ : 0;
     bool has_run = false;
     for (; pick_path(); has_run = true) {
         Path& running = path();
@@ -172,7 +178,13 @@ void Warp::narrow_to(Mask lanes) {
 void Warp::jump(U32 pc) {
     if (pc <= path().pc) {
         loops_left_ -= loops_left_ != 0 ? 1 : 0;
-        path().has_yielded = std::exchange(is_polling, false) || loops_left_ == 0;
+        path().has_yielded = spin_.spins(pc, path().pc, path().frame->depth) || loops_left_ == 0;
+        if (loops_left_ == 0 && paths_.size() > 1 && long_turns_ < most_long_turns) {
+            ++long_turns_;
+            for (Path& each : paths_) {
+                each.has_yielded = true;
+            }
+        }
     }
     path().pc = pc;
 }
@@ -193,6 +205,7 @@ void Warp::leave() {
     const std::shared_ptr<Frame> frame = path().frame;
     path().frame = frame->caller;
     path().pc = frame->call + 1;
+    spin_.note_return(frame->call, frame->depth);
     select(current_);
 }
 
@@ -301,8 +314,8 @@ void Warp::fault(Outcome::Kind kind, unsigned lane, const std::string& cause) co
 
 std::size_t Warp::hash_state(std::size_t seed) const {
     for (const Path& each : paths_) {
-        seed = hash_with<U32>(seed,
-                              std::array{each.lanes, each.pc, static_cast<U32>(each.wait), carry});
+        seed = hash_with<U32>(
+            seed, std::array{each.lanes, each.pc, static_cast<U32>(each.wait), carry, long_turns_});
         for (const Frame* frame = each.frame.get(); frame != nullptr; frame = frame->caller.get()) {
             seed = hash_with<Lanes>(seed + frame->call, frame->registers);
         }

@@ -4,6 +4,7 @@
 
 #include "global.hpp"
 #include "shared.hpp"
+#include "spin.hpp"
 
 #include <set>
 
@@ -48,8 +49,10 @@ struct Grid {
     Launch launch;
     Machine& machine;
     GlobalMemory global{machine};
-    /// These count the stores that changed memory, and the strong reads of global memory.
+    /// These count the stores that changed memory, and the strong reads of any and of global
+    /// memory.
     U64 changes = 0;
+    U64 polls = 0;
     U64 global_polls = 0;
     /// The pairs of statements whose race has been reported.
     std::set<std::pair<const Statement*, const Statement*>> races{};
@@ -133,8 +136,6 @@ public:
     std::array<Mask, warp_size> members{};
     Lanes offered{};
     Mask votes = 0;
-    /// Set while a path has read memory that another thread may change, and has changed none.
-    bool is_polling = false;
     /// After a fence, even an atomic that only counts tells other warps of this one's writes.
     bool has_fenced = false;
 
@@ -155,6 +156,9 @@ private:
     /// Where another path waits to be joined.
     U32 stop_ = 0;
     unsigned loops_left_ = 0;
+    SpinDetector spin_;
+    /// The turns that one path has had to itself since the warp was last whole.
+    U32 long_turns_ = 0;
     bool is_at_barrier_ = false;
     std::vector<std::byte> stack_;
     std::size_t stride_ = 0;

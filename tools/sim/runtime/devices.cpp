@@ -166,6 +166,10 @@ cudaError_t cudaDeviceSetCacheConfig(cudaFuncCache preference) {
     return call([&] { require(preference <= cudaFuncCachePreferEqual); });
 }
 
+cudaError_t cudaCtxResetPersistingL2Cache() {
+    return call([] {});
+}
+
 extern "C" cudaError_t cudaProfilerStart() {
     return call([] {});
 }

@@ -9,6 +9,18 @@ cudaError_t cudaDeviceCanAccessPeer(int* can, int device, int peer) {
     return query([&] { return cuDeviceCanAccessPeer(can, device, peer); });
 }
 
+/// A simulated link has native atomics, and all have one rank.
+cudaError_t cudaDeviceGetP2PAttribute(int* value, cudaDeviceP2PAttr attribute, int from, int to) {
+    return query([&] {
+        require(from != to, cudaErrorInvalidDevice);
+        check(cuDeviceCanAccessPeer(value, from, to));
+        *value = attribute == cudaDevP2PAttrAccessSupported ||
+                         attribute == cudaDevP2PAttrNativeAtomicSupported
+                     ? *value
+                     : 0;
+    });
+}
+
 cudaError_t cudaDeviceEnablePeerAccess(int peer, unsigned flags) {
     return call([&] { return cuCtxEnablePeerAccess(primary_context(peer), flags); });
 }

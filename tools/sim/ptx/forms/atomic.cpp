@@ -1,4 +1,4 @@
-// Atomic operations, and barriers in memory.
+// Atomic operations.
 #include "number.hpp"
 
 #include <algorithm>
@@ -45,7 +45,7 @@ void run_atomic(Warp& warp, const Instruction& instruction) {
     warp.note(found, each * m.count, Touch::update, changed);
 }
 
-/// An exchange of 128 bits, with a comparison if `mode` is set. The last two inputs are the new
+/// An exchange of 128 bits, with a comparison if it `is_swap`. The last two inputs are the new
 /// value.
 void run_wide_exchange(Warp& warp, const Instruction& instruction) {
     const Warp::Located found = warp.locate(instruction, 16, Touch::update);
@@ -57,7 +57,7 @@ void run_wide_exchange(Warp& warp, const Instruction& instruction) {
         };
         std::array<U64, 2> old{};
         std::memcpy(old.data(), found.pointers[lane], sizeof old);
-        const auto fresh = instruction.m.mode == 0 ? input(0) : old == input(0) ? input(2) : old;
+        const auto fresh = !instruction.m.is_swap ? input(0) : old == input(0) ? input(2) : old;
         std::memcpy(found.pointers[lane], fresh.data(), sizeof fresh);
         warp.row(instruction.results[0])[lane] = old[0];
         warp.row(instruction.results[1])[lane] = old[1];
@@ -81,7 +81,7 @@ LaneFunction take_operation(Decoder& d) {
         [](In x) { return x.a == (x.b & x.m.type.mask) ? x.c : x.a; }};
     const auto operation =
         d.take_one({"add", "min", "max", "and", "or", "xor", "inc", "dec", "exch", "cas"});
-    d.m.mode = operation == 10 ? 1 : 0;
+    d.m.is_swap = operation == 10;
     d.m.is_counting = operation < 9;
     expect(operation != 0 && (operation == 1 || !d.m.type.is_real()) &&
            (operation >= 9 || d.m.type.size() != 16));
@@ -109,9 +109,10 @@ void decode_atomic(Decoder& d) {
                                Decoder::result);
     }
     d.address(d.operand(next++));
-    expect(parts * (1U + m.mode) <= d.out.inputs.size());
+    const std::size_t operands = m.is_swap ? 2 : 1;
+    expect(parts * operands <= d.out.inputs.size());
     auto* input = d.out.inputs.data();
-    for (std::size_t i = 0; i <= m.mode; ++i) {
+    for (std::size_t i = 0; i < operands; ++i) {
         for (const Operand& each : Decoder::parts_of(d.operand(next++), parts)) {
             *input++ = d.input(each, m.type);
         }
@@ -119,113 +120,10 @@ void decode_atomic(Decoder& d) {
     d.out.run = is_wide ? run_wide_exchange : run_atomic;
 }
 
-/// The 64 bits of an mbarrier, whose layout is each implementation's own.
-struct MemoryBarrier {
-    void advance_if_met() {
-        if (pending == 0 && bytes == 0) {
-            pending = expected;
-            phase ^= 1U;
-        }
-    }
-
-    void arrive(U64 count) {
-        pending = (pending - count) & low_bits(20);
-        advance_if_met();
-    }
-
-    void expect_bytes(U64 count) { bytes = (bytes + count) & low_bits(23); }
-
-    U64 pending : 20;
-    U64 expected : 20;
-    U64 bytes : 23;
-    U64 phase : 1;
-};
-
-enum BarrierOperation : std::uint8_t {
-    init = 1,
-    arrive,
-    arrive_drop,
-    expect_tx,
-    complete_tx,
-    test_wait,
-    try_wait
-};
-
-void run_on_barrier(Warp& warp, const Instruction& instruction) {
-    const std::uint8_t operation = instruction.m.mode;
-    const bool has_option = instruction.m.option != 0;
-    const Touch touch = operation >= test_wait ? Touch::strong_read : Touch::update;
-    const Warp::Located found = warp.locate(instruction, sizeof(MemoryBarrier), touch);
-    Mask has_passed = 0;
-    for_lanes(warp.active, [&](unsigned lane) {
-        const U64 given = warp.row(instruction.inputs[0])[lane];
-        MemoryBarrier barrier{};
-        std::memcpy(&barrier, found.pointers[lane], sizeof barrier);
-        if (operation >= test_wait) {
-            const U64 phase = has_option ? given & 1U : std::bit_cast<MemoryBarrier>(given).phase;
-            has_passed |= Mask{phase != barrier.phase} << lane;
-            return;
-        }
-        warp.row(instruction.results[0])[lane] = std::bit_cast<U64>(barrier);
-        if (operation == init) {
-            barrier = {given & low_bits(20), given & low_bits(20), 0, 0};
-        } else if (operation >= expect_tx) {
-            barrier.expect_bytes(operation == expect_tx ? given : 0 - given);
-            barrier.advance_if_met();
-        } else {
-            barrier.expect_bytes(has_option ? given : 0);
-            const U64 count = has_option ? 1 : given;
-            barrier.expected =
-                (barrier.expected - (operation == arrive_drop ? count : 0)) & low_bits(20);
-            barrier.arrive(count);
-        }
-        std::memcpy(found.pointers[lane], &barrier, sizeof barrier);
-    });
-    if (operation >= test_wait) {
-        warp.set_predicate(instruction.results[0], has_passed);
-    }
-    warp.note(found, sizeof(MemoryBarrier), touch, operation >= test_wait ? 0 : warp.active);
-}
-
-void take_barrier(Decoder& d, std::size_t address) {
-    d.take_space();
-    d.take_order();
-    d.take("b64");
-    d.address(d.operand(address));
-    d.out.inputs[0] =
-        d.count() > address + 1 ? d.input(d.operand(address + 1), u64_type) : d.symbols.constant(1);
-    d.out.run = run_on_barrier;
-}
-
-void decode_memory_barrier(Decoder& d) {
-    if (d.take("inval")) {
-        return decode_nothing(d);
-    }
-    d.m.mode = d.take_one(
-        {"init", "arrive", "arrive_drop", "expect_tx", "complete_tx", "test_wait", "try_wait"});
-    expect(d.m.mode != 0);
-    d.m.option = d.take_one({"parity", "expect_tx"});
-    d.take("noComplete");
-    const bool has_result = d.operand(0).kind != Operand::Kind::address;
-    d.out.results[0] = has_result ? Decoder::result(d.operand(0)) : sink;
-    take_barrier(d, has_result ? 1 : 0);
-}
-
 } // namespace
 
-void decode_arrival_of_copies(Decoder& decoder) {
-    // The copies are done already. Without ".noinc" the barrier would first have expected one more.
-    expect(decoder.take("arrive"));
-    if (!decoder.take("noinc")) {
-        return decode_nothing(decoder);
-    }
-    decoder.m.mode = arrive;
-    take_barrier(decoder, 0);
-}
-
 Forms atomic_forms() {
-    static constexpr Form forms[] = {
-        {"atom", decode_atomic}, {"red", decode_atomic}, {"mbarrier", decode_memory_barrier}};
+    static constexpr Form forms[] = {{"atom", decode_atomic}, {"red", decode_atomic}};
     return forms;
 }
 

@@ -171,7 +171,6 @@ void run_clock(Warp& warp, const Instruction& instruction) {
     Lanes now;
     now.fill(warp.grid.machine.read_clock() >> instruction.offset);
     warp.set(instruction.results[0], now);
-    ++warp.grid.changes;
 }
 
 void decode_move(Decoder& d) {

@@ -58,7 +58,4 @@ void take_alike(Decoder& decoder, std::size_t inputs);
 /// For an instruction that has nothing to do on the simulator.
 void decode_nothing(Decoder& decoder);
 
-/// cp.async.mbarrier.arrive.
-void decode_arrival_of_copies(Decoder& decoder);
-
 } // namespace ferrocu::sim::ptx

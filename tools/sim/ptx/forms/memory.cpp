@@ -1,4 +1,4 @@
-// Loads, stores and asynchronous copies.
+// Loads, stores and fences.
 #include "lanes.hpp"
 
 #include <algorithm>
@@ -138,63 +138,6 @@ void decode_store(Decoder& d) {
                                     run_store<U32>, run_store<U64>});
 }
 
-/// The copy is made at once. What its source lacks is filled with zeros.
-void run_copy(Warp& warp, const Instruction& instruction) {
-    const unsigned size = instruction.m.count;
-    const Warp::Located to = warp.locate(instruction, size, Touch::write);
-    const Mask all = warp.active;
-    const Mask ignored = warp.predicate(instruction.inputs[3]);
-    Mask changed = 0;
-    for_lanes(all, [&](unsigned lane) {
-        const U64 from =
-            warp.row(instruction.inputs[0])[lane] + warp.row(instruction.inputs[1])[lane];
-        const U32 length =
-            (ignored >> lane & 1U) != 0
-                ? 0
-                : std::min(size, static_cast<U32>(warp.row(instruction.inputs[2])[lane]));
-        std::array<std::byte, 16> bytes{};
-        Lanes addresses;
-        warp.active = Mask{1} << lane;
-        for (U32 done = 0, part = 0; done < length; done += part) {
-            part = std::bit_floor(length - done);
-            addresses[lane] = from + done;
-            std::memcpy(&bytes.at(done),
-                        warp.locate(addresses, Space::global, part, Touch::read).pointers[lane],
-                        part);
-        }
-        changed |= Mask{std::memcmp(to.pointers[lane], bytes.data(), size) != 0} << lane;
-        std::memcpy(to.pointers[lane], bytes.data(), size);
-    });
-    warp.active = all;
-    warp.note(to, size, Touch::write, changed);
-}
-
-void decode_copy(Decoder& d) {
-    expect(d.take("async"));
-    if (d.take_one({"commit_group", "wait_group", "wait_all"}) != 0) {
-        return decode_nothing(d);
-    }
-    if (d.take("mbarrier")) {
-        return decode_arrival_of_copies(d);
-    }
-    const bool has_policy = d.take("L2::cache_hint");
-    expect(d.take_one({"ca", "cg"}) != 0 && d.take("global"));
-    d.ignore({"L2::"});
-    d.take_space();
-    const U64 size = d.operand(2).value;
-    expect(d.operand(2).kind == Operand::Kind::integer && (size == 4 || size == 8 || size == 16));
-    d.m.count = static_cast<std::uint8_t>(size);
-    d.address(d.operand(1));
-    d.out.inputs = {d.out.base, d.symbols.constant(d.out.offset), d.symbols.constant(size)};
-    if (d.count() > (has_policy ? 4U : 3U)) {
-        const bool is_predicate = d.operand(3).bits == 1;
-        d.out.inputs[is_predicate ? 3 : 2] =
-            d.input(d.operand(3), is_predicate ? pred_type : u32_type);
-    }
-    d.address(d.operand(0));
-    d.out.run = run_copy;
-}
-
 /// Every write is seen at once here, so only the race check needs to know.
 void decode_fence(Decoder& d) {
     d.ignore({""});
@@ -213,7 +156,6 @@ Forms memory_forms() {
         {"ld", decode_load},
         {"ldu", decode_load},
         {"st", decode_store},
-        {"cp", decode_copy},
         {"membar", decode_fence},
         {"fence", decode_fence},
         // There are no caches.

@@ -1,9 +1,19 @@
 // Waits, events, callbacks, captures and allocation in a stream's order.
 #include "../call.hpp"
 
+#include <bit>
 #include <memory>
 
 using namespace ferrocu::runtime;
+
+namespace {
+
+void check_stream(cudaStream_t stream) {
+    unsigned flags = 0;
+    check(cuStreamGetFlags(named(stream), &flags));
+}
+
+} // namespace
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
     return call([&] { return cuStreamSynchronize(named(stream)); });
@@ -82,6 +92,35 @@ cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* 
 
 cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
     return call([&] { return cuGraphLaunch(executable, named(stream)); });
+}
+
+// These three only tune what a GPU does.
+
+cudaError_t cudaGraphUpload(cudaGraphExec_t executable, cudaStream_t stream) {
+    return call([&] {
+        require(executable != nullptr);
+        check_stream(stream);
+    });
+}
+
+cudaError_t cudaStreamSetAttribute(cudaStream_t stream, cudaStreamAttrID name,
+                                   const cudaStreamAttrValue* value) {
+    return call([&] {
+        check_stream(stream);
+        require(value != nullptr && (name == cudaStreamAttributeAccessPolicyWindow ||
+                                     name == cudaStreamAttributeSynchronizationPolicy));
+    });
+}
+
+cudaError_t cudaStreamAttachMemAsync(cudaStream_t stream, void* pointer, size_t /*bytes*/,
+                                     unsigned flags) {
+    return call([&] {
+        check_stream(stream);
+        unsigned is_managed = 0;
+        check(cuPointerGetAttribute(&is_managed, CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                                    address_of(pointer)));
+        require(is_managed != 0 && std::has_single_bit(flags) && flags <= cudaMemAttachSingle);
+    });
 }
 
 cudaError_t cudaMallocAsync(void** pointer, size_t size, cudaStream_t stream) {
