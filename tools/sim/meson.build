@@ -12,6 +12,9 @@ sim_config_dep = declare_dependency(include_directories: '.',
     link_with: [module_libraries['support'], builds_units ? interface_library : []],
     dependencies: [sim_dep, unfolded_dep], override_options: cpp20, pic: true, build_by_default: false))
 
+# `./x run` waits for the driver, which gains little from the slower passes.
+quickly_built = as_one + ['unity_size=26'] + (get_option('optimization') in ['2', '3'] ? ['optimization=1'] : [])
+
 subdir('ptx')
 subdir('runtime')
 
@@ -90,7 +93,7 @@ sim_lib = shared_library(
   ),
   dependencies: [sim_dep, sim_config_dep, unfolded_dep, dependency('threads')],
   link_with: ptx_syntax,
-  override_options: as_one,
+  override_options: quickly_built,
   gnu_symbol_visibility: 'inlineshidden',
   # nodelete: the state and the exit report must outlive a dlclose.
   link_args: ['-Wl,-Bsymbolic', '-Wl,-z,nodelete', '-Wl,--version-script=' + sim_exports],

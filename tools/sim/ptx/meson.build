@@ -7,7 +7,7 @@ ptx_syntax_sources = files(
   'syntax/program.cpp',
 )
 ptx_syntax = static_library('ptx_syntax', ptx_syntax_sources,
-  override_options: as_one, gnu_symbol_visibility: 'hidden', pic: true, build_by_default: false)
+  override_options: quickly_built, gnu_symbol_visibility: 'hidden', pic: true, build_by_default: false)
 
 ptx_sources = files(
   'access.cpp',
