@@ -29,7 +29,8 @@ cli = executable('ferrocu',
   'bench/transfer.cpp',
   link_whole: cli_shell,
   dependencies: [ferrocu_dep, sim_dep, sim_config_dep, boost_launcher_dep],
-  override_options: as_one,
+  # In two halves, since it is compiled last, when the other cores have nothing to do.
+  override_options: as_one + ['unity_size=8'],
   install_rpath: '$ORIGIN' / bin_to_lib,
   install: true)
 

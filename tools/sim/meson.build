@@ -6,14 +6,14 @@ sim_dep = declare_dependency(
   dependencies: [cuda_dep, meson.get_compiler('cpp').find_library('dl', required: false)],
 )
 
+# `./x run` waits for the driver, which gains little from the slower passes.
+quickly_built = as_one + ['unity_size=64'] + (get_option('optimization') in ['2', '3'] ? ['optimization=1'] : [])
+
 # The command checks the settings too, before it runs a program.
 sim_config_dep = declare_dependency(include_directories: '.',
   link_with: static_library('sim_config', 'core/config.cpp',
     link_with: [module_libraries['support'], builds_units ? interface_library : []],
-    dependencies: [sim_dep, unfolded_dep], override_options: cpp20, pic: true, build_by_default: false))
-
-# `./x run` waits for the driver, which gains little from the slower passes.
-quickly_built = as_one + ['unity_size=26'] + (get_option('optimization') in ['2', '3'] ? ['optimization=1'] : [])
+    dependencies: [sim_dep, unfolded_dep], override_options: quickly_built, pic: true, build_by_default: false))
 
 subdir('ptx')
 subdir('runtime')

@@ -12,7 +12,7 @@ struct RunningStandIn {
 };
 
 // Guarded by the lock, which is held for as long as a stand-in runs.
-const RunningStandIn* running = nullptr;
+const RunningStandIn* running_stand_in = nullptr;
 
 } // namespace
 
@@ -28,10 +28,10 @@ void* host_pointer(CUdeviceptr address, std::size_t bytes) noexcept {
     }
     const Lock lock;
     try {
-        void* data =
-            translate_address(address, bytes, running != nullptr ? &running->context : nullptr);
-        if (data == nullptr && running != nullptr && bytes > 0) {
-            illegal_access(address, bytes, "kernel " + running->name + " cannot reach it");
+        void* data = translate_address(
+            address, bytes, running_stand_in != nullptr ? &running_stand_in->context : nullptr);
+        if (data == nullptr && running_stand_in != nullptr && bytes > 0) {
+            illegal_access(address, bytes, "kernel " + running_stand_in->name + " cannot reach it");
         }
         return data;
     } catch (...) {
@@ -43,7 +43,7 @@ void* host_pointer(CUdeviceptr address, std::size_t bytes) noexcept {
 void run_stand_in(const std::string& name, ferrocu_sim_kernel body,
                   const ferrocu_sim_launch& launch, void** arguments, const Context& context) {
     const RunningStandIn kernel{name, context};
-    running = &kernel;
+    running_stand_in = &kernel;
     const Role before = std::exchange(role(), Role::kernel);
     try {
         body(&launch, arguments);
@@ -52,7 +52,7 @@ void run_stand_in(const std::string& name, ferrocu_sim_kernel body,
         raise_sticky(CUDA_ERROR_LAUNCH_FAILED);
     }
     role() = before;
-    running = nullptr;
+    running_stand_in = nullptr;
 }
 
 } // namespace ferrocu::sim
