@@ -4,6 +4,9 @@
 
 #include "call.hpp"
 
+// CUDA 12's header points this name at its own revision.
+#undef cudaStreamGetCaptureInfo
+
 /// Defines a function under a symbol that the header may declare in another way.
 #define EXPORT_AS(symbol, parameters, body)                                                        \
     cudaError_t export_##symbol parameters __asm__(#symbol);                                       \
