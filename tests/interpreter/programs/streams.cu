@@ -121,7 +121,7 @@ PROGRAM(queries) {
     say("free the host's", cudaFree(host));
     say("no such device", cudaSetDevice(99));
     say("past the end", cudaMemset(values, 0, 1 << 30));
-    say("no such direction", cudaMemcpy(host, values, 4, static_cast<cudaMemcpyKind>(9)));
+    say("no such direction", cudaMemcpy(host, values, 4, static_cast<cudaMemcpyKind>(7)));
     say("no such symbol", cudaMemcpyToSymbol(static_cast<const void*>(host), host, 4));
     say("too narrow a pitch", cudaMemcpy2D(host, 4, values, 4, 8, 2, cudaMemcpyDeviceToHost));
     std::puts(cudaGetErrorString(cudaErrorMemoryAllocation));
