@@ -8,15 +8,6 @@ import ferrocu.memory.impl;
 namespace ferrocu::detail {
 namespace {
 
-Result<bool> read_guards_setting() {
-    const std::string text = setting("FERROCU_GUARDS");
-    if (const std::optional<bool> on = text.empty() ? false : parse_switch(text)) {
-        return *on;
-    }
-    return fail(ErrorKind::invalid_setting, "read FERROCU_GUARDS",
-                quote(text) + R"( is not "on" or "off")");
-}
-
 #ifdef NVTX_EXT_COMPATID_MEM
 
 /// Each block is a heap, in which only the buffer's own bytes are a region.
@@ -103,7 +94,7 @@ struct Annotations {
 
 Result<bool> has_guards() {
     struct Setting {
-        Result<bool> is_on = read_guards_setting();
+        Result<bool> is_on = switch_setting("FERROCU_GUARDS");
     };
     return process_wide<Setting>().is_on;
 }

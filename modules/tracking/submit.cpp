@@ -12,16 +12,11 @@ enum class Choice : std::uint8_t { unread, off, on };
 std::atomic<Choice> choice = Choice::unread;
 
 [[gnu::noinline]] Result<bool> read_setting() {
-    const std::string text = setting("FERROCU_SYNC");
-    const std::optional<bool> on = text.empty() ? false : parse_switch(text);
-    if (!on) {
-        return fail(ErrorKind::invalid_setting, "read FERROCU_SYNC",
-                    quote(text) + R"( is not "on" or "off")");
-    }
+    const bool on = FERROCU_TRY(switch_setting("FERROCU_SYNC"));
     // A choice that the program made meanwhile stands.
     Choice unread = Choice::unread;
-    choice.compare_exchange_strong(unread, *on ? Choice::on : Choice::off);
-    return *on;
+    choice.compare_exchange_strong(unread, on ? Choice::on : Choice::off);
+    return on;
 }
 
 /// The region whose context a call with no stream works in: the first in GPU memory, if any is.
@@ -185,6 +180,15 @@ Result<> synchronize_after(CUstream stream, Result<> work) {
 
 void choose_synchronous(std::optional<bool> on) noexcept {
     choice = !on ? Choice::unread : *on ? Choice::on : Choice::off;
+}
+
+Result<bool> switch_setting(const char* name) {
+    const std::string text = setting(name);
+    if (const std::optional<bool> on = text.empty() ? false : parse_switch(text)) {
+        return *on;
+    }
+    return fail(ErrorKind::invalid_setting, concat("read ", name),
+                quote(text) + R"( is not "on" or "off")");
 }
 
 Result<bool> is_synchronous() {

@@ -96,6 +96,9 @@ struct Operation {
 /// Waits for a stream, and gives the first of the work's failure and the wait's.
 [[nodiscard]] Result<> synchronize_after(CUstream stream, Result<> work);
 
+/// A setting that is on or off, and off if it is not set. Errors: `invalid_setting`.
+[[nodiscard]] Result<bool> switch_setting(const char* name);
+
 /// Whether every operation waits for its stream. Errors: `invalid_setting`.
 [[nodiscard]] Result<bool> is_synchronous();
 

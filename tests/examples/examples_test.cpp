@@ -16,9 +16,7 @@ test::Outcome example(const std::string& name, std::vector<std::string> settings
 void expect(const test::Outcome& outcome, int status, const std::vector<std::string>& texts) {
     INFO(outcome.output);
     CHECK(outcome.status == status);
-    for (const std::string& text : texts) {
-        CHECK_MESSAGE(outcome.says(text), text);
-    }
+    test::expect_said(outcome, texts);
 }
 
 } // namespace

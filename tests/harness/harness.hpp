@@ -70,6 +70,9 @@ struct Outcome {
 /// Checks that the process ended well, and shows its output if not. A child's skip is passed on.
 void expect_success(const Outcome& outcome);
 
+/// Checks that the process said each of these, and shows its output if not.
+void expect_said(const Outcome& outcome, const std::vector<std::string>& texts);
+
 /// The full path of something in the build folder or the bundle, such as "tools/cli/ferrocu".
 [[nodiscard]] std::string built(const std::string& path);
 

@@ -104,6 +104,12 @@ bool is_child() {
     return std::getenv(child_setting) != nullptr;
 }
 
+void expect_said(const Outcome& outcome, const std::vector<std::string>& texts) {
+    for (const std::string& text : texts) {
+        CHECK_MESSAGE(outcome.says(text), text, " in ", outcome.output);
+    }
+}
+
 void expect_success(const Outcome& outcome) {
     CHECK_MESSAGE(outcome.status == 0, outcome.output);
     if (outcome.says("0 passed, 0 failed, 1 skipped")) {

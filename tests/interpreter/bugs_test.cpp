@@ -20,9 +20,7 @@ void expect_found(const std::string& program, const std::string& kernel,
     INFO(program, ": ", outcome.output);
     CHECK(outcome.status != 0);
     texts.insert(texts.end(), {"kernel " + kernel + "(", "block (0,0,0)", line_marked(kernel)});
-    for (const std::string& text : texts) {
-        CHECK_MESSAGE(outcome.says(text), text);
-    }
+    test::expect_said(outcome, texts);
 }
 
 constexpr const char* illegal = "cudaErrorIllegalAddress";

@@ -18,11 +18,10 @@ cu::Result<> run_ptx(const std::string& body, const std::string& before = "") {
     return stream.synchronize();
 }
 
-void expect_said(const Outcome& outcome, const std::vector<std::string>& texts) {
+void expect_child_says(const std::vector<std::string>& texts) {
+    const Outcome outcome = run_this_case();
     expect_success(outcome);
-    for (const std::string& text : texts) {
-        CHECK_MESSAGE(outcome.says(text), text, " in ", outcome.output);
-    }
+    expect_said(outcome, texts);
 }
 
 } // namespace
@@ -68,7 +67,7 @@ TEST_CASE("a stand-in takes the place of a kernel that has PTX") {
 TEST_CASE("a report has the source's name as it is, less what a terminal would act on") {
     SIMULATOR_ONLY()
     if (!is_child()) {
-        return expect_said(run_this_case(), {"at /caf\xc3\xa9/a \"b\\x1b[2J.cu:12: it traps"});
+        return expect_child_says({"at /caf\xc3\xa9/a \"b\\x1b[2J.cu:12: it traps"});
     }
     CHECK_FALSE(run_ptx(".loc 1 12 0\ntrap;", R"(.file 1 "/x/../caf\303\251/a \"b\033[2J.cu")"
                                               "\n"));
@@ -81,7 +80,7 @@ TEST_CASE("tensor-core, bulk-copy and cluster instructions are refused by name")
                                          "cp.async.bulk.tensor.1d.global.shared::cta.bulk_group",
                                          "barrier.cluster.arrive", "mapa.u64"};
     if (!is_child()) {
-        return expect_said(run_this_case(), names);
+        return expect_child_says(names);
     }
     for (const std::string& name : names) {
         CHECK(fails(run_ptx(name + ";"), Kind::unsupported));
@@ -92,8 +91,8 @@ TEST_CASE("tensor-core, bulk-copy and cluster instructions are refused by name")
 TEST_CASE("PTX past a limit is refused with that limit") {
     SIMULATOR_ONLY()
     if (!is_child()) {
-        return expect_said(run_this_case(), {"nested over 64 deep", "over 1048576 registers",
-                                             "over 512 KiB", "up to 1099511627776"});
+        return expect_child_says({"nested over 64 deep", "over 1048576 registers", "over 512 KiB",
+                                  "up to 1099511627776"});
     }
     const auto nested = [](std::size_t depth) {
         return std::string(depth, '{') + std::string(depth, '}');
@@ -108,7 +107,7 @@ TEST_CASE("PTX past a limit is refused with that limit") {
 TEST_CASE("an image with no PTX names the flag that adds it") {
     SIMULATOR_ONLY()
     if (!is_child()) {
-        return expect_said(run_this_case(), {"kernel absent cannot be run", "code=compute_XX"});
+        return expect_child_says({"kernel absent cannot be run", "code=compute_XX"});
     }
     CHECK_FALSE(must(cu::Module::load(context(), cubin_image())).kernel("absent"));
 }

@@ -25,12 +25,10 @@ void add_candidates(const Region& region, std::uint64_t time, std::vector<Candid
     if (region.buffers.empty()) {
         candidates.push_back({{region.base, region.end()}, name_of(region), false});
     }
-    for (const auto& [address, in_turn] : region.buffers) {
-        const auto later = std::ranges::upper_bound(in_turn, time, {}, &PoolBuffer::made);
-        if (later != in_turn.begin()) {
-            const PoolBuffer& buffer = **std::prev(later);
+    for (const auto& [address, history] : region.buffers) {
+        if (const PoolBuffer* buffer = buffer_at(history, time)) {
             candidates.push_back(
-                {buffer.range, "the pool's buffer", buffer.freed < time, buffer.made});
+                {buffer->range, "the pool's buffer", buffer->freed < time, buffer->made});
         }
     }
 }

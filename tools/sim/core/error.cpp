@@ -16,4 +16,9 @@ void print_diagnostic(const std::string& message) {
     std::fputs(text.c_str(), stderr);
 }
 
+void explain_and_fail(CUresult code, const std::string& message) {
+    print_diagnostic(message);
+    throw Failure{code};
+}
+
 } // namespace ferrocu::sim

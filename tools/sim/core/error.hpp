@@ -32,8 +32,11 @@ void store_if_wanted(T* pointer, const U& value) {
     }
 }
 
-/// Writes one line to stderr.
-/// A message may have a program's own text in it, so what a terminal would act on is escaped.
+/// Writes to stderr. A message may have a program's own text in it, so what a terminal would act on
+/// is escaped.
 void print_diagnostic(const std::string& message);
+
+/// For a failure whose code alone would not tell the cause.
+[[noreturn]] void explain_and_fail(CUresult code, const std::string& message);
 
 } // namespace ferrocu::sim

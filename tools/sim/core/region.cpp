@@ -158,24 +158,27 @@ void free_region(CUdeviceptr base) {
     }
 }
 
+const PoolBuffer* buffer_at(const BufferHistory& history, std::uint64_t time) {
+    const auto later = std::ranges::upper_bound(history, time, {}, &PoolBuffer::made);
+    return later != history.begin() ? std::prev(later)->get() : nullptr;
+}
+
 std::optional<Range> usable_part(const Region& region, CUdeviceptr address, std::uint64_t time) {
     for (auto place = region.buffers.upper_bound(address); place != region.buffers.begin();) {
-        const auto& in_turn = (--place)->second;
-        const auto later = std::ranges::upper_bound(in_turn, time, {}, &PoolBuffer::made);
-        if (later != in_turn.begin()) {
-            if (const PoolBuffer& buffer = **std::prev(later);
-                address < buffer.range.end && time < buffer.freed) {
-                return buffer.range;
-            }
+        const PoolBuffer* buffer = buffer_at((--place)->second, time);
+        if (buffer != nullptr && address < buffer->range.end && time < buffer->freed) {
+            return buffer->range;
         }
     }
     return region.buffers.empty() ? std::optional(Range{region.base, region.end()}) : std::nullopt;
 }
 
-bool is_writable(const Region& region, CUdevice device) {
-    return region.kind == Kind::mapped ? granted(region.grants, device, Use::write)
-                                       : region.kind != Kind::registered ||
-                                             (region.flags & CU_MEMHOSTREGISTER_READ_ONLY) == 0;
+bool permits(const Region& region, CUdevice device, Use use) {
+    if (region.kind == Kind::mapped) {
+        return granted(region.grants, device, use);
+    }
+    return region.kind != Kind::registered || use == Use::read ||
+           (region.flags & CU_MEMHOSTREGISTER_READ_ONLY) == 0;
 }
 
 bool visible_to(const Region& region, const Context& context) {
@@ -225,20 +228,15 @@ Operand::Operand(CUdeviceptr address, std::size_t bytes, Expect expect, Use use,
         return;
     }
     require(covered(address, bytes, [&](const Region& region) {
-        if (region.kind == Kind::mapped) {
-            return granted(region.grants, stream.context->device, use) ||
-                   granted(region.grants, region.device, use);
-        }
-        return region.kind != Kind::registered || use == Use::read ||
-               (region.flags & CU_MEMHOSTREGISTER_READ_ONLY) == 0;
+        return permits(region, stream.context->device, use) || permits(region, region.device, use);
     }));
     if (!first->buffers.empty()) {
         const std::optional<Range> buffer = usable_part(*first, address, checked_at_);
         if (!buffer || bytes > buffer->end - address) {
-            print_diagnostic(
-                "a copy or fill of " + std::to_string(bytes) +
-                " bytes leaves its buffer: " + describe_address(buffer ? buffer->end : address));
-            throw Failure{CUDA_ERROR_INVALID_VALUE};
+            explain_and_fail(CUDA_ERROR_INVALID_VALUE,
+                             "a copy or fill of " + std::to_string(bytes) +
+                                 " bytes leaves its buffer: " +
+                                 describe_address(buffer ? buffer->end : address));
         }
     }
     pageable = false;

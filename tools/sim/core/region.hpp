@@ -17,6 +17,12 @@ struct PoolBuffer {
     std::uint64_t freed = UINT64_MAX;
 };
 
+/// The buffers that have started at one address, the oldest first.
+using BufferHistory = std::vector<std::shared_ptr<PoolBuffer>>;
+
+/// The last that was made by that time, freed or not. Null if there is none.
+const PoolBuffer* buffer_at(const BufferHistory& history, std::uint64_t time);
+
 struct Region {
     std::uint64_t id = next_id();
     Kind kind = Kind::device;
@@ -49,8 +55,8 @@ struct Region {
     std::vector<MemoryUse> uses;
     std::size_t recorded_uses = 0;
     bool outlives_context = false; // a library's managed variable
-    /// If there are any, only they may be used. By address, and the oldest first.
-    std::map<CUdeviceptr, std::vector<std::shared_ptr<PoolBuffer>>> buffers;
+    /// If there are any, only they may be used.
+    std::map<CUdeviceptr, BufferHistory> buffers;
     std::size_t buffers_until_pruning = 64;
 
     CUdeviceptr end() const { return base + size; }
@@ -89,7 +95,10 @@ void free_region(CUdeviceptr base);
 /// pool's buffer, which may reach beyond it.
 std::optional<Range> usable_part(const Region& region, CUdeviceptr address, std::uint64_t time);
 
-bool is_writable(const Region& region, CUdevice device);
+enum class Use { read, write };
+
+/// Whether the region's grants or flags let the device use it in that way.
+bool permits(const Region& region, CUdevice device, Use use);
 
 /// "that is byte 100 of the device allocation of 100 bytes at 0x...", as things were at that time.
 std::string describe_address(CUdeviceptr address, std::uint64_t time = UINT64_MAX - 1);
@@ -104,7 +113,6 @@ std::byte* translate_address(CUdeviceptr address, std::size_t bytes, const Conte
 [[noreturn]] void illegal_access(CUdeviceptr address, std::size_t bytes, const std::string& why);
 
 enum class Expect { device, any };
-enum class Use { read, write };
 
 struct Extent {
     std::size_t width = 0; // in bytes

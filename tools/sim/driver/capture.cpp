@@ -34,8 +34,8 @@ void describe_capture(CUstream handle, CUstreamCaptureStatus* status, cuuint64_t
     required(status) = CU_STREAM_CAPTURE_STATUS_NONE;
     if (const auto& capture = stream->capture) {
         if (wants_graph) {
-            print_diagnostic("the simulator gives a capture's graph only when the capture ends");
-            throw Failure{CUDA_ERROR_NOT_SUPPORTED};
+            explain_and_fail(CUDA_ERROR_NOT_SUPPORTED,
+                             "the simulator gives a capture's graph only when the capture ends");
         }
         *status = capture->invalidated ? CU_STREAM_CAPTURE_STATUS_INVALIDATED
                                        : CU_STREAM_CAPTURE_STATUS_ACTIVE;

@@ -34,8 +34,8 @@ ContextPtr to_make_current(CUcontext handle) {
     if (context->green != nullptr) {
         for (const Thread* thread : state().threads) {
             if (thread != &this_thread() && std::ranges::count(thread->stack, context) != 0) {
-                print_diagnostic("a green context may be current on only one thread at a time");
-                throw Failure{CUDA_ERROR_CONTEXT_ALREADY_IN_USE};
+                explain_and_fail(CUDA_ERROR_CONTEXT_ALREADY_IN_USE,
+                                 "a green context may be current on only one thread at a time");
             }
         }
     }

@@ -102,8 +102,7 @@ void read_text(const char* text, Module& module) {
     try {
         module.program = std::make_shared<ptx::Program>(std::vector<std::string>{text});
     } catch (const ptx::SyntaxError& error) {
-        print_diagnostic(describe(error));
-        throw Failure{CUDA_ERROR_INVALID_PTX};
+        explain_and_fail(CUDA_ERROR_INVALID_PTX, describe(error));
     }
     module.is_text = true;
     require(module.program->units[0].version <= newest_ptx(state().settings.driver),

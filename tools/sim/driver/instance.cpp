@@ -9,6 +9,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include <ferrocu/support.hpp>
+
 using namespace ferrocu::sim;
 
 namespace {
@@ -51,9 +53,7 @@ ptx::Decode& interpreter() {
     Dl_info own{};
     if (decode == nullptr && dladdr(reinterpret_cast<void*>(&interpreter), &own) != 0) {
         // By its real path, since the loader may have found the driver through a link.
-        const std::unique_ptr<char, void (*)(void*)> file(realpath(own.dli_fname, nullptr),
-                                                          std::free);
-        std::string path = file ? file.get() : "";
+        std::string path = ferrocu::detail::real_path(own.dli_fname).value_or("");
         path = path.substr(0, path.rfind('/') + 1) + "libferrocu-ptx.so";
         void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
         decode = library != nullptr
@@ -61,9 +61,9 @@ ptx::Decode& interpreter() {
                      : nullptr;
     }
     if (decode == nullptr) {
-        print_diagnostic("the interpreter, libferrocu-ptx.so, is not beside the simulator; "
+        explain_and_fail(CUDA_ERROR_NOT_SUPPORTED,
+                         "the interpreter, libferrocu-ptx.so, is not beside the simulator; "
                          "build all of ferrocu, or install it again");
-        throw Failure{CUDA_ERROR_NOT_SUPPORTED};
     }
     return *decode;
 }
@@ -72,9 +72,8 @@ void find_variable(Module& module, const ContextPtr& context, const char* name,
                    bool must_be_managed, CUdeviceptr* address, std::size_t* size) {
     require(name != nullptr && (address != nullptr || size != nullptr));
     if (!module.program) {
-        print_diagnostic("the variable " + ptx::demangle(name) + " is not found, since " +
-                         module.why_no_code);
-        throw Failure{CUDA_ERROR_NOT_FOUND};
+        explain_and_fail(CUDA_ERROR_NOT_FOUND, "the variable " + ptx::demangle(name) +
+                                                   " is not found, since " + module.why_no_code);
     }
     const ptx::Operand* named = module.program->find(name);
     const ptx::Variable* variable = named != nullptr ? named->variable : nullptr;
@@ -152,8 +151,7 @@ std::shared_ptr<ptx::Kernel> decoded_kernel(const Function& function) {
         kernel = std::move(decoded);
     }
     if (!kernel->refusal.empty()) {
-        print_diagnostic(kernel->refusal);
-        throw Failure{CUDA_ERROR_NOT_SUPPORTED};
+        explain_and_fail(CUDA_ERROR_NOT_SUPPORTED, kernel->refusal);
     }
     return kernel;
 }

@@ -41,8 +41,8 @@ ferrocu_sim_kernel body_of(const Function& function) {
     }
     if (!std::ranges::equal(function.entry.parameters, found->second.parameter_sizes, {},
                             &Parameter::size)) {
-        print_diagnostic("kernel " + function.name + " and its stand-in have different parameters");
-        throw Failure{CUDA_ERROR_INVALID_VALUE};
+        explain_and_fail(CUDA_ERROR_INVALID_VALUE,
+                         "kernel " + function.name + " and its stand-in have different parameters");
     }
     return found->second.body;
 }
@@ -101,9 +101,9 @@ bool read_attributes(const CUlaunchConfig& config) {
              cluster.x * cluster.y * cluster.z > 1) ||
             each.id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_EVENT ||
             each.id == CU_LAUNCH_ATTRIBUTE_LAUNCH_COMPLETION_EVENT) {
-            print_diagnostic(
+            explain_and_fail(
+                CUDA_ERROR_NOT_SUPPORTED,
                 "a launch has clusters or an event, which the simulator does not implement");
-            throw Failure{CUDA_ERROR_NOT_SUPPORTED};
         }
     }
     return is_cooperative;

@@ -59,9 +59,9 @@ public:
         if (outcome.kind == waiting && !has_waited_too_long()) {
             return false;
         }
-        print_diagnostic((outcome.kind == waiting ? "after the time that --timeout allows, " : "") +
-                         outcome.text);
-        throw Failure{code_of(outcome.kind)};
+        explain_and_fail(code_of(outcome.kind),
+                         (outcome.kind == waiting ? "after the time that --timeout allows, " : "") +
+                             outcome.text);
     }
 
     std::optional<ptx::Memory> memory_at(ptx::U64 address) override {
@@ -81,7 +81,7 @@ public:
         return ptx::Memory{begin,
                            std::min<ptx::U64>(range->end, region->end()),
                            region->data + (begin - region->base),
-                           is_writable(*region, context_->device),
+                           permits(*region, context_->device, Use::write),
                            state().settings.races != Response::ignore,
                            state().regions.at(region->base)};
     }
@@ -135,7 +135,7 @@ public:
             heap.addresses_left = more;
         }
         const auto region = std::make_shared<Region>();
-        const auto storage = std::make_shared<std::vector<std::byte>>(bytes, std::byte{0xa5});
+        const auto storage = std::make_shared<std::vector<std::byte>>(bytes, ptx::fresh_byte);
         region->base = address_of(heap.addresses->data()) + (heap.addresses_left -= step);
         region->size = bytes;
         region->data = storage->data();

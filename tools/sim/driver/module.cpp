@@ -81,9 +81,8 @@ Entry find_entry(const Module& module, const std::string& name) {
     // With no PTX to tell, it holds the kernels that have stand-ins.
     const auto found = stand_ins().find(name);
     if (found == stand_ins().end()) {
-        print_diagnostic("kernel " + ptx::demangle(name) + " cannot be run, since " +
-                         module.why_no_code);
-        throw Failure{CUDA_ERROR_NOT_FOUND};
+        explain_and_fail(CUDA_ERROR_NOT_FOUND, "kernel " + ptx::demangle(name) +
+                                                   " cannot be run, since " + module.why_no_code);
     }
     Entry entry;
     for (const std::size_t size : found->second.parameter_sizes) {

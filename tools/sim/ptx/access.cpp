@@ -89,11 +89,13 @@ std::byte* Warp::locate_local(unsigned lane, U64 offset, unsigned size, Touch to
 }
 
 Warp::Located Warp::locate(const Instruction& instruction, unsigned size, Touch touch) {
-    Lanes addresses = row(instruction.base);
-    for (U64& address : addresses) {
-        address = (address & instruction.base_mask) + instruction.offset;
-    }
-    return locate(addresses, instruction.m.space, size, touch);
+    return locate(addresses_of(instruction), instruction.m.space, size, touch);
+}
+
+Warp::Located Warp::locate_one(U64 address, Space space, unsigned size, Touch touch) {
+    Lanes addresses;
+    addresses[first_lane()] = address;
+    return locate(addresses, space, size, touch);
 }
 
 Warp::Located Warp::locate(const Lanes& addresses, Space space, unsigned size, Touch touch) {
@@ -172,8 +174,7 @@ void Warp::note(const Located& located, unsigned size, Touch touch, Mask changed
     if (is_seen && touch >= Touch::update) {
         ++grid.polls;
         grid.global_polls += (active & ~located.in_local & ~located.in_shared) != 0 ? 1 : 0;
-        spin_.note_poll(located.pointers[static_cast<std::size_t>(std::countr_zero(active))],
-                        path().pc, path().frame->depth);
+        spin_.note_poll(located.pointers[first_lane()], path().pc, path().frame->depth);
     }
     if (!grid.launch.finds_races) {
         return;

@@ -27,13 +27,6 @@ constexpr U64 low_bits(U64 count) {
     return count >= 64 ? ~U64{0} : (U64{1} << count) - 1;
 }
 
-constexpr U64 aligned_up(U64 value, U64 alignment) {
-    return (value + alignment - 1) / alignment * alignment;
-}
-
-/// What shared and local memory start as, so that relying on zeros shows.
-inline constexpr std::byte fresh_byte{0xa5};
-
 // Generic addresses of the spaces that are not global. No host address is as high.
 inline constexpr unsigned window_shift = 56;
 inline constexpr U64 shared_window = U64{1} << window_shift;

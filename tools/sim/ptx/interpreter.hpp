@@ -11,6 +11,9 @@
 
 namespace ferrocu::sim::ptx {
 
+/// What shared, local and heap memory start as, so that relying on zeros shows.
+inline constexpr std::byte fresh_byte{0xa5};
+
 /// "Strong" is PTX's word for a volatile, relaxed or atomic access, by which threads signal.
 enum class Touch : std::uint8_t { read, write, strong_write, update, strong_read };
 

@@ -166,6 +166,21 @@ void Warp::set(Slot slot, const Lanes& values) const {
     }
 }
 
+void Warp::set_all(Slot slot, U64 value) const {
+    Lanes values;
+    values.fill(value);
+    set(slot, values);
+}
+
+std::span<std::byte> Warp::bytes_of(const Passed& value, Frame& frame, unsigned lane) {
+    if (value.variable != nullptr) {
+        return {local(lane, frame.base + value.variable->offset), value.variable->size};
+    }
+    Lanes& values =
+        value.slot.bank == Slot::frame ? frame.registers[value.slot.row] : row(value.slot);
+    return std::as_writable_bytes(std::span(&values[lane], 1));
+}
+
 void Warp::narrow_to(Mask lanes) {
     if (lanes != path().lanes) {
         Path others = path();
@@ -192,7 +207,7 @@ void Warp::jump(U32 pc) {
 void Warp::enter(const Code& code) {
     auto frame = std::make_shared<Frame>(code, path().frame, path().pc);
     if (frame->depth > deepest_call || frame->base + code.function->frame_size > largest_stack) {
-        fault(Outcome::Kind::stack_overflow, static_cast<unsigned>(std::countr_zero(active)),
+        fault(Outcome::Kind::stack_overflow, first_lane(),
               "the stack overflows, " + std::to_string(frame->depth) + " calls deep");
     }
     reserve_stack(*frame);

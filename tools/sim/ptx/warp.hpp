@@ -82,8 +82,22 @@ public:
         return static_cast<Mask>(row(slot)[0]) ^ (0 - Mask{slot.is_negated});
     }
     void set(Slot slot, const Lanes& values) const;
+    void set_all(Slot slot, U64 value) const;
     void set_predicate(Slot slot, Mask values) const {
         row(slot)[0] = (row(slot)[0] & ~active) | (values & active);
+    }
+
+    [[nodiscard]] unsigned first_lane() const {
+        return static_cast<unsigned>(std::countr_zero(active));
+    }
+
+    /// Each lane's `base` plus `offset`.
+    [[nodiscard]] Lanes addresses_of(const Instruction& instruction) const {
+        Lanes addresses = row(instruction.base);
+        for (U64& address : addresses) {
+            address = (address & instruction.base_mask) + instruction.offset;
+        }
+        return addresses;
     }
 
     [[nodiscard]] Path& path() { return paths_[current_]; }
@@ -108,6 +122,8 @@ public:
     };
     [[nodiscard]] Located locate(const Lanes& addresses, Space space, unsigned size, Touch touch);
     [[nodiscard]] Located locate(const Instruction& instruction, unsigned size, Touch touch);
+    /// For when only one lane is active.
+    [[nodiscard]] Located locate_one(U64 address, Space space, unsigned size, Touch touch);
 
     /// Follows an access. The lanes in `changed` have given their bytes a new value.
     void note(const Located& located, unsigned size, Touch touch, Mask changed = 0);
@@ -116,6 +132,9 @@ public:
     [[nodiscard]] std::byte* local(unsigned lane, U64 offset) {
         return &stack_[lane * stride_ + offset];
     }
+
+    /// A lane's argument or result in that frame. One in a register has 8 bytes.
+    [[nodiscard]] std::span<std::byte> bytes_of(const Passed& value, Frame& frame, unsigned lane);
 
     /// "kernel K, block (0,0,0), thread (1,0,0), at file:line".
     [[nodiscard]] std::string where(unsigned lane) const { return where(lane, paths_[current_]); }

@@ -124,14 +124,13 @@ void run_copy(Warp& warp, const Instruction& instruction) {
                 ? 0
                 : std::min(size, static_cast<U32>(warp.row(instruction.inputs[2])[lane]));
         std::array<std::byte, 16> bytes{};
-        Lanes addresses;
         warp.active = Mask{1} << lane;
         for (U32 done = 0, part = 0; done < length; done += part) {
             part = std::bit_floor(length - done);
-            addresses[lane] = from + done;
-            std::memcpy(&bytes.at(done),
-                        warp.locate(addresses, Space::global, part, Touch::read).pointers[lane],
-                        part);
+            std::memcpy(
+                &bytes.at(done),
+                warp.locate_one(from + done, Space::global, part, Touch::read).pointers[lane],
+                part);
         }
         changed |= Mask{std::memcmp(to.pointers[lane], bytes.data(), size) != 0} << lane;
         std::memcpy(to.pointers[lane], bytes.data(), size);
@@ -151,24 +150,21 @@ void run_bulk_copy(Warp& warp, const Instruction& instruction) {
         const auto input = [&](std::size_t index) {
             return warp.row(instruction.inputs[index])[lane];
         };
-        const auto locate = [&](U64 address, Space space, unsigned size, Touch touch) {
-            Lanes addresses;
-            addresses[lane] = address;
-            return warp.locate(addresses, space, size, touch);
-        };
         const auto size = static_cast<U32>(input(2));
         for (U64 done = 0; done < size; done += piece) {
-            const auto from = locate(input(0) + input(1) + done, from_space, piece, Touch::read);
-            const auto to = locate(warp.row(instruction.base)[lane] + instruction.offset + done,
-                                   to_space, piece, Touch::write);
+            const auto from =
+                warp.locate_one(input(0) + input(1) + done, from_space, piece, Touch::read);
+            const auto to =
+                warp.locate_one(warp.row(instruction.base)[lane] + instruction.offset + done,
+                                to_space, piece, Touch::write);
             const bool changes = std::memcmp(to.pointers[lane], from.pointers[lane], piece) != 0;
             std::memcpy(to.pointers[lane], from.pointers[lane], piece);
             warp.note(from, piece, Touch::read);
             warp.note(to, piece, Touch::write, changes ? warp.active : 0);
         }
         if (instruction.m.mode != 0) {
-            const auto found =
-                locate(input(3) + input(4), Space::shared, sizeof(MemoryBarrier), Touch::update);
+            const auto found = warp.locate_one(input(3) + input(4), Space::shared,
+                                               sizeof(MemoryBarrier), Touch::update);
             MemoryBarrier barrier{};
             std::memcpy(&barrier, found.pointers[lane], sizeof barrier);
             barrier.expect_bytes(0 - U64{size});

@@ -145,7 +145,7 @@ void decode_election(Decoder& d) {
 }
 
 void run_barrier(Warp& warp, const Instruction& instruction) {
-    const auto lane = static_cast<std::size_t>(std::countr_zero(warp.active));
+    const unsigned lane = warp.first_lane();
     offer_vote(warp, instruction);
     warp.arrive_at_barrier(static_cast<U32>(warp.row(instruction.inputs[0])[lane]),
                            static_cast<U32>(warp.row(instruction.inputs[1])[lane]) / warp_size);
@@ -154,9 +154,7 @@ void run_barrier(Warp& warp, const Instruction& instruction) {
 void finish_counting(Warp& warp, const Instruction& instruction) {
     const Block& block = warp.block;
     if (instruction.m.mode == 1) {
-        Lanes counts;
-        counts.fill(block.votes);
-        warp.set(instruction.results[0], counts);
+        warp.set_all(instruction.results[0], block.votes);
     } else {
         const bool holds = instruction.m.mode == 2 ? block.votes == block.voters : block.votes != 0;
         warp.set_predicate(instruction.results[0], holds ? ~Mask{0} : 0);
@@ -192,9 +190,7 @@ void decode_active_mask(Decoder& d) {
     d.take_type();
     d.operands({});
     d.out.run = [](Warp& warp, const Instruction& instruction) {
-        Lanes masks;
-        masks.fill(warp.active);
-        warp.set(instruction.results[0], masks);
+        warp.set_all(instruction.results[0], warp.active);
     };
 }
 

@@ -7,14 +7,10 @@
 namespace ferrocu::sim::ptx {
 namespace {
 
-unsigned first_lane(const Warp& warp) {
-    return static_cast<unsigned>(std::countr_zero(warp.active));
-}
-
 /// Keeps the lanes whose value is the first one's. The rest run the instruction again later.
 U64 agree_on(Warp& warp, Slot slot, U64 mask) {
     const Lanes& values = warp.row(slot);
-    const U64 value = values[first_lane(warp)] & mask;
+    const U64 value = values[warp.first_lane()] & mask;
     Mask same = 0;
     for_lanes(warp.active,
               [&](unsigned lane) { same |= Mask{(values[lane] & mask) == value} << lane; });
@@ -45,29 +41,20 @@ void decode_indexed_branch(Decoder& d) {
         const std::vector<U32>& table = warp.path().frame->code.jump_tables[instruction.offset];
         const U64 index = agree_on(warp, instruction.inputs[0], low_bits(32));
         if (index >= table.size()) {
-            warp.fault(Outcome::Kind::illegal_instruction, first_lane(warp),
+            warp.fault(Outcome::Kind::illegal_instruction, warp.first_lane(),
                        "a jump's index is past its table");
         }
         warp.jump(table[index]);
     });
 }
 
-/// Moves values between two frames of the active lanes. One in a register has 8 bytes.
+/// Moves values between two frames of the active lanes.
 void pass(Warp& warp, const std::vector<Passed>& from, Frame& source, const std::vector<Passed>& to,
           Frame& target) {
-    const auto bytes_of = [&](const Passed& value, Frame& frame, unsigned lane) {
-        if (value.variable != nullptr) {
-            return std::span(warp.local(lane, frame.base + value.variable->offset),
-                             value.variable->size);
-        }
-        Lanes& row =
-            value.slot.bank == Slot::frame ? frame.registers[value.slot.row] : warp.row(value.slot);
-        return std::span<std::byte>(std::as_writable_bytes(std::span(&row[lane], 1)));
-    };
     for (std::size_t i = 0; i < std::min(from.size(), to.size()); ++i) {
         for_lanes(warp.active, [&](unsigned lane) {
-            const auto given = bytes_of(from[i], source, lane);
-            const auto taken = bytes_of(to[i], target, lane);
+            const auto given = warp.bytes_of(from[i], source, lane);
+            const auto taken = warp.bytes_of(to[i], target, lane);
             std::memcpy(taken.data(), given.data(), std::min(given.size(), taken.size()));
         });
     }
@@ -82,7 +69,7 @@ void run_call(Warp& warp, const Instruction& instruction) {
             ? call.function
             : kernel.program.function_at(agree_on(warp, instruction.inputs[0], ~U64{0})));
     if (called == kernel.codes.end() || called->first->is_kernel) {
-        warp.fault(Outcome::Kind::illegal_instruction, first_lane(warp),
+        warp.fault(Outcome::Kind::illegal_instruction, warp.first_lane(),
                    "it calls a pointer that is no device function's");
     }
     warp.enter(called->second);
@@ -141,7 +128,7 @@ void decode_call(Decoder& d) {
 
 void decode_trap(Decoder& d) {
     d.out.run = [](Warp& warp, const Instruction&) {
-        warp.fault(Outcome::Kind::trap, first_lane(warp), "it traps");
+        warp.fault(Outcome::Kind::trap, warp.first_lane(), "it traps");
     };
 }
 

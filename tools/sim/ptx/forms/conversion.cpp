@@ -128,11 +128,7 @@ void decode_conversion(Decoder& d) {
 
 /// Puts `base + offset` in the result.
 void run_address(Warp& warp, const Instruction& instruction) {
-    Lanes results = warp.row(instruction.base);
-    for (U64& each : results) {
-        each = (each & instruction.base_mask) + instruction.offset;
-    }
-    warp.set(instruction.results[0], results);
+    warp.set(instruction.results[0], warp.addresses_of(instruction));
 }
 
 /// Between vectors, each of whose elements is one part of all the bits.
@@ -168,9 +164,7 @@ void decode_repacking(Decoder& d) {
 }
 
 void run_clock(Warp& warp, const Instruction& instruction) {
-    Lanes now;
-    now.fill(warp.grid.machine.read_clock() >> instruction.offset);
-    warp.set(instruction.results[0], now);
+    warp.set_all(instruction.results[0], warp.grid.machine.read_clock() >> instruction.offset);
 }
 
 void decode_move(Decoder& d) {

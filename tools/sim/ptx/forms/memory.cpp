@@ -87,9 +87,7 @@ void run_load_parameter(Warp& warp, const Instruction& instruction) {
         U64 value = 0;
         std::memcpy(&value, &warp.grid.launch.arguments[instruction.offset + i * type.size()],
                     type.size());
-        Lanes all;
-        all.fill(type.widen(value));
-        warp.set(instruction.results.at(i), all);
+        warp.set_all(instruction.results.at(i), type.widen(value));
     }
 }
 

@@ -30,11 +30,10 @@ public:
 
     /// With the checks of any other read.
     [[nodiscard]] U64 read(U64 address, unsigned size) const {
-        Lanes addresses;
-        addresses[lane] = address;
         U64 value = 0;
         std::memcpy(&value,
-                    warp.locate(addresses, Space::generic, size, Touch::read).pointers[lane], size);
+                    warp.locate_one(address, Space::generic, size, Touch::read).pointers[lane],
+                    size);
         return value;
     }
 
@@ -51,11 +50,8 @@ public:
 
 private:
     [[nodiscard]] std::span<std::byte> bytes_of(const Passed& value) const {
-        if (value.variable == nullptr) {
-            return std::as_writable_bytes(std::span(&warp.row(value.slot)[lane], 1));
-        }
-        return {warp.local(lane, warp.path().frame->base + value.variable->offset),
-                std::min(value.variable->size, sizeof(U64))};
+        const std::span<std::byte> bytes = warp.bytes_of(value, *warp.path().frame, lane);
+        return bytes.first(std::min(bytes.size(), sizeof(U64)));
     }
 
     const Call& call_;

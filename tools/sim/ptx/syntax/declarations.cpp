@@ -188,8 +188,7 @@ void Parser::place_in_frame(Variable& variable) {
     // A gap keeps a short overrun of a local variable out of the next.
     const std::size_t gap = variable.space == Space::local ? 32 : 0;
     std::size_t& top = scopes_.back().frame_top;
-    variable.offset =
-        (top + gap + variable.alignment - 1) / variable.alignment * variable.alignment;
+    variable.offset = aligned_up(top + gap, variable.alignment);
     top = variable.offset + variable.size + gap;
     if (top > largest_stack || variable.alignment > largest_stack) {
         in_.fail("a function has over " + std::to_string(largest_stack >> 10) +

@@ -15,6 +15,10 @@ using U32 = std::uint32_t;
 using U64 = std::uint64_t;
 using I64 = std::int64_t;
 
+constexpr U64 aligned_up(U64 value, U64 alignment) {
+    return (value + alignment - 1) / alignment * alignment;
+}
+
 // The limits of what is read. Each is far above what compilers emit.
 inline constexpr std::size_t longest_text = std::size_t{256} << 20;
 inline constexpr std::size_t most_registers = 1 << 20; // in one function
