@@ -2,7 +2,6 @@
 #include "harness.hpp"
 
 #include <algorithm>
-#include <filesystem>
 
 namespace {
 
@@ -42,9 +41,6 @@ TEST_CASE("every form runs, and one changed bit of a result is noticed") {
 }
 
 TEST_CASE("every form gives the answers that a GPU gave") {
-    if (!std::filesystem::exists(in_forms("answers.xz"))) {
-        SKIP("needs answers.xz, which is recorded on a GPU");
-    }
     const test::Outcome compared =
         run_script("check", form_results().output, in_forms("answers.xz"));
     CHECK_MESSAGE(compared.status == 0, compared.output);

@@ -26,8 +26,12 @@ void expect_light_programs(const std::string& variant,
                            const std::vector<std::string>& settings = {}) {
     expect_as_on_gpu(variant,
                      {"matrix_product", "reductions", "scan", "histogram", "stencil", "locks",
-                      "groups", "cooperative", "numbers", "streams", "queries"},
+                      "groups", "numbers", "streams", "queries"},
                      settings);
+    // ptxas 13.0 with -G makes code that gives other values on each run, after several grid.sync().
+    if (variant != "debug" || ferrocu_sim() != nullptr) {
+        expect_as_on_gpu(variant, {"cooperative"}, settings);
+    }
     expect_output(variant, "runtime", "all holds\n", settings);
     expect_output(variant, "language",
                   "thread 37 of one:  3.14 1.500000e+10 u 0xff -1099511627776 zero  |    7 100%\n"

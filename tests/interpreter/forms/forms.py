@@ -27,9 +27,12 @@ def kernel(number: int, form: Form) -> str:
     """Each thread takes one row of inputs, and stores the result's bits."""
     lines = [f".reg .{register(form.result)} r;"]
     for place, (name, kind) in enumerate(zip("abcd", form.inputs)):
-        lines += [f".reg .{register(kind)} {name};", f"ld.global.b64 bits, [row+{8 * place}];"]
-        lines.append(f"setp.ne.b64 {name}, bits, 0;" if kind == "pred" else
-                     f"cvt.u{register(kind)[1:]}.u64 {name}, bits;")
+        # Each is loaded at its own width: given `cvt.u32.u64`, ptxas 13.0 takes the upper half of
+        # a shared atomic's f16x2 from the word that was cut off.
+        source = f"[row+{8 * place}]"
+        lines.append(f".reg .{register(kind)} {name};")
+        lines.append(f"ld.global.b64 bits, {source}; setp.ne.b64 {name}, bits, 0;"
+                     if kind == "pred" else f"ld.global.{register(kind)} {name}, {source};")
     lines.append(form.code + ";")
     lines.append("selp.b64 bits, 1, 0, r;" if form.result == "pred" else
                  f"cvt.u64.u{register(form.result)[1:]} bits, r;")

@@ -2,9 +2,7 @@ scripts = []
 foreach file : ['forms.py', 'table.py', 'values.py']
   scripts += fs.copyfile(file)
 endforeach
-if fs.is_file('answers.xz')
-  fs.copyfile('answers.xz')
-endif
+fs.copyfile('answers.xz')
 
 forms_ptx = custom_target(input: scripts, output: 'forms.ptx', capture: true,
   command: [find_program('python3'), '-B', '@INPUT0@', 'ptx'])

@@ -31,8 +31,9 @@ void run_atomic(Warp& warp, const Instruction& instruction) {
                                     : update_word<U64>;
     Mask changed = 0;
     for_lanes(warp.active, [&](unsigned lane) {
+        m.space = (found.in_shared >> lane & 1U) != 0 ? Space::shared : Space::global;
         // In global memory, but not in shared, a sum of singles flushes.
-        m.flushes = m.type.is(Type::f, 32) && (found.in_shared >> lane & 1U) == 0;
+        m.flushes = m.type.is(Type::f, 32) && m.space == Space::global;
         bool has_changed = false;
         for (std::size_t i = 0; i < m.count; ++i) {
             const Inputs x{m, 0, warp.row(instruction.inputs[i])[lane],
@@ -85,7 +86,7 @@ LaneFunction take_operation(Decoder& d) {
     d.m.is_counting = operation < 9;
     expect(operation != 0 && (operation == 1 || !d.m.type.is_real()) &&
            (operation >= 9 || d.m.type.size() != 16));
-    return d.m.type.is_real() ? [](In x) { return each_element(x, add_reals); }
+    return d.m.type.is_real() ? [](In x) { return each_element(x, add_atomically); }
                               : integers[operation];
 }
 

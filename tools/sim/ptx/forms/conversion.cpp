@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
 
 namespace ferrocu::sim::ptx {
 namespace {
@@ -42,19 +43,41 @@ U64 real_to_integer(In x) {
                                                                       : static_cast<U64>(whole);
 }
 
-/// ".ftz" is only about single precision.
+unsigned fraction_bits(const Type& type) {
+    return type.bits == 64 ? 52 : type.bits == 32 ? 23 : type.family == Type::bf ? 7 : 10;
+}
+
+/// The conversions that keep a NaN's sign and what fits of its payload. The rest give one NaN.
+std::optional<U64> kept_nan(const Modifiers& m, U64 bits) {
+    bits &= low_bits(m.from.bits);
+    if (m.rounding == Rounding::away) {
+        // tf32 is cut short, and ".satfinite" takes it for an overflow.
+        return (bits & ~low_bits(13)) - (m.stays_finite ? 0x2000 : 0);
+    }
+    if (m.type.is(Type::f, 32) && m.from.family == Type::bf) {
+        return bits << 16U;
+    }
+    if (m.type.is(Type::f, 32) && m.from.bits == 32 && !m.flushes && m.mode == 0) {
+        return bits;
+    }
+    if (m.type.bits != 64 && m.from.bits != 64) {
+        return std::nullopt;
+    }
+    if (m.flushes && m.from.bits == 32) {
+        bits = bits_of(as_single(bits));
+    }
+    const U64 payload = bits << (64 - fraction_bits(m.from)) | U64{1} << 63U;
+    const U64 exponent = low_bits(m.type.bits - 1U) & ~low_bits(fraction_bits(m.type));
+    return bits >> (m.from.bits - 1U) << (m.type.bits - 1U) | exponent |
+           payload >> (64 - fraction_bits(m.type));
+}
+
+/// ".ftz" is only about single precision, and is ignored on the way to half precision.
 U64 real_to_real(const Modifiers& m, U64 bits) {
-    const double value = to_real(bits, m.from, m.flushes && m.from.bits == 32);
+    const double value = to_real(bits, m.from, m.flushes && m.from.bits == 32 && m.type.bits >= 32);
     if (std::isnan(value) && !m.saturates) {
-        // These keep what they can of a NaN.
-        if (m.from.is(Type::bf, 16) && m.type.is(Type::f, 32)) {
-            return bits << 16U;
-        }
-        if (m.type.bits == 64 && m.from.bits >= 32) {
-            return quieted(std::bit_cast<U64>(value));
-        }
-        if (m.from.bits == 64 && m.type.bits == 32) {
-            return std::bit_cast<U32>(static_cast<float>(value));
+        if (const auto kept = kept_nan(m, bits)) {
+            return *kept;
         }
     }
     Modifiers to = m;

@@ -67,7 +67,10 @@ U64 to_narrow(double value, const Modifiers& m) {
                         m.rounding == (is_negative ? Rounding::up : Rounding::down);
     }
     magnitude = std::min(magnitude, format.largest + (stays_finite ? 0 : 1));
-    if (m.flushes && magnitude >> format.fraction_bits == 0) {
+    // As in single precision, what counts is the value rounded with no limit on the exponent.
+    if (const int precision = format.fraction_bits + 1;
+        m.flushes && std::fabs(to_whole(std::ldexp(value, precision - format.least_exponent),
+                                        m.rounding)) < std::ldexp(1.0, precision)) {
         magnitude = 0;
     }
     return magnitude << format.shift | (is_negative ? sign_bit(m.type) : 0);

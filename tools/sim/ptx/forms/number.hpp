@@ -41,7 +41,7 @@ inline U64 quieted(U64 bits) {
 /// Takes ".rn" and its kin, ".ftz", ".sat" and ".relu".
 void take_rounding(Decoder& decoder);
 
-/// The sum of two elements, for atomics too.
-[[nodiscard]] U64 add_reals(In x);
+/// The sum of two elements, of which `a` is in memory of `m.space`.
+[[nodiscard]] U64 add_atomically(In x);
 
 } // namespace ferrocu::sim::ptx

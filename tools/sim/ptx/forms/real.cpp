@@ -179,8 +179,13 @@ U64 has_class(In x) {
 
 } // namespace
 
-U64 add_reals(In x) {
-    return rounded(x, first(x) + second(x), {x.b, x.a});
+U64 add_atomically(In x) {
+    // Shared memory has no such instruction, and ptxas loops round an ordinary sum.
+    if (x.m.type.bits == 64 && x.m.space != Space::shared &&
+        std::isunordered(first(x), second(x))) {
+        return std::isnan(second(x)) ? x.b : x.a;
+    }
+    return rounded(x, first(x) + second(x), {x.a, x.b});
 }
 
 Forms real_forms() {
