@@ -89,6 +89,7 @@ sim_lib = shared_library(
     'driver/stand_in.cpp',
     'driver/stream.cpp',
     'driver/stream_memops.cpp',
+    'driver/texture.cpp',
     'driver/vmm.cpp',
   ),
   dependencies: [sim_dep, sim_config_dep, unfolded_dep, dependency('threads')],

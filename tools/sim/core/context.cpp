@@ -83,6 +83,8 @@ void deactivate(const ContextPtr& context) {
     };
     std::erase_if(sim.streams, belongs);
     std::erase_if(sim.events, belongs);
+    std::erase_if(sim.arrays, belongs);
+    std::erase_if(sim.textures, belongs);
     std::erase_if(sim.functions, belongs);
     std::erase_if(sim.modules, belongs);
     std::erase_if(sim.regions, [&](const auto& entry) {

@@ -55,7 +55,14 @@ Physical::Physical(CUdevice device, std::size_t size)
     file = physical_file();
 }
 
+Physical::Physical(CUdevice device, std::size_t size, int file, std::size_t offset)
+    : device(device), size(size), charge(device, 0), file(file), offset(offset), is_shared(true) {}
+
 Physical::~Physical() {
+    // Another process may still have it mapped.
+    if (is_shared) {
+        return;
+    }
     fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset),
               static_cast<off_t>(size));
 }

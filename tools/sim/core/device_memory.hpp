@@ -22,6 +22,8 @@ private:
 /// What cuMemCreate makes: a range of one file, so that it can be mapped more than once.
 struct Physical {
     Physical(CUdevice device, std::size_t size);
+    /// A range of another process's file.
+    Physical(CUdevice device, std::size_t size, int file, std::size_t offset);
     ~Physical();
     Physical(const Physical&) = delete;
     Physical& operator=(const Physical&) = delete;
@@ -32,6 +34,8 @@ struct Physical {
     int file = -1;
     std::size_t offset = 0;
     bool rdma_capable = false;
+    bool is_exportable = false;
+    bool is_shared = false; // it was exported or imported
 };
 
 struct Reservation {

@@ -73,23 +73,31 @@ int create_memory_file(std::size_t size) {
     return descriptor;
 }
 
-SharedFile::SharedFile(std::size_t size) : descriptor_(create_memory_file(size)) {
+FileName name_of_file(int descriptor) {
     struct stat status{};
-    fstat(descriptor_, &status);
-    name_ = {getpid(), descriptor_, status.st_ino, size};
-    map();
+    fstat(descriptor, &status);
+    return {getpid(), descriptor, status.st_ino, static_cast<std::uint64_t>(status.st_size)};
 }
 
-SharedFile::SharedFile(const FileName& name) : name_(name) {
+int open_file(const FileName& name) {
     const std::string path =
         "/proc/" + std::to_string(name.process) + "/fd/" + std::to_string(name.descriptor);
     struct stat status{};
     require(stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode) &&
                 status.st_ino == name.inode &&
-                static_cast<std::uint64_t>(status.st_size) == name.size,
+                static_cast<std::uint64_t>(status.st_size) >= name.size,
             CUDA_ERROR_INVALID_HANDLE);
-    descriptor_ = open(path.c_str(), O_RDWR | O_CLOEXEC);
-    require(descriptor_ >= 0, CUDA_ERROR_INVALID_HANDLE);
+    const int descriptor = open(path.c_str(), O_RDWR | O_CLOEXEC);
+    require(descriptor >= 0, CUDA_ERROR_INVALID_HANDLE);
+    return descriptor;
+}
+
+SharedFile::SharedFile(std::size_t size)
+    : descriptor_(create_memory_file(size)), name_(name_of_file(descriptor_)) {
+    map();
+}
+
+SharedFile::SharedFile(const FileName& name) : descriptor_(open_file(name)), name_(name) {
     map();
 }
 

@@ -53,6 +53,11 @@ struct FileName {
     bool operator==(const FileName&) const = default;
 };
 
+[[nodiscard]] FileName name_of_file(int descriptor);
+
+/// A new descriptor. Fails with CUDA_ERROR_INVALID_HANDLE if the file is gone or has shrunk.
+[[nodiscard]] int open_file(const FileName& name);
+
 /// A mapped file in memory that other processes can open while this object lives.
 class SharedFile {
 public:

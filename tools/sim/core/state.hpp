@@ -205,6 +205,17 @@ struct Executable {
     Point last_launch; // its stream is null before the first
 };
 
+/// Its texels are rows with no gaps, in a region of device memory.
+struct Array {
+    ContextPtr context;
+    CUdeviceptr address = 0;
+    std::size_t row_bytes = 0, height = 0, depth = 0;
+};
+
+struct Texture {
+    ContextPtr context;
+};
+
 struct SmSet {
     CUdevice device = 0;
     std::vector<unsigned> sms;
@@ -241,6 +252,8 @@ struct State {
     Table<CUevent, Event> events;
     Table<CUgraph, Graph> graphs;
     Table<CUgraphExec, Executable> executable_graphs;
+    Table<CUarray, Array> arrays;
+    Table<CUtexObject, Texture> textures;
     Table<CUmemGenericAllocationHandle, Physical> physical;
     Table<CUmemoryPool, Pool> pools;
     Table<CUmodule, Module> modules;

@@ -12,6 +12,7 @@ ferrocu_sim_usage current_usage() {
     }
     usage.streams = sim.streams.size();
     usage.events = sim.events.size();
+    usage.device_allocations = sim.textures.size();
     usage.reservations = sim.reservations.size();
     usage.pools = sim.pools.size();
     usage.modules = sim.modules.size() + sim.libraries.size();

@@ -172,11 +172,17 @@ struct CopySide {
     CUmemorytype type;
     const void* host;
     CUdeviceptr device;
+    CUarray array;
     std::size_t pitch, x, y, z = 0, height = 0;
 };
 
 Layout layout_of(const CopySide& side, const Extent& extent) {
-    require(side.type != CU_MEMORYTYPE_ARRAY, CUDA_ERROR_NOT_SUPPORTED);
+    if (side.type == CU_MEMORYTYPE_ARRAY) {
+        const auto array = state().arrays.get(side.array, CUDA_ERROR_INVALID_HANDLE);
+        return layout_of({CU_MEMORYTYPE_DEVICE, nullptr, array->address, nullptr, array->row_bytes,
+                          side.x, side.y, side.z, array->height},
+                         extent);
+    }
     require(side.type >= CU_MEMORYTYPE_HOST && side.type <= CU_MEMORYTYPE_UNIFIED);
     Layout layout = side.type == CU_MEMORYTYPE_HOST     ? host_layout(side.host)
                     : side.type == CU_MEMORYTYPE_DEVICE ? device_layout(side.device)
@@ -198,17 +204,19 @@ Layout layout_of(const CopySide& side, const Extent& extent) {
 
 void copy_2d(const CUDA_MEMCPY2D& c, CUstream stream, CopyMode mode) {
     const Extent extent{c.WidthInBytes, c.Height};
-    const CopySide to{c.dstMemoryType, c.dstHost, c.dstDevice, c.dstPitch, c.dstXInBytes, c.dstY};
-    const CopySide from{c.srcMemoryType, c.srcHost, c.srcDevice, c.srcPitch, c.srcXInBytes, c.srcY};
+    const CopySide to{c.dstMemoryType, c.dstHost,     c.dstDevice, c.dstArray,
+                      c.dstPitch,      c.dstXInBytes, c.dstY};
+    const CopySide from{c.srcMemoryType, c.srcHost,     c.srcDevice, c.srcArray,
+                        c.srcPitch,      c.srcXInBytes, c.srcY};
     copy_box(layout_of(to, extent), layout_of(from, extent), extent, stream, mode);
 }
 
 void copy_3d(const CUDA_MEMCPY3D& c, CUstream stream, CopyMode mode) {
     require(c.srcLOD == 0 && c.dstLOD == 0 && c.reserved0 == nullptr && c.reserved1 == nullptr);
     const Extent extent{c.WidthInBytes, c.Height, c.Depth};
-    const CopySide to{c.dstMemoryType, c.dstHost, c.dstDevice, c.dstPitch,
+    const CopySide to{c.dstMemoryType, c.dstHost, c.dstDevice, c.dstArray, c.dstPitch,
                       c.dstXInBytes,   c.dstY,    c.dstZ,      c.dstHeight};
-    const CopySide from{c.srcMemoryType, c.srcHost, c.srcDevice, c.srcPitch,
+    const CopySide from{c.srcMemoryType, c.srcHost, c.srcDevice, c.srcArray, c.srcPitch,
                         c.srcXInBytes,   c.srcY,    c.srcZ,      c.srcHeight};
     copy_box(layout_of(to, extent), layout_of(from, extent), extent, stream, mode);
 }

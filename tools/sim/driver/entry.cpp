@@ -118,13 +118,15 @@ CUresult cuGetProcAddress_v2(const char* name, void** function, int version, cuu
                 [&] { store_if_wanted(status, resolve(name, function, version, flags)); });
 }
 
-// NVRTC asks for a private table to reach its cache, and does without. NVIDIA's runtime cannot.
+// NVRTC and nvJitLink ask for a private table to reach their cache, and do without. NVIDIA's
+// runtime cannot.
 CUresult cuGetExportTable(const void** /*table*/, const CUuuid* /*id*/) {
     static std::atomic<bool> has_explained = false;
     Dl_info caller{};
     const std::string file =
         dladdr(__builtin_return_address(0), &caller) != 0 ? caller.dli_fname : "the program";
-    if (file.find("libnvrtc") == file.npos && !has_explained.exchange(true)) {
+    if (file.find("libnvrtc") == file.npos && file.find("libnvJitLink") == file.npos &&
+        !has_explained.exchange(true)) {
         print_diagnostic(
             file.find("libcudart") != file.npos
                 ? file + " is NVIDIA's runtime, which cannot run on the simulator; start the "

@@ -11,6 +11,9 @@ int attribute_of(const Function& function, CUfunction_attribute attribute, CUdev
 /// How many of its blocks one SM can hold.
 int active_blocks(const Function& function, int threads, std::size_t shared, CUdevice ordinal);
 
+/// The blocks in each cluster of the launch, which must be ones that the kernel and its GPU allow.
+std::size_t cluster_size(const Function& function, const CUlaunchConfig& config, CUdevice ordinal);
+
 /// The function that a library's kernel is in the context. The first request loads it.
 CUfunction instance_in(const ContextPtr& context, const Function& kernel);
 

@@ -118,6 +118,22 @@ CUresult cuGraphLaunch(CUgraphExec handle, CUstream stream) {
     });
 }
 
+// The driver also refuses a node that has become one of another kind.
+CUresult cuGraphExecUpdate_v2(CUgraphExec handle, CUgraph graph,
+                              CUgraphExecUpdateResultInfo* info) {
+    return call(__func__, [&] {
+        const auto executable = state().executable_graphs.get(handle, CUDA_ERROR_INVALID_VALUE);
+        const auto next = state().graphs.get(graph, CUDA_ERROR_INVALID_VALUE);
+        required(info) = {};
+        if (next->parents != executable->graph->parents || !next->allocations.empty() ||
+            !executable->graph->allocations.empty()) {
+            info->result = CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED;
+            throw Failure{CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE};
+        }
+        executable->graph = next;
+    });
+}
+
 CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode* nodes, size_t* count) {
     return call(__func__, [&] {
         require(nodes == nullptr, CUDA_ERROR_NOT_SUPPORTED);

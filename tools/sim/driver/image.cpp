@@ -37,8 +37,8 @@ std::string describe(const ptx::SyntaxError& error) {
     return "line " + std::to_string(error.line) + " of the PTX cannot be read: " + error.cause;
 }
 
-/// For the newest architecture that every GPU has, or else for the oldest.
-std::optional<FatbinMember> choose_ptx(const void* fatbin) {
+/// For the newest architecture that every GPU has, or else for the oldest. Linked code has several.
+std::vector<FatbinMember> choose_ptx(const void* fatbin) {
     int gpu = INT_MAX;
     for (std::size_t device = 0; device < state().devices.size(); ++device) {
         gpu = std::min(gpu, architecture(static_cast<CUdevice>(device)));
@@ -49,11 +49,16 @@ std::optional<FatbinMember> choose_ptx(const void* fatbin) {
     };
     detail::FatbinHeader header{};
     std::memcpy(&header, fatbin, sizeof header);
-    std::optional<FatbinMember> best;
+    std::vector<FatbinMember> best;
     for (const FatbinMember& member : detail::fatbin_members(
              {static_cast<const char*>(fatbin), header.header_size + header.size})) {
-        if (member.kind == FatbinMember::ptx && (!best || rank(member) > rank(*best))) {
-            best = member;
+        if (member.kind != FatbinMember::ptx) {
+            continue;
+        }
+        if (best.empty() || rank(member) > rank(best[0])) {
+            best = {member};
+        } else if (member.architecture == best[0].architecture && member.flags == best[0].flags) {
+            best.push_back(member);
         }
     }
     return best;
@@ -64,8 +69,8 @@ void read_fatbins(const std::vector<const void*>& fatbins, Module& module) {
     std::vector<FatbinMember> members;
     std::string packed;
     for (const void* fatbin : fatbins) {
-        if (const auto member = choose_ptx(fatbin)) {
-            packed += members.emplace_back(*member).payload;
+        for (const FatbinMember& member : choose_ptx(fatbin)) {
+            packed += members.emplace_back(member).payload;
         }
     }
     module.why_no_code = std::string("its fatbin has no PTX; ") + add_ptx;

@@ -94,16 +94,12 @@ bool read_attributes(const CUlaunchConfig& config) {
     require(config.numAttrs == 0 || config.attrs != nullptr);
     bool is_cooperative = false;
     for (const CUlaunchAttribute& each : std::span(config.attrs, config.numAttrs)) {
-        const auto& cluster = each.value.clusterDim;
         is_cooperative |= each.id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE && each.value.cooperative != 0;
-        // The others only tune a launch.
-        if ((each.id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION &&
-             cluster.x * cluster.y * cluster.z > 1) ||
-            each.id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_EVENT ||
+        // The others only tune a launch. The interpreter refuses what could observe a cluster.
+        if (each.id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_EVENT ||
             each.id == CU_LAUNCH_ATTRIBUTE_LAUNCH_COMPLETION_EVENT) {
-            explain_and_fail(
-                CUDA_ERROR_NOT_SUPPORTED,
-                "a launch has clusters or an event, which the simulator does not implement");
+            explain_and_fail(CUDA_ERROR_NOT_SUPPORTED,
+                             "a launch has an event, which the simulator does not implement");
         }
     }
     return is_cooperative;
@@ -123,6 +119,7 @@ void launch_kernel(CUfunction handle, const CUlaunchConfig& config, bool is_coop
                                    static_cast<unsigned>(context->sms.size()),
                                    context->sms.data()};
     check_shape(shape, *function, context->device);
+    cluster_size(*function, config, context->device);
     const auto threads = static_cast<int>(config.blockDimX * config.blockDimY * config.blockDimZ);
     const std::size_t capacity =
         context->sms.size() * static_cast<std::size_t>(active_blocks(

@@ -110,6 +110,20 @@ CUfunction get_function(const ModulePtr& module, const char* name) {
         Function{module->context, module, name, find_entry(*module, name)}));
 }
 
+std::set<std::string> kernel_names(const Module& module) {
+    std::set<std::string> names;
+    if (module.program) {
+        for (const ptx::Unit& unit : module.program->units) {
+            for (const ptx::Function& function : unit.functions) {
+                if (function.is_kernel && function.has_body) {
+                    names.emplace(function.name);
+                }
+            }
+        }
+    }
+    return names;
+}
+
 FunctionPtr kernel_at(CUkernel handle) {
     auto kernel = function_at(reinterpret_cast<CUfunction>(handle));
     require(!kernel->context, CUDA_ERROR_INVALID_HANDLE);
@@ -130,7 +144,7 @@ void set_attribute(Function& function, CUfunction_attribute attribute, int value
         require(value >= 0 && value <= most_shared - function.entry.static_shared);
     } else if (attribute == CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT) {
         require(value >= -1 && value <= 100);
-    } else {
+    } else if (attribute != CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED) {
         const bool about_clusters = attribute >= CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH &&
                                     attribute < CU_FUNC_ATTRIBUTE_MAX;
         throw Failure{about_clusters ? CUDA_ERROR_NOT_SUPPORTED : CUDA_ERROR_INVALID_VALUE};
@@ -185,6 +199,14 @@ int attribute_of(const Function& function, CUfunction_attribute attribute, CUdev
     case CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES:
         return (48 << 10) - function.entry.static_shared;
     case CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT: return -1;
+    case CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH:
+    case CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT:
+    case CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH:
+        return code == nullptr || code->required_cluster.empty()
+                   ? 0
+                   : static_cast<int>(
+                         code->required_cluster[attribute -
+                                                CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH]);
     default: require(static_cast<unsigned>(attribute) < CU_FUNC_ATTRIBUTE_MAX); return 0;
     }
 }
@@ -264,6 +286,26 @@ CUresult cuLibraryGetKernel(CUkernel* kernel, CUlibrary library, const char* nam
     return call(__func__, [&] {
         required(kernel) = reinterpret_cast<CUkernel>(
             get_function(state().libraries.get(library, CUDA_ERROR_INVALID_HANDLE), name));
+    });
+}
+
+CUresult cuLibraryGetKernelCount(unsigned* count, CUlibrary library) {
+    return call(__func__, [&] {
+        required(count) = static_cast<unsigned>(
+            kernel_names(*state().libraries.get(library, CUDA_ERROR_INVALID_HANDLE)).size());
+    });
+}
+
+CUresult cuLibraryEnumerateKernels(CUkernel* kernels, unsigned count, CUlibrary library) {
+    return call(__func__, [&] {
+        const auto module = state().libraries.get(library, CUDA_ERROR_INVALID_HANDLE);
+        require(kernels != nullptr);
+        for (const std::string& name : kernel_names(*module)) {
+            if (count-- == 0) {
+                break;
+            }
+            *kernels++ = reinterpret_cast<CUkernel>(get_function(module, name.c_str()));
+        }
     });
 }
 

@@ -7,6 +7,7 @@
 #include "core/module.hpp"
 
 #include <algorithm>
+#include <span>
 
 using namespace ferrocu::sim;
 
@@ -35,6 +36,48 @@ int ferrocu::sim::active_blocks(const Function& function, int threads, std::size
         attribute_of(device, CU_DEVICE_ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK);
     return std::min({model.blocks_per_sm, model.threads_per_sm / round_up(threads, 32),
                      (model.shared_kib_per_sm << 10) / round_up(std::max(per_block, 1), 128)});
+}
+
+std::size_t ferrocu::sim::cluster_size(const Function& function, const CUlaunchConfig& config,
+                                       CUdevice ordinal) {
+    require(config.numAttrs == 0 || config.attrs != nullptr);
+    std::vector<std::size_t> sides;
+    if (function.entry.code != nullptr) {
+        sides = function.entry.code->required_cluster;
+    }
+    for (const CUlaunchAttribute& each : std::span(config.attrs, config.numAttrs)) {
+        if (each.id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) {
+            const auto [x, y, z] = each.value.clusterDim;
+            const std::vector<std::size_t> asked{x, y, z};
+            require(sides.empty() || sides == asked, CUDA_ERROR_INVALID_CLUSTER_SIZE);
+            sides = asked;
+        }
+    }
+    sides.resize(3, 1);
+    const std::size_t size = sides[0] * sides[1] * sides[2];
+    const bool allows_more =
+        attribute_of(function, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, ordinal) != 0;
+    const std::size_t most = device_at(ordinal).model->major < 9 ? 1 : allows_more ? 16 : 8;
+    require(size != 0 && size <= most && config.gridDimX % sides[0] == 0 &&
+                config.gridDimY % sides[1] == 0 && config.gridDimZ % sides[2] == 0,
+            CUDA_ERROR_INVALID_CLUSTER_SIZE);
+    return size;
+}
+
+// A GPU fits fewer, since its SMs are in groups of uneven sizes, which a cluster cannot span.
+CUresult cuOccupancyMaxActiveClusters(int* clusters, CUfunction handle,
+                                      const CUlaunchConfig* config) {
+    return call(__func__, [&] {
+        const auto context = current_context();
+        const auto function = function_to_measure(handle);
+        const std::size_t size = cluster_size(*function, required(config), context->device);
+        const auto threads =
+            static_cast<int>(config->blockDimX * config->blockDimY * config->blockDimZ);
+        require(threads > 0);
+        required(clusters) =
+            static_cast<int>(context->sms.size() / size) *
+            active_blocks(*function, threads, config->sharedMemBytes, context->device);
+    });
 }
 
 CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, CUfunction function, int threads,

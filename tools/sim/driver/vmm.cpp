@@ -8,10 +8,26 @@
 #include <algorithm>
 #include <span>
 #include <sys/mman.h>
+#include <unistd.h>
 
 using namespace ferrocu::sim;
 
 namespace {
+
+/// What the file behind an exported descriptor holds.
+struct ExportedPhysical {
+    FileName file;
+    std::size_t offset;
+    std::size_t size;
+    std::array<unsigned char, 16> gpu;
+};
+
+/// One for each exporter, which stays open as this process's own file does.
+int descriptor_for(const FileName& file) {
+    static auto& opened = *new std::map<std::uint64_t, int>;
+    const auto known = opened.find(file.inode);
+    return known != opened.end() ? known->second : opened[file.inode] = open_file(file);
+}
 
 CUdevice device_for(const CUmemAllocationProp& properties) {
     require(properties.type == CU_MEM_ALLOCATION_TYPE_PINNED);
@@ -71,12 +87,56 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, size_t size,
         require(!rdma || device_at(device).model->data_centre, CUDA_ERROR_INVALID_DEVICE);
         auto physical = std::make_shared<Physical>(device, size);
         physical->rdma_capable = rdma;
+        physical->is_exportable =
+            (properties->requestedHandleTypes & CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR) != 0;
         *handle = state().physical.add(std::move(physical));
     });
 }
 
 CUresult cuMemRelease(CUmemGenericAllocationHandle handle) {
     return call(__func__, [&] { require(state().physical.erase(handle) == 1); });
+}
+
+CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle* handle, void* address) {
+    return call(__func__, [&] {
+        const Region& region = required(region_at(address_of(address)));
+        require(region.kind == Kind::mapped);
+        required(handle) = state().physical.add(region.physical);
+    });
+}
+
+CUresult cuMemExportToShareableHandle(void* descriptor, CUmemGenericAllocationHandle handle,
+                                      CUmemAllocationHandleType type, unsigned long long flags) {
+    return call(__func__, [&] {
+        const auto physical = state().physical.get(handle, CUDA_ERROR_INVALID_VALUE);
+        require(descriptor != nullptr && type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR &&
+                physical->is_exportable && flags == 0);
+        const ExportedPhysical exported{name_of_file(physical->file), physical->offset,
+                                        physical->size, device_at(physical->device).uuid};
+        const int file = create_memory_file(0);
+        if (write(file, &exported, sizeof exported) != sizeof exported) {
+            close(file);
+            throw Failure{CUDA_ERROR_OUT_OF_MEMORY};
+        }
+        physical->is_shared = true;
+        *static_cast<int*>(descriptor) = file;
+    });
+}
+
+CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle* handle, void* descriptor,
+                                        CUmemAllocationHandleType type) {
+    return call(__func__, [&] {
+        ExportedPhysical exported{};
+        require(handle != nullptr && type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR &&
+                pread(static_cast<int>(address_of(descriptor)), &exported, sizeof exported, 0) ==
+                    sizeof exported);
+        const auto& devices = state().devices;
+        const auto home = std::ranges::find(devices, exported.gpu, &Device::uuid);
+        require(home != devices.end(), CUDA_ERROR_INVALID_DEVICE);
+        *handle = state().physical.add(
+            std::make_shared<Physical>(static_cast<CUdevice>(home - devices.begin()), exported.size,
+                                       descriptor_for(exported.file), exported.offset));
+    });
 }
 
 CUresult cuMemMap(CUdeviceptr address, size_t size, size_t offset,

@@ -19,7 +19,7 @@ typedef struct ferrocu_sim_usage {
     uint64_t primary_retains; /* a green context holds one */
     uint64_t streams;
     uint64_t events;
-    uint64_t device_allocations; /* plain, pool, cuMemCreate and opened IPC memory */
+    uint64_t device_allocations; /* plain, pool, cuMemCreate, IPC, arrays and textures */
     uint64_t device_bytes;
     uint64_t pinned_allocations; /* allocations and registrations */
     uint64_t pinned_bytes;

@@ -142,7 +142,7 @@ Type Decoder::take_type() {
 
 void Decoder::take_space() {
     using enum Space;
-    // With no clusters, a cluster's shared memory is the block's own.
+    // With no way to reach another block's, a cluster's shared memory is the block's own.
     constexpr Space spaces[] = {generic, global, constant,  local,     shared,
                                 shared,  shared, parameter, parameter, parameter};
     m.space = spaces[take_one({"global", "const", "local", "shared", "shared::cta",

@@ -69,7 +69,6 @@ DecodedKernel::DecodedKernel(const Program& linked, const Function& kernel,
     const Function* function = &kernel;
     const Statement* statement = nullptr;
     try {
-        expect(!kernel.needs_clusters);
         lay_out_shared(functions, symbols);
         for (const Function* each : functions) {
             Code& code = codes[each];
@@ -89,10 +88,10 @@ DecodedKernel::DecodedKernel(const Program& linked, const Function& kernel,
             code.instructions.push_back(Decoder(symbols, code, last).decode());
         }
     } catch (const Unsupported&) {
-        refusal = "kernel " + demangle(kernel.name) + " " +
-                  (statement != nullptr
-                       ? why_not(*statement) + ", at " + line_of(*function, *statement)
-                       : "needs clusters or declarations that the simulator does not implement");
+        refusal =
+            "kernel " + demangle(kernel.name) + " " +
+            (statement != nullptr ? why_not(*statement) + ", at " + line_of(*function, *statement)
+                                  : "needs declarations that the simulator does not implement");
     }
 }
 

@@ -42,6 +42,14 @@ extern "C" cudaError_t cudaGetFuncBySymbol(cudaFunction_t* function, const void*
     return call([&] { required(function) = function_of(kernel); });
 }
 
+cudaError_t cudaGetKernel(cudaKernel_t* kernel, const void* function) {
+    return query([&] {
+        CUkernel found = kernel_of(function);
+        require(found != nullptr, cudaErrorInvalidDeviceFunction);
+        required(kernel) = found;
+    });
+}
+
 cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, const void* kernel,
                                                           int threads, size_t shared_bytes) {
     return call([&] {

@@ -48,11 +48,17 @@ Image* image_at(void** handle) {
     return reinterpret_cast<Image*>(handle);
 }
 
-CUlibrary loaded(Image& image) {
+/// It needs no context.
+CUlibrary library_of(Image& image) {
     if (image.library == nullptr) {
         check(cuLibraryLoadData(&image.library, image.wrapper, nullptr, nullptr, 0, nullptr,
                                 nullptr, 0));
     }
+    return image.library;
+}
+
+CUlibrary loaded(Image& image) {
+    library_of(image);
     for (; image.bound < image.managed.size(); ++image.bound) {
         auto& [pointer, name, size] = image.managed[image.bound];
         check(cuLibraryGetManaged(as_address(pointer), &size, image.library, name));
@@ -80,6 +86,16 @@ thread_local std::vector<Configuration> configurations;
 } // namespace
 
 namespace ferrocu::runtime {
+
+CUkernel kernel_of(const void* function) {
+    const std::scoped_lock lock(registry().mutex);
+    const auto found = registry().kernels.find(function);
+    CUkernel handle = nullptr;
+    if (found != registry().kernels.end()) {
+        check(cuLibraryGetKernel(&handle, library_of(*found->second.image), found->second.name));
+    }
+    return handle;
+}
 
 CUfunction function_of(const void* kernel) {
     const std::scoped_lock lock(registry().mutex);

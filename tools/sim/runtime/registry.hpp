@@ -8,6 +8,9 @@ namespace ferrocu::runtime {
 /// The kernel in the current context, by its host function or by its handle.
 CUfunction function_of(const void* kernel);
 
+/// The kernel of a host function, for any context. Null if it is none.
+CUkernel kernel_of(const void* function);
+
 struct Symbol {
     CUdeviceptr address;
     std::size_t size;

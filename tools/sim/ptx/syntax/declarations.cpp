@@ -318,7 +318,8 @@ void Parser::read_tuning() {
             function_->max_threads = std::min<std::size_t>(sides[0] * sides[1] * sides[2], 1024);
             function_->required_block = word == ".reqntid" ? sides : function_->required_block;
         }
-        function_->needs_clusters |= word == ".explicitcluster" || word == ".reqnctapercluster";
+        function_->required_cluster =
+            word == ".reqnctapercluster" ? sides : function_->required_cluster;
         if (function_->max_threads == 0) {
             in_.fail("a block has no threads");
         }

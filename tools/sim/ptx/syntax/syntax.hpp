@@ -115,12 +115,13 @@ struct Function {
     bool is_kernel = false;
     bool is_visible = false;
     bool has_body = false;
-    bool needs_clusters = false;
     /// Each is a variable's name or a register.
     std::vector<Operand> results, parameters;
     std::size_t max_threads = 1024;
     /// Three sides, or none if any block will do.
     std::vector<std::size_t> required_block;
+    /// Likewise.
+    std::vector<std::size_t> required_cluster;
 
     std::size_t registers = 0;
     std::size_t frame_size = 0;
