@@ -5,3 +5,4 @@ export import :errors;
 export import :contexts;
 export import :handles;
 export import :untracked;
+export import :kernels;

@@ -20,18 +20,25 @@ nvcc_compile = [nvcc, '-c', '@INPUT0@', '-o', '@OUTPUT@', '-MD', '-MF', '@DEPFIL
                 '-I' + meson.project_source_root() / 'capi/include']
 nvcc_object = nvcc_compile + ['-arch=' + oldest_gpu]
 
+# nvcc's objects are the same in every build, and some take it most of a minute. So those that add
+# nothing under a sanitizer or another compiler are only in the one that `./x test` makes.
+is_main_build = builds_units and get_option('b_sanitize') == 'none'
+
 if cudart_dep.found()
   # nvcc finds the two header libraries on its default path, unless they came from the wraps.
   nvcc_includes = ['-I' + fs.parent(fs.parent(installed_headers[0].full_path())),
-                   '-I' + meson.project_source_root() / 'modules/error/include']
+                   '-I' + meson.project_source_root() / 'include']
   foreach dep : [gsl_dep, expected_dep]
     folder = dep.get_variable(internal: 'headers', default_value: '')
     nvcc_includes += folder == '' ? [] : ['-isystem', fs.parent(folder)]
   endforeach
-  examples += executable('with_nvcc',
-    custom_target(input: ['with_nvcc.cu', installed_headers], output: 'with_nvcc.o',
-      depfile: 'with_nvcc.o.d', command: [nvcc_object, '-std=c++20', '-O2', nvcc_includes]),
-    link_with: shared_lib, dependencies: [cudart_dep, system_deps], link_language: 'cpp')
+  nvcc_with_ferrocu = nvcc_object + ['-std=c++20', '-O2', '-Werror=all-warnings', nvcc_includes]
+  foreach name : is_main_build ? ['with_nvcc', 'matrix_product', 'reduction'] : []
+    examples += executable(name,
+      custom_target(input: [name + '.cu', installed_headers], output: name + '.o',
+        depfile: name + '.o.d', command: nvcc_with_ferrocu),
+      link_with: shared_lib, dependencies: [cudart_dep, system_deps], link_language: 'cpp')
+  endforeach
 endif
 
 subdir('heat')

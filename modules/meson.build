@@ -11,8 +11,8 @@
 # The file NAME.ixx or FOLDER/NAME.ixx holds the submodule ferrocu.MODULE.NAME.
 modules = []
 foreach name : ['std', 'support', 'error', 'driver', 'trace', 'device', 'tracking', 'context',
-                'stream', 'memory', 'kernel', 'builtin', 'transfer', 'array', 'file', 'share',
-                'workspace', 'ferrocu']
+                'stream', 'memory', 'kernel', 'builtin', 'transfer', 'texture', 'array', 'file',
+                'share', 'workspace', 'ferrocu']
   module = {}
   if fs.is_file(name / 'meson.build')
     subdir(name)
@@ -25,10 +25,12 @@ modules += {
   'name': 'capi',
   'folder': '../capi',
   'internal': true,
-  'partitions': ['shared/errors', 'shared/contexts', 'shared/handles', 'shared/untracked'],
+  'partitions': ['shared/errors', 'shared/contexts', 'shared/handles', 'shared/untracked',
+                 'shared/kernels'],
   'sources': ['shared/errors', 'shared/contexts', 'shared/handles', 'shared/untracked',
-              'ferrocu/contexts', 'ferrocu/copies', 'ferrocu/files', 'ferrocu/memory',
-              'ferrocu/queued', 'legacy/cuda_drv', 'legacy/gpu_mem_util',
+              'ferrocu/contexts', 'ferrocu/copies', 'ferrocu/events', 'ferrocu/files', 'ferrocu/graphs',
+              'ferrocu/launches', 'ferrocu/memory', 'ferrocu/modules', 'ferrocu/queued',
+              'legacy/cuda_drv', 'legacy/gpu_mem_util',
               'legacy/cuda_utils_arrays', 'legacy/cuda_utils_copies', 'legacy/cuda_utils_gpu',
               'legacy/cuda_utils_status'],
   'dependencies': declare_dependency(

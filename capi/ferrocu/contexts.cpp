@@ -142,6 +142,13 @@ ferrocu_status ferrocu_stream_create(CUcontext context, int priority, CUstream* 
     });
 }
 
+ferrocu_status ferrocu_stream_create_blocking(CUcontext context, int priority, CUstream* stream) {
+    return with_output(__func__, stream, "stream", [&]() -> Result<CUstream> {
+        return capi::keep(
+            FERROCU_TRY(Stream::create(FERROCU_TRY(capi::context_for(context)), {priority, true})));
+    });
+}
+
 ferrocu_status ferrocu_stream_synchronize(CUstream stream) {
     return guarded(__func__, [&]() -> Result<> {
         const auto busy = FERROCU_TRY(capi::existing_stream_for(stream));

@@ -84,6 +84,28 @@ ferrocu_status ferrocu_note_use(CUstream stream, const void* pointer) {
     });
 }
 
+ferrocu_status ferrocu_note_use_of_range(CUstream stream, const void* pointer, size_t bytes,
+                                         int is_written) {
+    return guarded(__func__, [&]() -> Result<> {
+        if (bytes == 0) {
+            return {};
+        }
+        detail::FoundRegions found;
+        auto range = FERROCU_TRY(required_buffer(pointer, "note a use of ", found));
+        const std::size_t room = range.address + range.bytes - capi::address_of(pointer);
+        if (bytes > room) {
+            return fail(ErrorKind::invalid_argument,
+                        detail::concat("note a use of ", bytes, " bytes"),
+                        detail::concat("their buffer ends after ", room));
+        }
+        range.address = capi::address_of(pointer);
+        range.bytes = bytes;
+        range = is_written != 0 ? range : range.as_source();
+        const auto user = FERROCU_TRY(capi::existing_stream_for(stream));
+        return user ? detail::submit_use(*user, {&range, 1}) : Result<>();
+    });
+}
+
 ferrocu_status ferrocu_set_ordered(const void* pointer, int is_ordered) {
     return guarded(__func__, [&]() -> Result<> {
         detail::FoundRegions found;

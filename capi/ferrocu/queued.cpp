@@ -21,11 +21,7 @@ ferrocu_status ferrocu_copy_async(CUstream stream, const void* from, void* to, s
                                   unsigned flags, ferrocu_copy_callback callback, void* user_data,
                                   ferrocu_pending** pending) {
     return guarded(__func__, [&]() -> Result<> {
-        if ((flags & ~FERROCU_COPY_EXCLUSIVE) != 0) {
-            return fail(
-                ErrorKind::invalid_argument, "queue a copy",
-                detail::concat("the flags are ", flags, ", not 0 or FERROCU_COPY_EXCLUSIVE"));
-        }
+        FERROCU_TRY(capi::check_flags(flags, FERROCU_COPY_EXCLUSIVE));
         const detail::QueueOptions options{.is_exclusive = flags != 0};
         if (options.is_exclusive && callback == nullptr && pending == nullptr) {
             return fail(ErrorKind::invalid_argument, "queue a copy",
@@ -83,17 +79,5 @@ ferrocu_status ferrocu_stream_synchronize_for(CUstream stream, double seconds, i
         FERROCU_TRY(detail::deadline_after(Seconds(seconds)));
         const auto busy = FERROCU_TRY(capi::existing_stream_for(stream));
         return busy ? busy->synchronize_for(Seconds(seconds)) : true;
-    });
-}
-
-ferrocu_status ferrocu_event_synchronize_for(CUevent event, double seconds, int* is_done) {
-    return with_output(__func__, is_done, "is_done", [&]() -> Result<bool> {
-        FERROCU_TRY(capi::require(event, "event"));
-        FERROCU_TRY(driver::load());
-        FERROCU_TRY(detail::check_thread());
-        const detail::RelaxedCaptureScope relaxed;
-        return detail::poll_for(Seconds(seconds), [&] {
-            return detail::is_done(detail::api().event_query.raw(event));
-        });
     });
 }

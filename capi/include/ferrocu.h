@@ -124,19 +124,44 @@ ferrocu_status ferrocu_context_destroy(CUcontext context);
  * on any other, so it must be destroyed by ferrocu_stream_destroy, or with its context. */
 ferrocu_status ferrocu_stream_create(CUcontext context, int priority, CUstream* stream);
 
+/* The same, but ordered with the default stream, as one from cudaStreamCreate is. */
+ferrocu_status ferrocu_stream_create_blocking(CUcontext context, int priority, CUstream* stream);
+
 ferrocu_status ferrocu_stream_synchronize(CUstream stream);
 
 /* The same, but after `seconds` it succeeds with `is_done` set to 0. With 0 seconds it polls. */
 ferrocu_status ferrocu_stream_synchronize_for(CUstream stream, double seconds, int* is_done);
-
-/* Likewise for an event, whoever made it, that is not in a capture. */
-ferrocu_status ferrocu_event_synchronize_for(CUevent event, double seconds, int* is_done);
 
 /* Makes later work on `stream` wait for all that is now queued on `other`. The host does not. */
 ferrocu_status ferrocu_stream_wait_for(CUstream stream, CUstream other);
 
 /* Destroys any stream without waiting; its queued work still runs. */
 ferrocu_status ferrocu_stream_destroy(CUstream stream);
+
+/* ---- Events. They are the driver's own, and those that other code made work too. ---- */
+
+#define FERROCU_EVENT_TIMED 1U  /* for ferrocu_event_elapsed; recording it is slower */
+#define FERROCU_EVENT_SLEEPS 2U /* a wait for it sleeps, where it would otherwise spin */
+
+ferrocu_status ferrocu_event_create(CUcontext context, unsigned flags, CUevent* event);
+
+/* Moves the event to the end of the work queued so far. */
+ferrocu_status ferrocu_stream_record(CUstream stream, CUevent event);
+
+/* Makes later work on the stream wait for the event's latest record. The host does not. */
+ferrocu_status ferrocu_stream_wait_for_event(CUstream stream, CUevent event);
+
+/* These three are for an event that is not in a capture. */
+ferrocu_status ferrocu_event_synchronize(CUevent event);
+
+/* After `seconds` it succeeds with `is_done` set to 0. With 0 seconds it polls. */
+ferrocu_status ferrocu_event_synchronize_for(CUevent event, double seconds, int* is_done);
+
+/* Waits for two timed events, and gives the GPU's time between them. */
+ferrocu_status ferrocu_event_elapsed(CUevent start, CUevent stop, double* seconds);
+
+/* It accepts NULL, and does not wait. */
+ferrocu_status ferrocu_event_destroy(CUevent event);
 
 /* ---- Memory. It is uninitialised, aligned to 256, and given back only by ferrocu_free. ---- */
 
@@ -162,8 +187,13 @@ ferrocu_status ferrocu_allocate_rdma_pinned(CUcontext context, size_t bytes, voi
 
 /* Notes that work which you have just queued on the stream uses the allocation that `pointer` is
  * in, so that later copies and fills come after that work, as does a reuse. This and the next
- * also take a pointer into a buffer of the C++ API. */
+ * two also take a pointer into a buffer of the C++ API. */
 ferrocu_status ferrocu_note_use(CUstream stream, const void* pointer);
+
+/* The same for some of its bytes, which with an `is_written` of 0 are only read. Other streams'
+ * operations then wait for that work only if they conflict with it. */
+ferrocu_status ferrocu_note_use_of_range(CUstream stream, const void* pointer, size_t bytes,
+                                         int is_written);
 
 /* With 0, copies and fills of the allocation that `pointer` is in are no longer ordered between
  * streams: for memory that is shared with a running kernel. Freeing stays safe. */
@@ -244,6 +274,122 @@ typedef struct ferrocu_staging_state {
 
 /* It needs no GPU. */
 ferrocu_status ferrocu_staging_get_state(ferrocu_staging_state* state);
+
+/* ---- Modules and kernels ---- */
+
+typedef struct ferrocu_module ferrocu_module;
+typedef struct ferrocu_kernel ferrocu_kernel;
+
+/* PTX, a cubin or a fatbin, which is finished with on return. */
+ferrocu_status ferrocu_module_load(CUcontext context, const void* image, size_t bytes,
+                                   ferrocu_module** module);
+ferrocu_status ferrocu_module_load_file(CUcontext context, const char* path,
+                                        ferrocu_module** module);
+
+typedef struct ferrocu_source {
+    const char* name;
+    const char* text;
+} ferrocu_source;
+
+/* An array may be NULL if its count is 0. */
+typedef struct ferrocu_compile_options {
+    const char* name;         /* what the log calls the source; it may be NULL */
+    const char* const* flags; /* NVRTC's, one a string */
+    size_t flag_count;
+    const ferrocu_source* headers; /* files that the sources can include */
+    size_t header_count;
+    const char* const* kernels; /* instances of templates, such as "scale<float>" */
+    size_t kernel_count;
+    const ferrocu_source* sources; /* more sources, to be linked with it */
+    size_t source_count;
+} ferrocu_compile_options;
+
+/* Compiles CUDA C++ for the context's GPU, through the cache on disk. `options` may be NULL. The
+ * log of a failure is in ferrocu_last_error. */
+ferrocu_status ferrocu_module_compile(CUcontext context, const char* source,
+                                      const ferrocu_compile_options* options,
+                                      ferrocu_module** module);
+
+/* It accepts NULL, and does not wait: queued launches and graphs keep the code loaded. */
+void ferrocu_module_destroy(ferrocu_module* module);
+
+/* What these four give lasts until the module is destroyed. The log has the compiler's warnings. */
+ferrocu_status ferrocu_module_get_log(const ferrocu_module* module, const char** log);
+ferrocu_status ferrocu_module_list_kernels(ferrocu_module* module, const char* const** names,
+                                           size_t* count);
+
+/* By the name that the source has, or the mangled one. */
+ferrocu_status ferrocu_module_get_kernel(ferrocu_module* module, const char* name,
+                                         const ferrocu_kernel** kernel);
+
+/* A __device__ or __constant__ variable. Copies and fills of it are ordered with the module's
+ * launches. `bytes` may be NULL. */
+ferrocu_status ferrocu_module_get_global(ferrocu_module* module, const char* name, void** pointer,
+                                         size_t* bytes);
+
+/* All blocks run at once, so that the kernel can call grid.sync(). */
+#define FERROCU_LAUNCH_COOPERATIVE 1U
+/* It may start before the previous kernel has ended, and so must touch no memory until it has
+ * called cudaGridDependencySynchronize(). */
+#define FERROCU_LAUNCH_DEPENDENT 2U
+/* Each says that its member is set. */
+#define FERROCU_LAUNCH_PRIORITY 4U
+#define FERROCU_LAUNCH_CARVEOUT 8U
+
+/* A launch's shape. Members that an initialiser leaves out mean what they should: a y or a z of 0
+ * counts as 1, as does a cluster's x. With no blocks along x, a launch runs nothing. */
+typedef struct ferrocu_grid {
+    ferrocu_xyz blocks;
+    ferrocu_xyz threads;
+    size_t shared_bytes; /* dynamic, for each block; up to the GPU's limit needs no opting in */
+    ferrocu_xyz cluster; /* the blocks in each, from compute 9.0 */
+    unsigned flags;
+    int priority;             /* in place of the stream's */
+    unsigned shared_carveout; /* the percentage of L1 to use as shared memory, as a hint */
+} ferrocu_grid;
+
+/* The fewest blocks of that many threads that have one for each element. */
+ferrocu_grid ferrocu_grid_covering(size_t elements, size_t threads);
+
+/* Sets the grid's blocks and threads to the shape that keeps the most threads running, all at once,
+ * with its shared_bytes and its cluster. A threads.x that is not 0 is the most to use. */
+ferrocu_status ferrocu_kernel_occupy(const ferrocu_kernel* kernel, CUcontext context,
+                                     ferrocu_grid* grid);
+
+typedef struct ferrocu_argument {
+    const void* value;
+    size_t size;
+} ferrocu_argument;
+
+/* For an initialiser: ferrocu_argument all[] = {FERROCU_ARGUMENT(data), FERROCU_ARGUMENT(n)}; */
+#define FERROCU_ARGUMENT(variable) {&(variable), sizeof(variable)}
+
+/* Queues the kernel, once the count and the sizes of the arguments are checked. One that points
+ * into an allocation of ferrocu's orders the launch by all of that: as a read if the parameter is
+ * known to point to const, and otherwise as a write. `arguments` may be NULL if there are none. */
+ferrocu_status ferrocu_launch(CUstream stream, const ferrocu_kernel* kernel, ferrocu_grid grid,
+                              const ferrocu_argument* arguments, size_t count);
+
+/* ---- Graphs ---- */
+
+typedef struct ferrocu_graph ferrocu_graph;
+
+/* Queues work on the stream. Any status but FERROCU_OK ends the capture, and is its result. */
+typedef ferrocu_status (*ferrocu_work)(CUstream stream, void* user_data);
+
+/* Records what `work` queues, of which nothing runs yet. The graph holds the allocations and
+ * modules that this header's calls used there. The default stream cannot be captured. */
+ferrocu_status ferrocu_graph_capture(CUstream stream, ferrocu_work work, void* user_data,
+                                     ferrocu_graph** graph);
+
+/* Records it anew, in place if its shape is the same. Queued launches keep the old work. */
+ferrocu_status ferrocu_graph_update(CUstream stream, ferrocu_work work, void* user_data,
+                                    ferrocu_graph* graph);
+
+ferrocu_status ferrocu_graph_launch(CUstream stream, const ferrocu_graph* graph);
+
+/* It accepts NULL, and does not wait. */
+void ferrocu_graph_destroy(ferrocu_graph* graph);
 
 /* ---- Queued copies: pageable memory, without the wait ---- */
 

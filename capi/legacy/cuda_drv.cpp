@@ -64,7 +64,7 @@ int initialize_ctx(int device_id, CUcontext* ctx, int num_sms, int* total_sms, i
 int initialize_stream(CUcontext ctx, CUstream* stream, int prio) {
     return legacy(__func__, [&]() -> Result<> {
         FERROCU_TRY(require(stream, "stream"));
-        *stream = FERROCU_TRY(detail::create_stream(*FERROCU_TRY(detail::identify(ctx)), prio));
+        *stream = FERROCU_TRY(detail::create_stream(*FERROCU_TRY(detail::identify(ctx)), {prio}));
         return {};
     });
 }

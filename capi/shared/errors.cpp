@@ -79,6 +79,14 @@ std::uint64_t failure_count() noexcept {
     return failures_reported;
 }
 
+Result<> check_flags(unsigned flags, unsigned known) {
+    if ((flags & ~known) != 0) {
+        return fail(ErrorKind::invalid_argument, "check the arguments",
+                    detail::concat("flags has unknown bits: ", flags & ~known));
+    }
+    return {};
+}
+
 Result<> require(const void* pointer, const char* name) {
     if (pointer == nullptr) [[unlikely]] {
         return fail(ErrorKind::invalid_argument, detail::concat("use ", name), "it is NULL");

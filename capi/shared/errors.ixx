@@ -53,6 +53,9 @@ int legacy(const char* function, const Body& body) noexcept {
 /// Fails if an argument is null.
 [[nodiscard]] Result<> require(const void* pointer, const char* name);
 
+/// Fails if a bit is set that is not `known`.
+[[nodiscard]] Result<> check_flags(unsigned flags, unsigned known);
+
 /// Runs `body`, which returns a `Result<T>`, and stores its value on success.
 template <class T, class Body>
 ferrocu_status with_output(const char* function, T* output, const char* name,

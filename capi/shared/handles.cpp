@@ -5,6 +5,7 @@
 import ferrocu.driver.detail;
 import ferrocu.context.detail;
 import ferrocu.stream.detail;
+import ferrocu.memory.impl;
 import ferrocu.share.detail;
 import ferrocu.capi;
 
@@ -130,6 +131,28 @@ std::optional<Value> if_alive(std::optional<Value> found) {
 
 std::optional<KeptBuffer> kept_buffer_from(std::uint64_t start) {
     return if_alive(handles().buffers.find(start));
+}
+
+/// A module's variables share a block that has no address, so the index does not find them.
+struct Variables {
+    std::atomic<bool> has_any = false;
+    detail::SpinLock lock;
+    std::map<std::uint64_t, Region, std::greater<>> by_address;
+};
+
+/// The block is null if there is none.
+Region variable_at(std::uint64_t address) {
+    auto& [has_any, lock, by_address] = detail::process_wide<Variables>();
+    if (!has_any.load(std::memory_order_relaxed)) [[likely]] {
+        return {};
+    }
+    std::unique_lock held(lock);
+    const auto below = by_address.lower_bound(address);
+    const Region found = below != by_address.end() && address - below->first < below->second.bytes
+                             ? below->second
+                             : Region();
+    held.unlock();
+    return found.block != nullptr && found.block->owner->context->is_alive() ? found : Region();
 }
 
 /// As `any_buffer_at`, from the index that all threads share.
@@ -315,8 +338,27 @@ void* keep(const Region& memory, std::shared_ptr<void> buffer) {
 }
 
 Region any_buffer_at(std::uint64_t address, detail::FoundRegions& found) {
-    const auto kept = kept_buffer_from(address);
-    return kept ? kept->region : exposed_buffer_at(address, found);
+    const auto kept = kept_buffer_at(address);
+    const Region known = kept ? kept->region : variable_at(address);
+    return known.block != nullptr ? known : exposed_buffer_at(address, found);
+}
+
+void keep_variable(const Region& variable) {
+    auto& [has_any, lock, by_address] = detail::process_wide<Variables>();
+    const std::scoped_lock held(lock);
+    by_address[variable.address] = variable;
+    has_any = true;
+}
+
+void forget_variable(const Region& variable) noexcept {
+    auto& [has_any, lock, by_address] = detail::process_wide<Variables>();
+    const std::scoped_lock held(lock);
+    // Once its context has ended, another module's may have its address.
+    if (const auto found = by_address.find(variable.address);
+        found != by_address.end() && found->second.block == variable.block) {
+        by_address.erase(found);
+    }
+    has_any = !by_address.empty();
 }
 
 /// All of a kept buffer, or the rest of another allocation. Pageable memory has no size.
@@ -330,6 +372,9 @@ Result<Region> RegionFinder::allocation_at(std::uint64_t address) {
     if (const auto buffer = kept_buffer_at(address)) {
         latest_ = {buffer->region, latest_[0]};
         return buffer->region;
+    }
+    if (const Region variable = variable_at(address); variable.block != nullptr) {
+        return variable;
     }
     // Pinned bytes may pass for pageable: a route looks again before it relies on that.
     const auto found = classifier.is_near_pageable(address)
@@ -370,16 +415,7 @@ Result<> free_kept(CUstream handle, const void* pointer) {
                         : "ferrocu.h did not allocate it; drop its C++ buffer");
     }
     if (const auto stream = FERROCU_TRY(existing_stream_for(handle))) {
-        const detail::Timeline& timeline = detail::timeline_of(*stream);
-        const bool is_home = buffer->region.block->owner->home.get() == &timeline;
-        // Dropping a buffer covers all the work on its own stream, unless that is borrowed.
-        if (!is_home || !timeline.is_lazy()) {
-            FERROCU_TRY(
-                detail::submit_use(*stream, std::array{buffer->region.as(detail::Access::none)}));
-        }
-        if (is_home) {
-            detail::conceal(*buffer->region.block);
-        }
+        FERROCU_TRY(detail::record_last_use(*stream, buffer->region));
     }
     handles().buffers.erase(address);
     return {};

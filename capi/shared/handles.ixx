@@ -48,6 +48,10 @@ CUstream keep(const Stream& stream);
 /// Takes over the memory of a buffer, and gives its address.
 void* keep(const detail::Region& memory, std::shared_ptr<void> buffer);
 
+/// Tracks the pointers into a module's variable, until it is forgotten.
+void keep_variable(const detail::Region& variable);
+void forget_variable(const detail::Region& variable) noexcept;
+
 /// Finds the regions behind one call's pointers.
 class RegionFinder {
 public:

@@ -68,6 +68,32 @@ Result<Context> Context::borrow(CUcontext handle) {
     return Context(FERROCU_TRY(FERROCU_TRY(identify(handle))->open_with_slots()));
 }
 
+Result<Context> Context::adopt(CUcontext handle) {
+    auto context = FERROCU_TRY(borrow(handle));
+    ContextRecord& record = *context.record_;
+    if (record.is_primary || record.green != nullptr) {
+        return fail(ErrorKind::invalid_argument, "adopt a context",
+                    "it is a primary or a green one; use Context::borrow");
+    }
+    if (record.handover_order != 0 || record.is_owned.exchange(true)) {
+        return fail(ErrorKind::invalid_argument, "adopt a context", "it is ferrocu's already");
+    }
+    return context;
+}
+
+Result<CUcontext> Context::release() {
+    const auto caches = LiveObjects<MemoryCache>::find(
+        [&](const MemoryCache& each) { return &*each.context == record_.get(); });
+    if (record_->green != nullptr || !record_->is_owned.exchange(false)) {
+        return fail(ErrorKind::invalid_argument, "release a context",
+                    "it is borrowed, a primary context or a partition");
+    }
+    for (const auto& cache : caches) {
+        cache->is_in_borrowed_context = true;
+    }
+    return native();
+}
+
 Result<Context> Context::current() {
     return borrow(FERROCU_TRY(identify(CU_STREAM_LEGACY))->handle);
 }

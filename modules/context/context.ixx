@@ -73,6 +73,11 @@ public:
     /// made there fail with `expired`, and dropping it is harmless.
     [[nodiscard]] static Result<Context> borrow(CUcontext handle);
 
+    /// Takes over a context from `cuCtxCreate`, which is destroyed with the last copy.
+    ///
+    /// Errors: `invalid_argument` for a primary or a green one, or one that is ferrocu's already.
+    [[nodiscard]] static Result<Context> adopt(CUcontext handle);
+
     /// Borrows this thread's current context. Errors: `invalid_argument` if there is none.
     [[nodiscard]] static Result<Context> current();
 
@@ -83,6 +88,11 @@ public:
 
     [[nodiscard]] Device device() const noexcept;
     [[nodiscard]] CUcontext native() const noexcept;
+
+    /// Leaves it to you to destroy. This and its copies are borrowed from then on.
+    ///
+    /// Errors: `invalid_argument` unless it came from `create` or `adopt`.
+    [[nodiscard]] Result<CUcontext> release();
 
     /// The green context behind a partition; null for any other.
     [[nodiscard]] CUgreenCtx native_partition() const noexcept;

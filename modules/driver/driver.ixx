@@ -133,6 +133,7 @@ struct Api {
 
     FERROCU_ENTRY(graph_destroy, cuGraphDestroy, 10000);
     FERROCU_ENTRY(graph_exec_destroy, cuGraphExecDestroy, 10000);
+    FERROCU_ENTRY(graph_exec_update, cuGraphExecUpdate, 12000);
     FERROCU_ENTRY(graph_instantiate_with_flags, cuGraphInstantiateWithFlags, 11040);
     FERROCU_ENTRY(graph_launch, cuGraphLaunch, 10000);
     FERROCU_ENTRY(stream_begin_capture, cuStreamBeginCapture, 10010);
@@ -166,6 +167,9 @@ struct Api {
     FERROCU_ENTRY(mem_address_free, cuMemAddressFree, 10020);
     FERROCU_ENTRY(mem_address_reserve, cuMemAddressReserve, 10020);
     FERROCU_ENTRY(mem_create, cuMemCreate, 10020);
+    FERROCU_ENTRY(mem_export_to_shareable_handle, cuMemExportToShareableHandle, 10020);
+    FERROCU_ENTRY(mem_import_from_shareable_handle, cuMemImportFromShareableHandle, 10020);
+    FERROCU_ENTRY(mem_retain_allocation_handle, cuMemRetainAllocationHandle, 11000);
     FERROCU_ENTRY(mem_get_allocation_granularity, cuMemGetAllocationGranularity, 10020);
     FERROCU_ENTRY(mem_map, cuMemMap, 10020);
     FERROCU_ENTRY(mem_release, cuMemRelease, 10020);
@@ -189,11 +193,22 @@ struct Api {
     FERROCU_ENTRY(kernel_get_param_info, cuKernelGetParamInfo, 12040);
     FERROCU_ENTRY(kernel_set_attribute, cuKernelSetAttribute, 12000);
     FERROCU_ENTRY(launch_kernel, cuLaunchKernel, 4000);
+    FERROCU_ENTRY(launch_kernel_ex, cuLaunchKernelEx, 11060);
+    FERROCU_ENTRY(library_enumerate_kernels, cuLibraryEnumerateKernels, 12040);
+    FERROCU_ENTRY(library_get_global, cuLibraryGetGlobal, 12000);
+    FERROCU_ENTRY(library_get_kernel_count, cuLibraryGetKernelCount, 12040);
     FERROCU_ENTRY(library_get_kernel, cuLibraryGetKernel, 12000);
     FERROCU_ENTRY(library_load_data, cuLibraryLoadData, 12000);
     FERROCU_ENTRY(library_unload, cuLibraryUnload, 12000);
     FERROCU_ENTRY(occupancy_max_active_blocks_per_multiprocessor,
                   cuOccupancyMaxActiveBlocksPerMultiprocessor, 6050);
+    FERROCU_ENTRY(occupancy_max_active_clusters, cuOccupancyMaxActiveClusters, 11070);
+
+    FERROCU_ENTRY(array_3d_create, cuArray3DCreate, 3020);
+    FERROCU_ENTRY(array_destroy, cuArrayDestroy, 2000);
+    FERROCU_ENTRY(tensor_map_encode_tiled, cuTensorMapEncodeTiled, 12000);
+    FERROCU_ENTRY(tex_object_create, cuTexObjectCreate, 5000);
+    FERROCU_ENTRY(tex_object_destroy, cuTexObjectDestroy, 5000);
 
     FERROCU_ENTRY(ctx_disable_peer_access, cuCtxDisablePeerAccess, 4000);
     FERROCU_ENTRY(ctx_enable_peer_access, cuCtxEnablePeerAccess, 4000);

@@ -9,6 +9,7 @@ export import ferrocu.stream;
 export import ferrocu.memory;
 export import ferrocu.kernel;
 export import ferrocu.transfer;
+export import ferrocu.texture;
 export import ferrocu.array;
 export import ferrocu.file;
 export import ferrocu.share;

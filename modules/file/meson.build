@@ -1,7 +1,7 @@
 module = {
   'partitions': ['bytes', 'element', 'tensor', 'load', 'save'],
   'inner': ['input', 'extents', 'json', 'header', 'model'],
-  'sources': ['bytes', 'direct', 'element', 'extents', 'index', 'input', 'json', 'load', 'model', 'npy',
+  'sources': ['adopt', 'bytes', 'direct', 'element', 'extents', 'index', 'input', 'json', 'load', 'model', 'npy',
               'recognise', 'safetensors', 'save', 'tensor'],
   'dependencies': json_dep,
 }

@@ -8,6 +8,7 @@ export module ferrocu.file:tensor;
 import ferrocu.std;
 import ferrocu.error;
 import ferrocu.tracking.region;
+import ferrocu.stream;
 import ferrocu.memory;
 import ferrocu.transfer;
 import :element;
@@ -61,10 +62,19 @@ inline constexpr ElementType element_type_for =
 
 export namespace ferrocu {
 
-/// A tensor in device memory, aligned to 256 bytes. Copies share the elements. The tensors of one
-/// load are in one buffer, which is dropped with the last of them.
+/// A tensor in device memory. Copies share the elements. The tensors of one load are each aligned
+/// to 256 bytes in one buffer, which is dropped with the last of them.
 class Tensor {
 public:
+    /// Takes over another library's tensor, which the work now queued on the stream may be writing.
+    /// `free` is called as by `Buffer::adopt`, once the last copy is dropped. One that lies within
+    /// a buffer or another tensor is ordered with that.
+    ///
+    /// Errors, which leave the memory yours: `invalid_argument` unless the shape fits in device or
+    /// managed memory there, or if only a part of it is in a buffer or another tensor.
+    [[nodiscard]] static Result<Tensor> adopt(const Stream& stream, TensorInfo info, void* data,
+                                              std::function<void()> free);
+
     [[nodiscard]] const TensorInfo& info() const noexcept { return info_; }
 
     /// The elements, whatever their type.

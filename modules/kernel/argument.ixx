@@ -8,6 +8,7 @@ export module ferrocu.kernel:argument;
 import ferrocu.std;
 import ferrocu.tracking.region;
 import ferrocu.memory;
+import :tracked;
 
 extern "C++" {
 export namespace ferrocu::detail {
@@ -18,7 +19,7 @@ template <class T>
 concept KernelValue = Element<T> && (!HostRange<T> || requires { std::tuple_size<T>::value; });
 
 template <class A>
-concept KernelArgument = GpuMemory<A> || KernelValue<std::remove_cvref_t<A>>;
+concept KernelArgument = GpuMemory<A> || TrackedValue<A> || KernelValue<std::remove_cvref_t<A>>;
 
 /// How a type's bytes are read. Signs are left out, since either sign serves for the other.
 enum class ScalarType : std::uint8_t {
@@ -38,7 +39,8 @@ enum class ScalarType : std::uint8_t {
 enum class ArgumentKind : std::uint8_t {
     value,
     pointer,
-    owner, ///< A buffer, a vector or a registration, const or not.
+    tracked, ///< A value whose regions say what the kernel does to them.
+    owner,   ///< A buffer, a vector or a registration, const or not.
     span,
     const_span, ///< A span whose elements are const.
 };
@@ -49,12 +51,12 @@ struct ArgumentType {
     ArgumentKind kind = ArgumentKind::value;
     /// Of the value, or else of what it points to.
     ScalarType scalar = ScalarType::other;
-    /// For memory, its place among the launch's regions.
+    /// Set for a pointer to const.
+    bool is_const = false;
+    /// For memory and a tracked value, the place of its first region among the launch's.
     std::size_t region = 0;
     /// The value's, the pointer's or the elements' type, as the compiler spells it.
     std::string_view name{};
-
-    [[nodiscard]] constexpr bool is_memory() const noexcept { return kind >= ArgumentKind::owner; }
 
     [[nodiscard]] constexpr bool is_floating_point() const noexcept {
         return kind == ArgumentKind::value && scalar >= ScalarType::float16;
@@ -116,10 +118,16 @@ template <class A>
                 .kind = is_span<T> ? as_span : ArgumentKind::owner,
                 .scalar = scalar_type_of<ValueOf<A>>(),
                 .name = spelling_of<ValueOf<A>>()};
+    } else if constexpr (TrackedValue<A>) {
+        // NOLINTNEXTLINE(bugprone-sizeof-expression): the value may be a pointer
+        return {.size = sizeof(TrackedType<A>),
+                .kind = ArgumentKind::tracked,
+                .name = spelling_of<TrackedType<A>>()};
     } else if constexpr (std::is_pointer_v<T> && !std::is_function_v<std::remove_pointer_t<T>>) {
         return {.size = sizeof(void*),
                 .kind = ArgumentKind::pointer,
                 .scalar = scalar_type_of<std::remove_pointer_t<T>>(),
+                .is_const = std::is_const_v<std::remove_pointer_t<T>>,
                 .name = spelling_of<T>()};
     } else {
         // NOLINTNEXTLINE(bugprone-sizeof-expression): a function pointer is a value
@@ -127,13 +135,21 @@ template <class A>
     }
 }
 
+template <class A>
+[[nodiscard]] constexpr std::size_t region_count() noexcept {
+    if constexpr (TrackedValue<A>) {
+        return std::tuple_size<decltype(TrackedAccess::regions(std::declval<A&>()))>::value;
+    } else {
+        return GpuMemory<A> ? 1 : 0;
+    }
+}
+
 template <class... A>
 [[nodiscard]] constexpr std::array<ArgumentType, sizeof...(A)> argument_types() noexcept {
     std::array<ArgumentType, sizeof...(A)> types{argument_type<A>()...};
-    std::size_t regions = 0;
-    for (ArgumentType& type : types) {
-        type.region = type.is_memory() ? regions++ : 0;
-    }
+    [[maybe_unused]] std::size_t index = 0;
+    [[maybe_unused]] std::size_t regions = 0;
+    ((types[index++].region = regions, regions += region_count<A>()), ...);
     return types;
 }
 
@@ -143,6 +159,11 @@ template <class A>
     if constexpr (GpuMemory<A>) {
         *next = region_of(argument);
         return &next++->address;
+    } else if constexpr (TrackedValue<A>) {
+        for (const Region& region : TrackedAccess::regions(argument)) {
+            *next++ = region;
+        }
+        return const_cast<TrackedType<A>*>(&TrackedAccess::value(argument));
     } else {
         return const_cast<std::remove_const_t<A>*>(&argument);
     }

@@ -51,8 +51,9 @@ struct ArgumentCheck {
     }
 
     bool has_right_type() const noexcept {
-        return (type.kind == ArgumentKind::value ? parameter.values : parameter.elements)
-            .contains(type.scalar);
+        return type.kind == ArgumentKind::tracked ||
+               (type.kind == ArgumentKind::value ? parameter.values : parameter.elements)
+                   .contains(type.scalar);
     }
 
     /// Of an argument that is a number or an address.
@@ -67,8 +68,8 @@ struct ArgumentCheck {
     }
 
     Result<bool> reads_pageable() const {
-        return device == kernel.context.device() ? Result<bool>(kernel.reads_pageable_memory)
-                                                 : can_read_pageable_memory(device);
+        return device == kernel.context->device ? Result<bool>(kernel.reads_pageable_memory)
+                                                : can_read_pageable_memory(device);
     }
 
     Result<> check_pointer() const {
@@ -100,10 +101,14 @@ struct ArgumentCheck {
 
     [[gnu::noinline]] Result<> check_mismatch() const {
         if (!has_right_size()) {
+            // C does not tell its arguments' types.
+            const std::string types =
+                type.name.empty() ? concat(parameter.name.empty() ? "" : ", for ", parameter.name)
+                                  : concat(": it is ", describe(type),
+                                           parameter.name.empty() ? "" : ", not ", parameter.name);
             return refuse_arguments(concat("argument ", index + 1, " has ", format_size(type.size),
                                            ", and the kernel takes ", format_size(parameter.size),
-                                           ": it is ", describe(type),
-                                           parameter.name.empty() ? "" : ", not ", parameter.name));
+                                           types));
         }
         if (FERROCU_TRY(has_right_value())) {
             return {};
@@ -112,20 +117,43 @@ struct ArgumentCheck {
     }
 };
 
+Result<> check_count(const KernelSignature& signature, std::size_t count) {
+    const std::size_t wanted = signature.parameters.size();
+    if (count != wanted && signature.is_counted) [[unlikely]] {
+        return refuse_arguments(
+            concat("it takes ", wanted, wanted == 1 ? " argument" : " arguments", ", not ", count));
+    }
+    return {};
+}
+
 } // namespace
 
 Result<bool> can_read_pageable_memory(const Device& device) {
     return FERROCU_TRY(device.attribute(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS)) != 0;
 }
 
+Result<> check_parameters(const KernelState& kernel, std::span<const ArgumentType> types) {
+    const KernelParameters& parameters = kernel.signature.parameters;
+    FERROCU_TRY(check_count(kernel.signature, types.size()));
+    for (std::size_t i = 0; types.size() == parameters.size() && i < types.size(); ++i) {
+        const KernelParameter& known = parameters[i];
+        const ArgumentCheck given{kernel, kernel.context->device, i, types[i], known, nullptr};
+        if (!given.has_right_size() || !given.has_right_type() ||
+            (types[i].is_const && known.access == PointeeAccess::writable)) {
+            return refuse_arguments(concat(
+                "parameter ", i + 1, " is given as ", describe(types[i]), ", and the kernel takes ",
+                known.name.empty() ? format_size(known.size) : known.name));
+        }
+    }
+    return {};
+}
+
 Result<> check_arguments(const KernelState& kernel, const Device& device,
                          std::span<const ArgumentType> types, void** arguments) {
     const KernelParameters& parameters = kernel.signature.parameters;
     const bool has_right_count = types.size() == parameters.size();
-    if (!has_right_count && kernel.signature.is_counted) [[unlikely]] {
-        return refuse_arguments(concat("it takes ", parameters.size(),
-                                       parameters.size() == 1 ? " argument" : " arguments",
-                                       ", not ", types.size()));
+    if (!has_right_count) [[unlikely]] {
+        FERROCU_TRY(check_count(kernel.signature, types.size()));
     }
     for (std::size_t i = 0; has_right_count && i < types.size(); ++i) {
         const ArgumentCheck argument{kernel, device, i, types[i], parameters[i], arguments[i]};

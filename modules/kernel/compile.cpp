@@ -1,13 +1,12 @@
-#include <ferrocu/try.hpp>
+#include "view_text.h"
 
-#include <locale.h> // NOLINT(modernize-deprecated-headers): uselocale is POSIX's
+#include <ferrocu/try.hpp>
 
 import ferrocu.trace;
 import ferrocu.kernel;
-import ferrocu.kernel.image;
-import ferrocu.kernel.nvrtc;
 import ferrocu.kernel.probe;
 import ferrocu.kernel.source;
+import ferrocu.kernel.compiled;
 
 namespace ferrocu {
 
@@ -15,8 +14,21 @@ using namespace detail;
 
 namespace {
 
+bool is_relocatable_flag(std::string_view flag) noexcept {
+    return flag == "-dc" || flag == "--device-c" ||
+           ((flag.starts_with("-rdc") || flag.starts_with("--relocatable-device-code")) &&
+            flag.ends_with("true"));
+}
+
+bool needs_linking(const CompileOptions& options) {
+    return !options.sources.empty() ||
+           std::any_of(options.flags.begin(), options.flags.end(),
+                       [](const std::string& flag) { return is_relocatable_flag(trim(flag)); });
+}
+
 /// The caller's flags, and those that they leave to us.
 Result<std::vector<std::string>> flags_for(const Nvrtc& nvrtc, const CompileOptions& options) {
+    const bool links = needs_linking(options);
     std::vector<std::string> flags;
     bool has_target = false;
     for (const std::string& given : options.flags) {
@@ -26,9 +38,10 @@ Result<std::vector<std::string>> flags_for(const Nvrtc& nvrtc, const CompileOpti
                         concat(flag, " makes code that only OptiX can load"));
         }
         const bool is_target = flag.starts_with("-arch") || flag.starts_with("--gpu-architecture");
-        // -dlto leaves the work to a linker, and one file is optimised as a whole without it.
+        // With -dlto NVRTC gives no PTX, which the checks of arguments read. Linked code is only
+        // machine code, so it must be for this very GPU.
         if (!flag.empty() && flag != "-dlto" && flag != "--dlink-time-opt" &&
-            !(is_target && flag.ends_with("=native"))) {
+            !is_relocatable_flag(flag) && !(is_target && (links || flag.ends_with("=native")))) {
             flags.emplace_back(flag);
             has_target |= is_target;
         }
@@ -36,10 +49,12 @@ Result<std::vector<std::string>> flags_for(const Nvrtc& nvrtc, const CompileOpti
     if (!has_target) {
         flags.push_back(nvrtc.target);
     }
+    if (links) {
+        flags.emplace_back("-rdc=true");
+    }
     return flags;
 }
 
-/// The folders of the -I flags.
 std::vector<std::string> include_folders(const std::vector<std::string>& flags) {
     std::vector<std::string> folders;
     for (std::size_t i = 0; i < flags.size(); ++i) {
@@ -56,181 +71,108 @@ std::vector<std::string> include_folders(const std::vector<std::string>& flags) 
     return folders;
 }
 
-/// One source's way through NVRTC.
-class Compilation {
-public:
-    Compilation(const Nvrtc& nvrtc, const CompileOptions& options) noexcept
-        : nvrtc_(nvrtc), options_(options) {}
-    Compilation(const Compilation&) = delete;
-    Compilation& operator=(const Compilation&) = delete;
-
-    ~Compilation() {
-        nvrtc_.destroy(&program_);
-        // Before 12.6.2, nvrtcCompileProgram leaves the thread in the C locale.
-        uselocale(locale_);
-    }
-
-    Result<> run(std::string_view source) {
-        flags_ = FERROCU_TRY(flags_for(nvrtc_, options_));
-        source_.name = options_.name;
-        source_.text = FERROCU_TRY(clean_source(source));
-        probes_.scan(source_.text);
-        for (const auto& [name, given] : options_.headers) {
-            std::string text = FERROCU_TRY(clean_source(given));
-            probes_.scan(text);
-            headers_.push_back({std::string(trim(name)), std::move(text)});
-        }
-        Result<> built = build();
-        if (!built) {
-            auto cleaned = source_;
-            auto headers = headers_;
-            if (FERROCU_TRY(read_includes(cleaned, headers, include_folders(flags_)))) {
-                source_ = std::move(cleaned);
-                headers_ = std::move(headers);
-                built = build();
-            }
-        }
-        if (!built && !probes_.kernels().empty()) {
-            // A probe may be at fault, as for an overloaded name, and no log should mention one.
-            probes_ = {};
-            built = build();
-        }
-        return built;
-    }
-
-    const std::string& log() const noexcept { return log_; }
-
-    /// The first that the driver takes is used. A cubin comes with its PTX, as nvcc would have it,
-    /// for whatever cannot run machine code. It also comes alone, since the fatbin's format is
-    /// NVIDIA's own, and grows with each architecture.
-    Result<std::vector<std::string>> images() const {
-        const auto cubin = FERROCU_TRY(nvrtc_.output(program_, nvrtc_.cubin_size, nvrtc_.cubin));
-        const auto ptx = FERROCU_TRY(nvrtc_.output(program_, nvrtc_.ptx_size, nvrtc_.ptx));
-        const std::string code(cubin.text());
-        const std::string text = ptx.data();
-        if (!code.empty() && !text.empty()) {
-            return std::vector{pack_fatbin(code, text), code};
-        }
-        if (!code.empty() || !text.empty()) {
-            return std::vector{code + text};
-        }
-        std::string cause = "NVRTC makes neither PTX nor a cubin with the flags";
-        for (const std::string& flag : flags_) {
-            cause += concat(" ", quote(flag));
-        }
-        return fail(ErrorKind::compilation, "compile", cause);
-    }
-
-    /// For a name expression that the program was given.
-    Result<std::string> symbol_of(const std::string& expression) const {
-        const char* symbol = nullptr;
-        FERROCU_TRY(nvrtc_.check(nvrtc_.mangle(program_, expression.c_str(), &symbol)));
-        return symbol != nullptr ? symbol : "";
-    }
-
-    /// NVRTC keeps the PTX that a cubin came from.
-    KernelDeclarations declarations() const {
-        const auto ptx = nvrtc_.output(program_, nvrtc_.ptx_size, nvrtc_.ptx);
-        KernelDeclarations declared = ptx ? parse_entries(ptx->text()) : KernelDeclarations();
-        for (const std::string& kernel : probes_.kernels()) {
-            if (const auto symbol = symbol_of(SignatureProbes::expression(kernel))) {
-                declared.by_symbol[kernel].from_type = SignatureProbes::parameters(symbol->c_str());
-            }
-        }
-        return declared;
-    }
-
-private:
-    Result<> create() {
-        std::vector<const char*> texts;
-        std::vector<const char*> names;
-        for (const CompileOptions::Header& header : headers_) {
-            texts.push_back(header.text.c_str());
-            names.push_back(header.name.c_str());
-        }
-        nvrtc_.destroy(&program_);
-        program_ = nullptr;
-        const std::string text = source_.text + probes_.epilogue();
-        FERROCU_TRY(nvrtc_.check(nvrtc_.create(&program_, text.c_str(), source_.name.c_str(),
-                                               static_cast<int>(texts.size()), texts.data(),
-                                               names.data())));
-        std::vector<std::string> expressions = options_.kernels;
-        for (const std::string& kernel : probes_.kernels()) {
-            expressions.push_back(SignatureProbes::expression(kernel));
-        }
-        for (const std::string& expression : expressions) {
-            FERROCU_TRY(nvrtc_.check(nvrtc_.add_name(program_, expression.c_str())));
-        }
+Result<CompileJob> job_for(const Nvrtc& nvrtc, std::string_view source,
+                           const CompileOptions& options) {
+    CompileJob job;
+    const auto add = [](std::vector<SourceFile>& files, std::string_view name,
+                        std::string_view given) -> Result<> {
+        std::string text = FERROCU_TRY(clean_source(given));
+        files.push_back({std::string(name), std::move(text)});
         return {};
+    };
+    FERROCU_TRY(add(job.sources, options.name, source));
+    for (const auto& [name, text] : options.sources) {
+        FERROCU_TRY(add(job.sources, name, text));
     }
-
-    Result<> build() {
-        FERROCU_TRY(create());
-        std::vector<std::string> flags = flags_;
-        for (const std::string& folder : nvrtc_.include_folders) {
-            flags.push_back("-I" + folder);
-        }
-        std::vector<const char*> words;
-        words.reserve(flags.size());
-        for (const std::string& flag : flags) {
-            words.push_back(flag.c_str());
-        }
-        const int code = nvrtc_.compile(program_, static_cast<int>(words.size()), words.data());
-        log_ = FERROCU_TRY(nvrtc_.output(program_, nvrtc_.log_size, nvrtc_.log)).data();
-        log_.erase(log_.find_last_not_of('\n') + 1);
-        if (code == 0 || log_.empty()) {
-            return nvrtc_.check(code);
-        }
-        const bool lacks_headers =
-            nvrtc_.include_folders.empty() && log_.find("open source file") != std::string::npos;
-        return fail(ErrorKind::compilation, "compile",
-                    concat(log_, lacks_headers
-                                     ? "\nThe CUDA Toolkit's headers were not found; name "
-                                       "its folder in CUDA_PATH"
-                                     : ""));
+    for (const auto& [name, text] : options.headers) {
+        FERROCU_TRY(add(job.headers, trim(name), text));
     }
+    if (constexpr const char* view = "ferrocu/view.hpp";
+        std::none_of(job.headers.begin(), job.headers.end(),
+                     [&](const SourceFile& each) { return each.name == view; })) {
+        job.headers.push_back({view, view_header_text});
+    }
+    job.flags = FERROCU_TRY(flags_for(nvrtc, options));
+    job.include_folders = include_folders(job.flags);
+    job.kernels = options.kernels;
+    return job;
+}
 
-    const Nvrtc& nvrtc_;
-    const CompileOptions& options_;
-    locale_t locale_ = uselocale(nullptr);
-    Nvrtc::Program program_ = nullptr;
-    std::vector<std::string> flags_;
-    CompileOptions::Header source_;
-    std::vector<CompileOptions::Header> headers_;
-    SignatureProbes probes_;
-    std::string log_;
-};
+Result<CompiledCode> build_job(const Nvrtc& nvrtc, const std::optional<Linker>& linker,
+                               const CompileJob& job) {
+    std::vector<CompiledCode> units;
+    for (std::size_t i = 0; i < job.sources.size(); ++i) {
+        units.push_back(FERROCU_TRY(compile_unit(nvrtc, job, i)));
+    }
+    return linker ? linker->link(std::move(units), job) : std::move(units[0]);
+}
+
+KernelDeclarations declarations_of(const CompiledCode& code) {
+    KernelDeclarations declared{{}, !code.ptx[0].empty()};
+    for (const std::string& ptx : code.ptx) {
+        declared.by_symbol.merge(parse_entries(ptx).by_symbol);
+    }
+    for (std::size_t i = 0; i + 1 < code.probes.size(); i += 2) {
+        if (auto parameters = SignatureProbes::parameters(code.probes[i + 1].c_str())) {
+            declared.by_symbol[code.probes[i]].from_type = std::move(parameters);
+        }
+    }
+    return declared;
+}
 
 } // namespace
 
+Result<Module> Module::load_compiled(const Context& context, const CompiledCode& code) {
+    const auto load = [&](const std::string& image) {
+        return load_image(context, std::as_bytes(std::span(image)), false);
+    };
+    // A cubin comes with its PTX, as nvcc would have it, for whatever cannot run machine code. The
+    // fatbin's format is NVIDIA's own, and grows with each architecture, so the driver may refuse
+    // it.
+    const bool has_both = !code.cubin.empty() && !code.ptx[0].empty();
+    auto first = load(has_both ? pack_fatbin(code.cubin, code.ptx) : code.cubin + code.ptx[0]);
+    const bool is_refused = !first && has_both &&
+                            (first.error().kind() == ErrorKind::compilation ||
+                             first.error().kind() == ErrorKind::unsupported);
+    auto loaded = FERROCU_TRY(is_refused ? load(code.cubin) : std::move(first));
+    for (std::size_t i = 0; i + 1 < code.kernels.size(); i += 2) {
+        loaded.mangled_.emplace_back(code.kernels[i], code.kernels[i + 1]);
+    }
+    loaded.declarations_ = std::make_shared<const KernelDeclarations>(declarations_of(code));
+    loaded.log_ = code.log;
+    return loaded;
+}
+
 Result<Module> Module::compile(const Context& context, std::string_view source,
                                const CompileOptions& options) {
-    const std::string operation = "compile " + quote(options.name);
     const auto attempt = [&]() -> Result<Module> {
         const LibraryRange range("compile");
         // In a forked child or a host callback this fails before the slow part.
         FERROCU_TRY(record_of(context).enter());
         const Nvrtc nvrtc = FERROCU_TRY(load_nvrtc(context.device()));
-        Compilation compilation(nvrtc, options);
-        FERROCU_TRY(compilation.run(source));
-        const auto images = FERROCU_TRY(compilation.images());
-        const auto load = [&](const std::string& image) {
-            return load_bytes(context, std::as_bytes(std::span(image)), operation);
-        };
-        auto first = load(images.front());
-        const bool is_refused = !first && images.size() > 1 &&
-                                (first.error().kind() == ErrorKind::compilation ||
-                                 first.error().kind() == ErrorKind::unsupported);
-        auto loaded = FERROCU_TRY(is_refused ? load(images.back()) : std::move(first));
-        for (const std::string& kernel : options.kernels) {
-            loaded.mangled_.emplace_back(kernel, FERROCU_TRY(compilation.symbol_of(kernel)));
+        const CompileJob job = FERROCU_TRY(job_for(nvrtc, source, options));
+        std::optional<Linker> linker;
+        std::vector<std::string> tools;
+        if (needs_linking(options)) {
+            tools = linker.emplace(FERROCU_TRY(Linker::load(nvrtc))).files();
         }
-        loaded.declarations_ =
-            std::make_shared<const KernelDeclarations>(compilation.declarations());
-        loaded.log_ = compilation.log();
+        tools.push_back(nvrtc.file);
+
+        const CompileCache cache = FERROCU_TRY(CompileCache::open());
+        const auto key = cache.is_on() ? fingerprint(nvrtc, job, tools) : std::nullopt;
+        if (const auto cached = key ? cache.find(*key) : std::nullopt) {
+            return load_compiled(context, *cached);
+        }
+        const CompiledCode code = FERROCU_TRY(build_job(nvrtc, linker, job));
+        auto loaded = FERROCU_TRY(load_compiled(context, code));
+        // A header may have been saved while the compiler ran.
+        if (key && key == fingerprint(nvrtc, job, tools)) {
+            cache.store(*key, code);
+        }
         return loaded;
     };
-    return attempt().map_error([&](const CudaError& error) { return error.during(operation); });
+    return attempt().map_error(
+        [&](const CudaError& error) { return error.during("compile " + quote(options.name)); });
 }
 
 } // namespace ferrocu

@@ -13,26 +13,43 @@ namespace ferrocu {
 
 using namespace detail;
 
-struct Graph::State {
-    State(const Context& context, CUgraphExec executable, std::vector<Region> used,
-          std::function<Result<>()> destroy)
-        : handle(executable),
-          tracked({.context = record_of(context).ref(), .run = std::move(destroy)}),
-          regions(std::move(used)) {
+namespace {
+
+struct Executable {
+    CUgraphExec handle = nullptr;
+    std::atomic<bool> is_ours = false;
+    /// The recordings that it has had, and whose launches may be unfinished.
+    std::atomic<int> recordings = 0;
+};
+
+/// What an executable graph runs between two updates.
+struct Recording {
+    /// `record` is null for another's graph.
+    Recording(const Context& context, const std::shared_ptr<Executable>& graph,
+              const std::shared_ptr<CaptureRecord>& record)
+        : executable(graph), capture(record.get()),
+          regions(record ? record->stop() : std::vector<Region>()),
+          tracked({.context = record_of(context).ref(), .run = ending(graph, record)}) {
+        ++graph->recordings;
         regions.push_back(tracked.region());
     }
 
-    CUgraphExec handle;
-    TrackedObject tracked;
+    /// It holds the record and so its blocks, which outlast the last launch.
+    static std::function<Result<>()> ending(const std::shared_ptr<Executable>& graph,
+                                            const std::shared_ptr<CaptureRecord>& record) {
+        return [graph, record, is_last = std::optional<bool>()]() mutable {
+            is_last = is_last ? *is_last : --graph->recordings == 0;
+            return *is_last && graph->is_ours ? api().graph_exec_destroy(graph->handle)
+                                              : Result<>();
+        };
+    }
+
+    std::shared_ptr<Executable> executable;
+    CaptureRecord* capture;
     /// All that a launch uses, the graph itself included.
     std::vector<Region> regions;
-    /// Null if it is borrowed. The release of `tracked` owns it.
-    CaptureRecord* capture = nullptr;
-    /// The driver does no locking for a graph.
-    std::mutex mutex;
+    TrackedObject tracked;
 };
-
-namespace {
 
 constexpr const char* capturing = "capture a graph";
 
@@ -96,53 +113,139 @@ private:
     CUgraph graph_ = nullptr;
 };
 
-Result<CUgraphExec> instantiate(Capture& capture, const Stream& stream) {
+/// Captures what `work` queues, and gives the graph, which is still the capture's.
+Result<CUgraph> record_work(Capture& capture, const std::function<Result<>()>& work,
+                            std::string_view operation) {
+    if (!work) {
+        return fail(ErrorKind::invalid_argument, operation, "the function is empty");
+    }
+    const auto describe = [&](const CudaError& error) { return error.during(operation); };
+    FERROCU_TRY(capture.begin().map_error(describe));
+    FERROCU_TRY(work());
+    return capture.end().map_error(describe);
+}
+
+Result<std::shared_ptr<Executable>> instantiate(CUgraph graph, const Stream& stream) {
     const LibraryRange range("instantiate graph");
-    CUgraph graph = FERROCU_TRY(capture.end());
     const auto scope = FERROCU_TRY(target_of(stream).enter(CaptureMode::relaxed));
-    CUgraphExec handle = nullptr;
+    auto made = std::make_shared<Executable>();
     // Without the flag, a cuMemAllocAsync that the capture did not free fails the second launch.
     FERROCU_TRY(retry_when_full([&] {
-        return api().graph_instantiate_with_flags(&handle, graph,
+        return api().graph_instantiate_with_flags(&made->handle, graph,
                                                   CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH);
     }));
-    return handle;
+    made->is_ours = true;
+    return made;
+}
+
+/// False if the graph has another shape.
+Result<bool> update_in_place(const Executable& executable, CUgraph graph, const Stream& stream) {
+    const auto scope = FERROCU_TRY(target_of(stream).enter(CaptureMode::relaxed));
+    CUgraphExecUpdateResultInfo why{};
+    const CUresult code = retry_raw_when_full(
+        [&] { return api().graph_exec_update.raw(executable.handle, graph, &why); });
+    if (code != CUDA_SUCCESS && code != CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE) {
+        return fail(code, "");
+    }
+    return code == CUDA_SUCCESS;
+}
+
+Result<std::shared_ptr<Executable>> foreign_executable(CUgraphExec handle, bool is_ours) {
+    if (handle == nullptr) {
+        return fail(ErrorKind::invalid_argument, is_ours ? "adopt a graph" : "borrow a graph",
+                    "it is null");
+    }
+    auto made = std::make_shared<Executable>();
+    made->handle = handle;
+    made->is_ours = is_ours;
+    return made;
 }
 
 } // namespace
 
+struct Graph::State {
+    State(const Context& context, const std::shared_ptr<Executable>& executable,
+          const std::shared_ptr<CaptureRecord>& record)
+        : root(record_of(context).root), handle(executable->handle),
+          recording(std::make_unique<Recording>(context, executable, record)) {}
+
+    const ContextRecord* root;
+    /// The recording's, for host callbacks, which must not wait for the lock.
+    std::atomic<CUgraphExec> handle;
+    /// The driver does no locking for a graph, and a launch must use the recording that it runs.
+    std::mutex mutex;
+    std::unique_ptr<Recording> recording;
+};
+
 Result<Graph> Graph::capture(const Stream& stream, const std::function<Result<>()>& work) {
-    if (!work) {
-        return fail(ErrorKind::invalid_argument, capturing, "the function is empty");
-    }
-    const auto describe = [](const CudaError& error) { return error.during(capturing); };
     Capture capture(stream);
-    FERROCU_TRY(capture.begin().map_error(describe));
-    FERROCU_TRY(work());
-    CUgraphExec handle = FERROCU_TRY(instantiate(capture, stream).map_error(describe));
-    const auto record = std::move(capture.record);
-    // The release holds the record and so its blocks, which outlast the last launch.
-    auto state =
-        std::make_shared<State>(stream.context(), handle, record->stop(),
-                                [handle, record] { return api().graph_exec_destroy(handle); });
-    state->capture = record.get();
-    return Graph(std::move(state));
+    CUgraph graph = FERROCU_TRY(record_work(capture, work, capturing));
+    const auto executable =
+        FERROCU_TRY(instantiate(graph, stream).map_error([](const CudaError& error) {
+            return error.during(capturing);
+        }));
+    return Graph(
+        std::make_shared<State>(stream.context(), executable, std::exchange(capture.record, {})));
+}
+
+Result<bool> Graph::update(const Stream& stream, const std::function<Result<>()>& work) const {
+    constexpr const char* updating = "update a graph";
+    if (record_of(stream.context()).root != state_->root) {
+        return fail(ErrorKind::invalid_argument, updating, "the stream is of another context");
+    }
+    Capture capture(stream);
+    CUgraph graph = FERROCU_TRY(record_work(capture, work, updating));
+    const auto describe = [&](const CudaError& error) { return error.during(updating); };
+    std::unique_ptr<Recording> dropped_after_unlocking;
+    const std::scoped_lock lock(state_->mutex);
+    auto executable = state_->recording->executable;
+    // Other code's graph could outlive the buffers of the new work.
+    const bool is_in_place =
+        executable->is_ours &&
+        FERROCU_TRY(update_in_place(*executable, graph, stream).map_error(describe));
+    if (!is_in_place) {
+        executable = FERROCU_TRY(instantiate(graph, stream).map_error(describe));
+    }
+    dropped_after_unlocking = std::exchange(
+        state_->recording, std::make_unique<Recording>(stream.context(), executable,
+                                                       std::exchange(capture.record, {})));
+    state_->handle = executable->handle;
+    return is_in_place;
 }
 
 Result<Graph> Graph::borrow(const Context& context, CUgraphExec handle) {
-    if (handle == nullptr) {
-        return fail(ErrorKind::invalid_argument, "borrow a graph", "it is null");
-    }
-    return Graph(std::make_shared<State>(context, handle, std::vector<Region>(), nullptr));
+    const auto executable = FERROCU_TRY(foreign_executable(handle, false));
+    return Graph(std::make_shared<State>(context, executable, nullptr));
+}
+
+Result<Graph> Graph::adopt(const Context& context, CUgraphExec handle) {
+    const auto executable = FERROCU_TRY(foreign_executable(handle, true));
+    return Graph(std::make_shared<State>(context, executable, nullptr));
 }
 
 CUgraphExec Graph::native() const noexcept {
     return state_->handle;
 }
 
+Result<CUgraphExec> Graph::release() {
+    FERROCU_TRY(check_thread().map_error(
+        [](const CudaError& error) { return error.during("release a graph"); }));
+    const std::scoped_lock lock(state_->mutex);
+    Executable& executable = *state_->recording->executable;
+    if (!executable.is_ours.exchange(false)) {
+        return fail(ErrorKind::invalid_argument, "release a graph", "it is borrowed");
+    }
+    return executable.handle;
+}
+
 Result<> Graph::launch(const Stream& stream) const {
     constexpr const char* launching = "launch a graph";
-    CaptureRecord* capture = state_->capture;
+    // Another thread's launch may hold the lock while it waits for this very callback.
+    FERROCU_TRY(
+        check_thread().map_error([&](const CudaError& error) { return error.during(launching); }));
+    const std::scoped_lock lock(state_->mutex);
+    const Recording& recording = *state_->recording;
+    CaptureRecord* capture = recording.capture;
     if (capture != nullptr) {
         FERROCU_TRY(capture->check_shared());
         if (capture->has_unordered) {
@@ -156,10 +259,8 @@ Result<> Graph::launch(const Stream& stream) const {
         if (capture != nullptr && capture->can_fail) {
             operation.timeline->note_graph(capture->serial());
         }
-        Result<> launched = retry_when_full([&] {
-            const std::scoped_lock lock(state_->mutex);
-            return api().graph_launch(state_->handle, operation.stream);
-        });
+        Result<> launched = retry_when_full(
+            [&] { return api().graph_launch(recording.executable->handle, operation.stream); });
         if (!launched && capture == nullptr &&
             launched.error().code() == CUDA_ERROR_INVALID_VALUE) {
             return fail(
@@ -171,9 +272,8 @@ Result<> Graph::launch(const Stream& stream) const {
         }
         return launched;
     };
-    return submit(target_of(stream), state_->regions, work).map_error([&](const CudaError& error) {
-        return error.during(launching);
-    });
+    return submit(target_of(stream), recording.regions, work)
+        .map_error([&](const CudaError& error) { return error.during(launching); });
 }
 
 } // namespace ferrocu

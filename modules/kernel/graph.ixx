@@ -33,11 +33,30 @@ public:
     /// Safety: it must exist whenever this is launched, and nothing tracks the memory that it uses.
     [[nodiscard]] static Result<Graph> borrow(const Context& context, CUgraphExec handle);
 
+    /// The same, but it is destroyed with the last copy.
+    [[nodiscard]] static Result<Graph> adopt(const Context& context, CUgraphExec handle);
+
     Graph(const Graph&) = default;
     Graph& operator=(const Graph&) = default;
     ~Graph() = default;
 
     [[nodiscard]] CUgraphExec native() const noexcept;
+
+    /// Leaves it to you to destroy. This and its copies are borrowed from then on.
+    ///
+    /// Errors: `invalid_argument` if it is borrowed already.
+    /// Safety: only they hold its buffers and modules, so keep those, or this, while you launch it.
+    [[nodiscard]] Result<CUgraphExec> release();
+
+    /// Records `work` as `capture` does, for this graph and its copies to run from now on. Queued
+    /// launches keep the old work. It gives true if the driver updated the graph in place, which is
+    /// quicker, and false if the work had another shape or the graph was borrowed, so that `native`
+    /// is a new handle.
+    ///
+    /// Errors, which leave the graph as it was: those of `capture`; `invalid_argument` for a stream
+    /// of another context.
+    [[nodiscard]] Result<bool> update(const Stream& stream,
+                                      const std::function<Result<>()>& work) const;
 
     /// Queues the recorded work. Launches of one graph run one at a time.
     ///

@@ -3,6 +3,8 @@ export module ferrocu.kernel:grid;
 import ferrocu.std;
 
 extern "C++" {
+struct dim3; // NOLINT(readability-identifier-naming): the toolkit's name
+
 export namespace ferrocu {
 
 /// A count along up to three axes. It is wide, so that one too large is an error and not cut short.
@@ -11,11 +13,33 @@ struct Dim3 {
                    std::size_t along_z = 1) noexcept
         : x(along_x), y(along_y), z(along_z) {}
 
+    template <std::same_as<dim3> RuntimeDim3>
+    constexpr Dim3(const RuntimeDim3& count) noexcept : x(count.x), y(count.y), z(count.z) {}
+
     bool operator==(const Dim3&) const = default;
 
     std::size_t x;
     std::size_t y;
     std::size_t z;
+};
+
+/// How a kernel is launched, besides its shape.
+struct LaunchOptions {
+    /// All blocks run at once, so that the kernel can call `grid.sync()`. `Kernel::occupying` gives
+    /// the most that can.
+    bool cooperative = false;
+    /// The blocks in each cluster, which must divide the grid's. It needs compute 9.0.
+    Dim3 cluster{};
+    /// From compute 9.0 it may start before the stream's previous kernel has ended.
+    ///
+    /// Safety: it must touch no buffer until it has called `cudaGridDependencySynchronize()`.
+    bool dependent = false;
+    /// In place of the stream's.
+    std::optional<int> priority{};
+    /// A hint: the percentage of each SM's L1 cache to use as shared memory.
+    std::optional<unsigned> shared_carveout{};
+
+    bool operator==(const LaunchOptions&) const = default;
 };
 
 /// The shape of a launch, in the order of `<<<blocks, threads, shared_bytes>>>`.
@@ -24,6 +48,7 @@ struct Grid {
     Dim3 threads{};
     /// Dynamic shared memory for each block.
     std::size_t shared_bytes = 0;
+    LaunchOptions options{};
 
     /// The fewest blocks that have a thread for each element. The last may have threads to spare.
     [[nodiscard]] static constexpr Grid covering(Dim3 elements, Dim3 threads = 256) noexcept {
@@ -37,7 +62,14 @@ struct Grid {
     }
 
     [[nodiscard]] constexpr Grid with_shared(std::size_t bytes) const noexcept {
-        return {blocks, threads, bytes};
+        return {blocks, threads, bytes, options};
+    }
+
+    /// The same with these options. It keeps its cluster, as from `occupying`, unless they have
+    /// one.
+    [[nodiscard]] constexpr Grid with(LaunchOptions given) const noexcept {
+        given.cluster = given.cluster == Dim3() ? options.cluster : given.cluster;
+        return {blocks, threads, shared_bytes, given};
     }
 
     /// Whether it has no blocks, so that launching it does nothing.

@@ -25,7 +25,7 @@ std::string_view included_name(std::string_view line) noexcept {
 }
 
 struct IncludeReader {
-    std::vector<CompileOptions::Header>& headers;
+    std::vector<CompileOptions::Source>& headers;
     const std::vector<std::string>& folders;
     bool& has_changed;
 
@@ -65,7 +65,7 @@ struct IncludeReader {
         return std::string();
     }
 
-    Result<std::string> rewrite(const CompileOptions::Header& file) const {
+    Result<std::string> rewrite(const CompileOptions::Source& file) const {
         std::string text;
         for (std::string_view rest = file.text; !rest.empty();) {
             std::string_view line = rest.substr(0, std::min(rest.find('\n'), rest.size() - 1) + 1);
@@ -85,15 +85,15 @@ struct IncludeReader {
 
 } // namespace
 
-Result<bool> read_includes(CompileOptions::Header& source,
-                           std::vector<CompileOptions::Header>& headers,
+Result<bool> read_includes(CompileOptions::Source& source,
+                           std::vector<CompileOptions::Source>& headers,
                            const std::vector<std::string>& folders) {
     bool has_changed = false;
     const IncludeReader reader{headers, folders, has_changed};
     source.text = FERROCU_TRY(reader.rewrite(source));
     // NOLINTNEXTLINE(modernize-loop-convert): the list grows meanwhile
     for (std::size_t i = 0; i < headers.size(); ++i) {
-        const CompileOptions::Header file = headers[i];
+        const CompileOptions::Source file = headers[i];
         headers[i].text = FERROCU_TRY(reader.rewrite(file));
     }
     return has_changed;

@@ -2,7 +2,10 @@
 export module ferrocu.kernel;
 
 export import :grid;
+export import :tracked;
 export import :argument;
 export import :launch;
+export import :typed;
 export import :code;
 export import :graph;
+export import :runtime;

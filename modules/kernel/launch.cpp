@@ -1,7 +1,6 @@
 #include <ferrocu/try.hpp>
 
 #include <cuda.h>
-#include <cudaTypedefs.h>
 
 import ferrocu.driver.detail;
 import ferrocu.tracking.caches;
@@ -18,128 +17,21 @@ namespace {
 
 constexpr Dim3 largest_grid{0x7fffffff, 65535, 65535};
 constexpr Dim3 largest_block{1024, 1024, 64};
-constexpr std::size_t warp = 32;
+/// The most that any GPU has.
+constexpr std::size_t largest_cluster = 16;
 
 tl::unexpected<CudaError> refuse(const std::string& cause) {
     return fail(ErrorKind::invalid_argument, "launch a kernel", cause);
-}
-
-std::string format(const Dim3& count) {
-    return count.y == 1 && count.z == 1 ? concat(count.x)
-                                        : concat(count.x, " x ", count.y, " x ", count.z);
 }
 
 bool fits(const Dim3& count, const Dim3& most) noexcept {
     return count.x <= most.x && count.y <= most.y && count.z <= most.z;
 }
 
-/// The threads in a block.
-[[gnu::always_inline]] inline Result<std::size_t> block_size(const Dim3& threads) {
-    const std::size_t size = fits(threads, largest_block) ? threads.x * threads.y * threads.z : 0;
-    if (size == 0) [[unlikely]] {
-        return refuse(concat("a block of ", format(threads), " threads is not within 1 to ",
-                             format(largest_block)));
-    }
-    return size;
-}
-
-/// Reads the attributes. For a kernel of our own it lifts the 48 KiB limit on shared memory, which
-/// costs smaller launches nothing.
-Result<KernelAttributes> prepare(CUkernel kernel, const Device& device, bool is_ours) {
-    const RelaxedCaptureScope relaxed;
-    KernelAttributes all;
-    const auto read = [&]<class T>(T& member, CUfunction_attribute which) -> Result<> {
-        int value = 0;
-        FERROCU_TRY(api().kernel_get_attribute(&value, which, kernel, device.native()));
-        member = static_cast<T>(value);
-        return {};
-    };
-    FERROCU_TRY(read(all.registers, CU_FUNC_ATTRIBUTE_NUM_REGS));
-    FERROCU_TRY(read(all.local_bytes, CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES));
-    FERROCU_TRY(read(all.constant_bytes, CU_FUNC_ATTRIBUTE_CONST_SIZE_BYTES));
-    FERROCU_TRY(read(all.static_shared_bytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES));
-    FERROCU_TRY(read(all.max_shared_bytes, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES));
-    FERROCU_TRY(read(all.max_threads, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK));
-    FERROCU_TRY(read(all.ptx_version, CU_FUNC_ATTRIBUTE_PTX_VERSION));
-    FERROCU_TRY(read(all.binary_version, CU_FUNC_ATTRIBUTE_BINARY_VERSION));
-
-    const int most =
-        FERROCU_TRY(device.attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)) -
-        static_cast<int>(all.static_shared_bytes);
-    if (is_ours && most > static_cast<int>(all.max_shared_bytes)) {
-        FERROCU_TRY(api().kernel_set_attribute(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                                               most, kernel, device.native()));
-        all.max_shared_bytes = static_cast<std::size_t>(most);
-    }
-    return all;
-}
-
-/// Loads the kernel into the context that is current, if it is not there yet.
-Result<CUfunction> function_of(CUkernel kernel) {
-    CUfunction function = nullptr;
-    FERROCU_TRY(retry_when_full([&] { return api().kernel_get_function(&function, kernel); }));
-    return function;
-}
-
-/// A context of the device is current.
-Result<KernelAttributes> read_attributes(const KernelState& kernel, const Device& device) {
-    auto all = FERROCU_TRY(prepare(kernel.handle, device, kernel.code != nullptr));
-    if (!kernel.code) {
-        // Its owner may have set the limit on this context's function, which overrides the
-        // kernel's.
-        static const driver::Entry<PFN_cuFuncGetAttribute_v2020> get("cuFuncGetAttribute", 2020);
-        int bytes = 0;
-        CUfunction function = FERROCU_TRY(function_of(kernel.handle));
-        FERROCU_TRY(get(&bytes, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, function));
-        all.max_shared_bytes = static_cast<std::size_t>(bytes);
-    }
-    return all;
-}
-
-Result<KernelAttributes> attributes_on(const KernelState& kernel, const Device& device) {
-    return kernel.code && device == kernel.context.device() ? kernel.attributes
-                                                            : read_attributes(kernel, device);
-}
-
-/// No value if neither the driver nor the image tells.
-Result<std::optional<std::size_t>> parameter_count(CUkernel kernel,
-                                                   const KernelDeclaration& declared) {
-    // The headers before CUDA 13.2 lack its type.
-    static const driver::Entry<CUresult (*)(CUkernel, std::size_t*)> get("cuKernelGetParamCount",
-                                                                         13020);
-    if (get.is_available()) {
-        std::size_t count = 0;
-        FERROCU_TRY(get(kernel, &count));
-        return count;
-    }
-    return declared.from_ptx ? std::optional(declared.from_ptx->size()) : declared.count;
-}
-
-Result<std::vector<std::size_t>> parameter_sizes(CUkernel kernel,
-                                                 const KernelDeclaration& declared) {
-    const auto count = FERROCU_TRY(parameter_count(kernel, declared));
-    std::vector<std::size_t> sizes;
-    while (!count || sizes.size() < *count) {
-        std::size_t offset = 0;
-        std::size_t size = 0;
-        const CUresult code = api().kernel_get_param_info.raw(kernel, sizes.size(), &offset, &size);
-        // With no count, only this error shows the end. Debuggers report it, but a launch with too
-        // few arguments would crash.
-        if (code == CUDA_ERROR_INVALID_VALUE) {
-            break;
-        }
-        if (code != CUDA_SUCCESS) {
-            return fail(code, "read a kernel's parameters");
-        }
-        sizes.push_back(size);
-    }
-    return sizes;
-}
-
 [[gnu::always_inline]] inline Result<> check_limits(const KernelAttributes& limits,
                                                     const Grid& grid) {
     if (FERROCU_TRY(block_size(grid.threads)) > limits.max_threads) [[unlikely]] {
-        return refuse(concat("a block of ", format(grid.threads),
+        return refuse(concat("a block of ", format_count(grid.threads),
                              " threads is more than its limit of ", limits.max_threads));
     }
     if (grid.shared_bytes > limits.max_shared_bytes) [[unlikely]] {
@@ -157,7 +49,7 @@ bool find_accesses(const KernelState& kernel, std::span<const ArgumentType> type
     bool has_unordered = false;
     for (std::size_t i = 0; i < types.size(); ++i) {
         const ArgumentType& type = types[i];
-        if (type.is_memory()) {
+        if (type.kind >= ArgumentKind::tracked) {
             Region& region = regions[type.region];
             const PointeeAccess declared = kernel.signature.access(i, types.size());
             if (region.access == Access::none ||
@@ -175,41 +67,145 @@ bool find_accesses(const KernelState& kernel, std::span<const ArgumentType> type
     return has_unordered || found.has_unordered();
 }
 
-/// Answers how many blocks fit on an SM of one context.
-struct Occupancy {
-    static Result<Occupancy> of(const KernelState& kernel, const Context& context) {
-        auto scope = FERROCU_TRY(record_of(context).enter());
-        CUfunction function = FERROCU_TRY(function_of(kernel.handle));
-        const auto limits = FERROCU_TRY(attributes_on(kernel, context.device()));
-        return Occupancy{std::move(scope), function, limits};
-    }
-
-    Result<unsigned> blocks(std::size_t threads, std::size_t shared_bytes) const {
-        int count = 0;
-        if (threads <= limits.max_threads && shared_bytes <= limits.max_shared_bytes) {
-            FERROCU_TRY(api().occupancy_max_active_blocks_per_multiprocessor(
-                &count, function, static_cast<int>(threads), shared_bytes));
+/// A texture is an object of one context, whatever its memory is.
+Result<> check_other_contexts(const ContextRecord& root, std::span<const Region> arguments) {
+    for (const Region& region : arguments) {
+        if (region.address == 0 && region.block != nullptr &&
+            region.block->owner->context->root != &root) {
+            return refuse("a texture is of another context than the stream");
         }
-        return static_cast<unsigned>(count);
     }
+    return check_kernel_access(root, arguments);
+}
 
-    ContextScope scope;
-    CUfunction function;
-    KernelAttributes limits;
-};
+unsigned narrow(std::size_t count) noexcept {
+    return static_cast<unsigned>(count);
+}
+
+Result<> check_blocks(const Dim3& blocks) {
+    if (!fits(blocks, largest_grid)) [[unlikely]] {
+        return refuse(concat("a grid of ", format_count(blocks), " blocks is more than ",
+                             format_count(largest_grid)));
+    }
+    return {};
+}
+
+/// A hint, or a permission, that the GPU or the driver would not understand is left out.
+Result<std::vector<CUlaunchAttribute>> attributes_for(const LaunchOptions& options,
+                                                      const Dim3& cluster, const Device& device) {
+    std::vector<CUlaunchAttribute> all;
+    const auto add = [&](CUlaunchAttributeID id) -> CUlaunchAttributeValue& {
+        all.emplace_back().id = id;
+        return all.back().value;
+    };
+    if (options.cooperative) {
+        add(CU_LAUNCH_ATTRIBUTE_COOPERATIVE).cooperative = 1;
+    }
+    if (cluster != Dim3()) {
+        add(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION).clusterDim = {
+            narrow(cluster.x), narrow(cluster.y), narrow(cluster.z)};
+    }
+    if (options.dependent && has_clusters(device)) {
+        add(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
+            .programmaticStreamSerializationAllowed = 1;
+    }
+    if (options.priority) {
+        add(CU_LAUNCH_ATTRIBUTE_PRIORITY).priority = *options.priority;
+    }
+    if (options.shared_carveout > 100U) {
+        return refuse(concat("a carve-out of ", *options.shared_carveout, "% is more than 100%"));
+    }
+    if (options.shared_carveout && FERROCU_TRY(driver::version()) >= 12060) {
+        add(CU_LAUNCH_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT).sharedMemCarveout =
+            *options.shared_carveout;
+    }
+    return all;
+}
+
+[[gnu::noinline]] Result<> launch_with_options(const Operation& operation, CUfunction function,
+                                               const KernelAttributes& kernel, const Grid& grid,
+                                               void** arguments) {
+    const auto& [blocks, threads, shared_bytes, options] = grid;
+    const Device& device = operation.root.device;
+    const Dim3 cluster = FERROCU_TRY(cluster_for(kernel, options.cluster, device));
+    auto attributes = FERROCU_TRY(attributes_for(options, cluster, device));
+    if (grid.empty()) {
+        return {};
+    }
+    FERROCU_TRY(check_blocks(blocks));
+    if (blocks.x % cluster.x + blocks.y % cluster.y + blocks.z % cluster.z != 0) {
+        return refuse(concat("a grid of ", format_count(blocks),
+                             " blocks does not divide into clusters of ", format_count(cluster)));
+    }
+    const CUlaunchConfig config{narrow(blocks.x),         narrow(blocks.y),  narrow(blocks.z),
+                                narrow(threads.x),        narrow(threads.y), narrow(threads.z),
+                                narrow(shared_bytes),     operation.stream,  attributes.data(),
+                                narrow(attributes.size())};
+    Result<> launched = retry_when_full(
+        [&] { return api().launch_kernel_ex(&config, function, arguments, nullptr); });
+    if (!launched && launched.error().code() == CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE) {
+        return fail(ErrorKind::invalid_argument, "launch a kernel",
+                    concat(format_count(blocks),
+                           " blocks cannot all run at once, as those of a "
+                           "cooperative launch must; Kernel::occupying gives the most that can"),
+                    CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE);
+    }
+    return launched;
+}
+
+[[gnu::always_inline]] inline Result<> launch_within(const Operation& operation,
+                                                     CUfunction function,
+                                                     const KernelAttributes& limits,
+                                                     const Grid& grid, void** arguments) {
+    FERROCU_TRY(check_limits(limits, grid));
+    if (grid.options != LaunchOptions() || limits.cluster != Dim3()) [[unlikely]] {
+        return launch_with_options(operation, function, limits, grid, arguments);
+    }
+    return launch_kernel(operation.stream, function, grid, arguments);
+}
 
 } // namespace
+
+std::string detail::format_count(const Dim3& count) {
+    return count.y == 1 && count.z == 1 ? concat(count.x)
+                                        : concat(count.x, " x ", count.y, " x ", count.z);
+}
+
+Result<std::size_t> detail::block_size(const Dim3& threads) {
+    const std::size_t size = fits(threads, largest_block) ? threads.x * threads.y * threads.z : 0;
+    if (size == 0) [[unlikely]] {
+        return refuse(concat("a block of ", format_count(threads), " threads is not within 1 to ",
+                             format_count(largest_block)));
+    }
+    return size;
+}
+
+Result<Dim3> detail::cluster_for(const KernelAttributes& kernel, const Dim3& wanted,
+                                 const Device& device) {
+    if (wanted == Dim3() || wanted == kernel.cluster) {
+        return kernel.cluster;
+    }
+    const std::string asked = concat("a cluster of ", format_count(wanted), " blocks ");
+    if (!has_clusters(device)) {
+        return fail(ErrorKind::unsupported, "launch a kernel", asked + "needs compute 9.0");
+    }
+    if (kernel.cluster != Dim3()) {
+        return refuse(
+            concat(asked, "is not the ", format_count(kernel.cluster), " of its __cluster_dims__"));
+    }
+    if (!fits(wanted, {largest_cluster, largest_cluster, largest_cluster}) ||
+        wanted.x * wanted.y * wanted.z - 1 >= largest_cluster) {
+        return refuse(concat(asked, "is not within 1 to ", largest_cluster));
+    }
+    return wanted;
+}
 
 Result<> detail::launch_kernel(CUstream stream, CUfunction kernel, const Grid& grid,
                                void** arguments) {
     if (grid.empty()) {
         return {};
     }
-    if (!fits(grid.blocks, largest_grid)) [[unlikely]] {
-        return refuse(concat("a grid of ", format(grid.blocks), " blocks is more than ",
-                             format(largest_grid)));
-    }
-    const auto narrow = [](std::size_t count) { return static_cast<unsigned>(count); };
+    FERROCU_TRY(check_blocks(grid.blocks));
     return retry_when_full([&] {
         return api().launch_kernel(kernel, narrow(grid.blocks.x), narrow(grid.blocks.y),
                                    narrow(grid.blocks.z), narrow(grid.threads.x),
@@ -218,52 +214,13 @@ Result<> detail::launch_kernel(CUstream stream, CUfunction kernel, const Grid& g
     });
 }
 
-Result<Kernel> detail::KernelAccess::open(KernelState state, const char* symbol,
-                                          KernelDeclaration declared) {
-    const auto scope = FERROCU_TRY(record_of(state.context).enter());
-    // Loading waits for the whole context, which is better done here than in the first launch.
-    state.function = FERROCU_TRY(function_of(state.handle));
-    state.attributes = FERROCU_TRY(read_attributes(state, state.context.device()));
-    state.reads_pageable_memory = FERROCU_TRY(can_read_pageable_memory(state.context.device()));
-    std::optional<std::vector<std::size_t>> sizes;
-    if (api().kernel_get_param_info.is_available()) {
-        sizes = FERROCU_TRY(parameter_sizes(state.handle, declared));
-    }
-    if (symbol == nullptr && api().kernel_get_name.is_available()) {
-        FERROCU_TRY(api().kernel_get_name(&symbol, state.handle));
-    }
-    if (symbol != nullptr && !declared.from_type) {
-        declared.from_type = parse_parameters(demangle(symbol));
-    }
-    state.signature = KernelSignature::of(std::move(declared), sizes);
-    return Kernel(std::make_shared<const KernelState>(std::move(state)));
-}
-
-Result<Kernel> Kernel::borrow(const Context& context, CUkernel handle) {
-    if (handle == nullptr) {
-        return fail(ErrorKind::invalid_argument, "borrow a kernel", "it is null");
-    }
-    return KernelAccess::open({context, nullptr, handle, "a borrowed kernel"}, nullptr, {});
-}
-
-CUkernel Kernel::native() const noexcept {
-    return state_->handle;
-}
-
-const std::string& Kernel::name() const noexcept {
-    return state_->name;
-}
-
-const KernelAttributes& Kernel::attributes() const noexcept {
-    return state_->attributes;
-}
-
 Result<> Kernel::launch_bytes(const Stream& stream, const Grid& grid, void** arguments,
                               std::span<const ArgumentType> types,
                               std::span<Region> regions) const {
     const KernelState& kernel = *state_;
     if (kernel.code) {
-        regions.back() = kernel.code->region();
+        // It may use any variable of its module.
+        regions.back() = kernel.code->region(Access::unbounded);
     }
     FoundRegions found;
     if (find_accesses(kernel, types, arguments, regions, found)) [[unlikely]] {
@@ -273,59 +230,24 @@ Result<> Kernel::launch_bytes(const Stream& stream, const Grid& grid, void** arg
     const auto enqueue = [&](Operation& operation) -> Result<> {
         FERROCU_TRY(check_arguments(kernel, operation.root.device, types, arguments));
         if (operation.spans_contexts) [[unlikely]] {
-            FERROCU_TRY(check_kernel_access(operation.root, regions));
+            FERROCU_TRY(check_other_contexts(operation.root, regions.first(regions.size() - 1)));
         }
-        if (StreamAccess::state(stream).context == kernel.context &&
-            &record_of(kernel.context) == &operation.root) [[likely]] {
-            if (grid.shared_bytes <= kernel.attributes.max_shared_bytes) [[likely]] {
-                FERROCU_TRY(check_limits(kernel.attributes, grid));
-            } else {
-                // The owner of a borrowed kernel may have raised its limit since.
-                FERROCU_TRY(
-                    check_limits(FERROCU_TRY(attributes_on(kernel, operation.root.device)), grid));
-            }
-            return launch_kernel(operation.stream, kernel.function, grid, arguments);
+        const bool is_at_home =
+            &record_of(StreamAccess::state(stream).context) == &*kernel.context &&
+            &*kernel.context == &operation.root;
+        // The owner of a borrowed kernel may have raised its limit on shared memory since.
+        if (is_at_home && grid.shared_bytes <= kernel.attributes.max_shared_bytes) [[likely]] {
+            return launch_within(operation, kernel.function, kernel.attributes, grid, arguments);
         }
-        FERROCU_TRY(check_limits(FERROCU_TRY(attributes_on(kernel, operation.root.device)), grid));
-        return launch_kernel(operation.stream, reinterpret_cast<CUfunction>(kernel.handle), grid,
-                             arguments);
+        return launch_within(
+            operation, is_at_home ? kernel.function : reinterpret_cast<CUfunction>(kernel.handle),
+            FERROCU_TRY(attributes_on(kernel, operation.root.device)), grid, arguments);
     };
     Result<> result = submit(target_of(stream), regions, enqueue, {}, std::move(found));
     if (!result) [[unlikely]] {
         result = fail(result.error().during("launch " + kernel.name));
     }
     return result;
-}
-
-Result<Grid> Kernel::occupying(const Context& context, OccupancyOptions options) const {
-    const auto occupancy = FERROCU_TRY(Occupancy::of(*state_, context));
-    // Anything above the limit fits no block, and capped there the sums cannot overflow.
-    const std::size_t too_much = occupancy.limits.max_shared_bytes + 1;
-    Grid best{0, 0};
-    for (auto threads = std::min<std::size_t>(options.max_threads, occupancy.limits.max_threads);
-         threads > 0; threads = round_up(threads, warp) - warp) {
-        const std::size_t shared = std::min(options.shared_bytes, too_much) +
-                                   std::min(options.shared_bytes_per_thread, too_much) * threads;
-        const std::size_t per_sm = FERROCU_TRY(occupancy.blocks(threads, shared));
-        const std::size_t blocks = per_sm * context.sm_count();
-        if (blocks * threads > best.blocks.x * best.threads.x) {
-            best = {blocks, threads, shared};
-        }
-    }
-    if (best.empty()) {
-        return fail(ErrorKind::invalid_argument, "find a shape for " + name(),
-                    concat("no block of up to ", options.max_threads, " threads fits in ",
-                           occupancy.limits.max_shared_bytes, " bytes of shared memory"));
-    }
-    return best;
-}
-
-Result<unsigned> Kernel::blocks_per_sm(const Context& context, const Grid& grid) const {
-    const auto threads = block_size(grid.threads);
-    if (!threads) {
-        return fail(threads.error().during("find the occupancy of " + name()));
-    }
-    return FERROCU_TRY(Occupancy::of(*state_, context)).blocks(*threads, grid.shared_bytes);
 }
 
 } // namespace ferrocu

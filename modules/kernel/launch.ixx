@@ -31,6 +31,8 @@ struct KernelAttributes {
     int ptx_version = 0;
     /// The architecture of its machine code: 90 for sm_90.
     int binary_version = 0;
+    /// The blocks in each cluster, if `__cluster_dims__` fixes them.
+    Dim3 cluster{};
 };
 
 /// What `Kernel::occupying` must allow for.
@@ -39,6 +41,8 @@ struct OccupancyOptions {
     std::size_t shared_bytes = 0;
     std::size_t shared_bytes_per_thread = 0;
     std::size_t max_threads = 1024;
+    /// The blocks in each cluster, unless the kernel fixes them.
+    Dim3 cluster{};
 };
 
 } // namespace ferrocu
@@ -51,6 +55,9 @@ struct KernelAccess;
 } // namespace ferrocu::detail
 
 export namespace ferrocu {
+
+template <class Signature>
+class TypedKernel;
 
 /// A `__global__` function, from `Module::kernel`. Copies share it, any thread may use it, and it
 /// keeps its module loaded. It runs on a stream of any context.
@@ -82,21 +89,41 @@ public:
     ///     FERROCU_TRY(scale.launch(stream, Grid::covering(data.size()), data, data.size(), 2.0F));
     template <detail::KernelArgument... A>
     [[nodiscard]] Result<> launch(const Stream& stream, const Grid& grid, A&&... arguments) const {
-        static constexpr auto types = detail::argument_types<A...>();
-        // The one to spare is for the kernel's own code.
-        std::array<detail::Region, (1 + ... + int{GpuMemory<A>})> regions{};
-        [[maybe_unused]] detail::Region* next = regions.data();
-        std::array<void*, sizeof...(A)> pointers{detail::bind_argument(arguments, next)...};
-        return launch_bytes(stream, grid, pointers.data(), types, regions);
+        return launch_unchecked(stream, grid, arguments...);
+    }
+
+    /// The same kernel, whose arguments are then checked and converted at compile time.
+    ///
+    /// Errors: `invalid_argument` if the signature is known not to be the kernel's.
+    ///
+    ///     auto scale = FERROCU_TRY(kernel.as<void(float*, std::size_t, float)>());
+    template <class Signature>
+    [[nodiscard]] Result<TypedKernel<Signature>> as() const {
+        return TypedKernel<Signature>::checked(*this);
     }
 
     /// The shape that keeps the most threads running on the context's SMs, all blocks at once: the
-    /// one for a kernel with a grid-stride loop. Errors: `invalid_argument` if no block fits.
+    /// one for a kernel with a grid-stride loop, or for a cooperative launch. It is a whole number
+    /// of clusters. Errors: `invalid_argument` if no block fits.
     [[nodiscard]] Result<Grid> occupying(const Context& context,
                                          OccupancyOptions options = {}) const;
 
     /// How many of the grid's blocks an SM runs at once.
     [[nodiscard]] Result<unsigned> blocks_per_sm(const Context& context, const Grid& grid) const;
+
+protected:
+    template <class... A>
+    [[nodiscard]] Result<> launch_unchecked(const Stream& stream, const Grid& grid,
+                                            A&&... arguments) const {
+        static constexpr auto types = detail::argument_types<A...>();
+        // The one to spare is for the kernel's own code.
+        std::array<detail::Region, (1 + ... + detail::region_count<A>())> regions{};
+        [[maybe_unused]] detail::Region* next = regions.data();
+        std::array<void*, sizeof...(A)> pointers{detail::bind_argument(arguments, next)...};
+        return launch_bytes(stream, grid, pointers.data(), types, regions);
+    }
+
+    [[nodiscard]] Result<> check_signature(std::span<const detail::ArgumentType> types) const;
 
 private:
     friend struct detail::KernelAccess;

@@ -55,20 +55,12 @@ Result<std::string> target_flag(const Nvrtc& nvrtc, const ComputeCapability& gpu
     return concat("-arch=sm_", best, best >= 90 ? "a" : "");
 }
 
-/// The file that it was loaded from, with no link in its path.
-std::string file_of(const Nvrtc& nvrtc) {
-    Dl_info loaded{};
-    return dladdr(reinterpret_cast<void*>(nvrtc.version), &loaded) != 0
-               ? real_path(loaded.dli_fname).value_or("")
-               : "";
-}
-
 /// Finds the rest of NVRTC's toolkit, for which it does not look itself.
 Result<> find_toolkit(Nvrtc& nvrtc) {
-    int major = 0;
     int minor = 0;
-    FERROCU_TRY(nvrtc.check(nvrtc.version(&major, &minor)));
-    const std::string file = file_of(nvrtc);
+    FERROCU_TRY(nvrtc.check(nvrtc.version(&nvrtc.major, &minor)));
+    const int major = nvrtc.major;
+    const std::string& file = nvrtc.file = file_of(reinterpret_cast<void*>(nvrtc.version));
     const std::string folder = file.substr(0, file.rfind('/') + 1);
 
     // NVRTC opens this by name alone, which finds a library that is loaded already. If it is not
@@ -80,7 +72,7 @@ Result<> find_toolkit(Nvrtc& nvrtc) {
         RTLD_NOW | RTLD_LOCAL);
 
     // The second is where the Python packages of CUDA 12 have them.
-    std::vector<std::string> toolkits{folder + "..", folder + "../../cuda_runtime"};
+    auto& toolkits = nvrtc.toolkits = {folder + "..", folder + "../../cuda_runtime"};
     for (const std::string& toolkit : toolkit_folders(major)) {
         toolkits.push_back(toolkit);
     }
@@ -96,6 +88,11 @@ Result<> find_toolkit(Nvrtc& nvrtc) {
 }
 
 } // namespace
+
+std::string file_of(const void* function) {
+    Dl_info loaded{};
+    return dladdr(function, &loaded) != 0 ? real_path(loaded.dli_fname).value_or("") : "";
+}
 
 Result<> Nvrtc::check(int code) const {
     return code == 0 ? Result<>() : fail(ErrorKind::compilation, "compile", error_string(code));

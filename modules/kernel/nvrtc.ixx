@@ -21,6 +21,11 @@ struct Nvrtc {
 
     void* library;
     const char* missing = nullptr;
+    int major = 0;
+    /// The file that it was loaded from, with no link in its path.
+    std::string file{};
+    /// The folders where the rest of its toolkit may be, best first.
+    std::vector<std::string> toolkits{};
     /// The option that picks the GPU's architecture.
     std::string target{};
     /// The folders of the toolkit's headers; none if they were not found.
@@ -55,6 +60,9 @@ struct Nvrtc {
     [[nodiscard]] Result<> check(int code) const;
     [[nodiscard]] Result<Image> output(Program program, Measure* measure, Fetch* fetch) const;
 };
+
+/// The file that a function was loaded from, with no link in its path.
+[[nodiscard]] std::string file_of(const void* function);
 
 /// The newest that serves both the driver and this GPU. It stays loaded, and the next call finds it
 /// there. Errors: `unsupported`.

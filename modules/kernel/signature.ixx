@@ -79,6 +79,9 @@ struct KernelDeclaration {
 /// A module's kernels, by their names in the image.
 struct KernelDeclarations {
     std::map<std::string, KernelDeclaration> by_symbol;
+    /// They are all that the user wrote. The driver also lists those of a runtime that was linked
+    /// in.
+    bool is_complete = false;
 };
 
 struct KernelSignature {

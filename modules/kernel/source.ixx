@@ -28,8 +28,8 @@ inline constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
 /// Adds the files that the source and the headers include from these folders to the headers,
 /// cleaned and under their full paths, and makes each `#include` of one name it so. Says whether
 /// any needed cleaning.
-[[nodiscard]] Result<bool> read_includes(CompileOptions::Header& source,
-                                         std::vector<CompileOptions::Header>& headers,
+[[nodiscard]] Result<bool> read_includes(CompileOptions::Source& source,
+                                         std::vector<CompileOptions::Source>& headers,
                                          const std::vector<std::string>& folders);
 
 } // namespace ferrocu::detail

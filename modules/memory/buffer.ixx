@@ -6,6 +6,7 @@ module;
 
 export module ferrocu.memory:buffer;
 
+import ferrocu.device;
 import ferrocu.stream;
 import :allocator;
 import :span;
@@ -54,6 +55,8 @@ public:
     [[nodiscard]] CUdeviceptr native() const noexcept { return span().native(); }
     [[nodiscard]] T* as_ptr() noexcept { return span().as_ptr(); }
     [[nodiscard]] const T* as_ptr() const noexcept { return span().as_ptr(); }
+    [[nodiscard]] Result<Context> context() const { return span().context(); }
+    [[nodiscard]] Result<Device> device() const { return span().device(); }
 
     /// With false, no operation on it is ordered between streams: see `Span::unordered`.
     void set_ordered(bool is_ordered) noexcept {
@@ -69,6 +72,8 @@ public:
     [[nodiscard]] auto slice(std::size_t offset) const { return span().slice(offset); }
     [[nodiscard]] auto slice(std::size_t offset, std::size_t count) { return span().slice(offset, count); }
     [[nodiscard]] auto slice(std::size_t offset, std::size_t count) const { return span().slice(offset, count); }
+    template <Element Other> [[nodiscard]] auto cast() { return span().template cast<Other>(); }
+    template <Element Other> [[nodiscard]] auto cast() const { return span().template cast<const Other>(); }
 
     [[nodiscard]] T* data() noexcept requires on_host { return as_ptr(); }
     [[nodiscard]] T* begin() noexcept requires on_host { return as_ptr(); }
@@ -113,6 +118,14 @@ struct BufferAccess;
                                             const Allocator* allocator, MemoryKind kind,
                                             std::size_t count, std::size_t element_size,
                                             std::source_location site);
+
+/// With no `free`, the driver frees it. Null for no elements.
+[[nodiscard]] Result<Block*> adopt_block(const Stream* stream, MemoryKind kind, void* pointer,
+                                         std::size_t count, std::size_t element_size,
+                                         std::function<void()> free);
+
+/// After this, dropping the block leaves its memory allocated.
+[[nodiscard]] Result<> disown_block(Block& block);
 
 } // namespace ferrocu::detail
 
@@ -163,6 +176,40 @@ public:
     [[nodiscard]] static Result<Buffer> allocate(const Allocator& allocator, std::size_t count,
                                                  Site site = Site::current()) {
         return from(nullptr, nullptr, &allocator, count, site);
+    }
+
+    /// Takes over a whole allocation from `cudaMalloc`, `cudaMallocHost`, `cudaMallocManaged` or
+    /// the driver's counterparts, and frees it as it would its own.
+    ///
+    /// Errors, which leave the memory yours: `invalid_argument` if it is of another kind, is too
+    /// short, does not start an allocation, or is in a buffer already.
+    [[nodiscard]] static Result<Buffer> adopt(T* pointer, std::size_t count) {
+        return Buffer(
+            FERROCU_TRY(detail::adopt_block(nullptr, Kind, pointer, count, sizeof(T), nullptr)),
+            count);
+    }
+
+    /// The same for any memory, which counts as used by the stream until it is dropped. `free` is
+    /// called once the GPU has finished with it, on any thread but never in a host callback.
+    [[nodiscard]] static Result<Buffer> adopt(const Stream& stream, T* pointer, std::size_t count,
+                                              std::function<void()> free) {
+        return Buffer(FERROCU_TRY(detail::adopt_block(&stream, Kind, pointer, count, sizeof(T),
+                                                      std::move(free))),
+                      count);
+    }
+
+    /// Waits for the library's operations on it, and leaves the memory for you to give to
+    /// `cudaFree` or `cuMemFree`. The buffer is then empty, and its spans expire.
+    ///
+    /// Errors: `invalid_argument` if a graph holds it, or if those calls could not free it, as with
+    /// a pool's memory.
+    [[nodiscard]] Result<T*> release()
+        requires(Kind != MemoryKind::pinned)
+    {
+        if (this->block_ != nullptr) {
+            FERROCU_TRY(detail::disown_block(*this->block_));
+        }
+        return std::exchange(*this, {}).as_ptr();
     }
 
     /// Gives the buffer to shared owners. Its spans stay valid.

@@ -50,6 +50,7 @@ public:
         memory.release.after = std::move(owner.job.after);
         owner.job = std::move(memory.release);
         owner.on_release = std::move(on_release);
+        owner.is_plain = memory.is_plain;
         owner.home = stream != nullptr ? timeline_of(*stream).shared_from_this() : nullptr;
         block->address = memory.address;
         block->inherited = ready;

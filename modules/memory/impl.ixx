@@ -141,9 +141,6 @@ public:
     std::uint64_t pool_number = 0;
     /// Set for a pool of device memory, unless `has_guards` says no.
     bool is_guarded = false;
-    /// Other code may end its context. Asking the driver takes a good part of a pooled allocation's
-    /// time, so it is asked only then.
-    std::atomic<bool> is_in_borrowed_context = false;
     /// It is among the `LiveObjects`.
     std::atomic<bool> is_listed = false;
 };
@@ -161,6 +158,27 @@ void mark_inherited(const Stream& stream, const Block& block) noexcept;
 /// error gives the size that was asked for, and the allocator's usage.
 [[nodiscard]] Result<> retry_when_full(AllocatorImpl& allocator, std::size_t bytes,
                                        FunctionRef<Result<>()> attempt);
+
+/// Waits until the earlier buffer that had the block's memory is done with it, for a user that
+/// cannot wait in stream order.
+[[nodiscard]] Result<> wait_for_inherited(const Block& block);
+
+/// Covers the work now queued on the stream, for a buffer that is about to be dropped.
+[[nodiscard]] Result<> record_last_use(const Stream& stream, const Region& buffer);
+
+/// The part of one of the library's buffers that is all of this untracked region, if its address
+/// was handed out. Otherwise the block is null.
+[[nodiscard]] Region own_region_at(const Region& untracked);
+
+struct SharedBytes {
+    Region region;
+    /// Keeps the memory. It points to null if the bytes were in a buffer already.
+    std::shared_ptr<DeviceBuffer<std::byte>> buffer;
+};
+
+/// As `DeviceBuffer::adopt`, but the bytes may also lie within one buffer, or be none.
+[[nodiscard]] Result<SharedBytes> share_memory(const Stream& stream, void* pointer,
+                                               std::size_t bytes, std::function<void()> free);
 
 [[nodiscard]] bool is_pooled(const Block& block) noexcept;
 

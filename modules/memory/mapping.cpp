@@ -21,12 +21,17 @@ CUmemAllocationProp properties_for(const ContextRecord& context) {
     return properties;
 }
 
+/// The mapping keeps the memory, so unmapping is all that it takes to free it.
+Result<> map_and_release(std::uint64_t address, std::size_t size,
+                         CUmemGenericAllocationHandle memory) {
+    const auto release_handle = gsl::finally([&] { call_with_retry(api().mem_release, memory); });
+    return api().mem_map(address, size, 0, memory, 0);
+}
+
 Result<> map_piece(const CUmemAllocationProp& properties, std::uint64_t address, std::size_t size) {
     CUmemGenericAllocationHandle memory = 0;
     FERROCU_TRY(api().mem_create(&memory, size, &properties, 0));
-    // The mapping keeps the memory, so unmapping is all that it takes to free it.
-    const auto release_handle = gsl::finally([&] { call_with_retry(api().mem_release, memory); });
-    return api().mem_map(address, size, 0, memory, 0);
+    return map_and_release(address, size, memory);
 }
 
 /// Fails early if the GPU has no room. The driver may find more than cuMemGetInfo says, as where it
@@ -117,10 +122,17 @@ std::size_t address_share() noexcept {
 Result<std::shared_ptr<Reservation>> Reservation::create(const ContextRef& context,
                                                          std::size_t size, std::size_t granule) {
     const auto scope = FERROCU_TRY(context->enter());
-    const bool is_rdma_capable =
+    auto properties = properties_for(*context);
+    // Without these, neither a network card nor another process can be given the memory.
+    properties.allocFlags.gpuDirectRDMACapable =
         FERROCU_TRY(context->device.attribute(
-            CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED)) != 0;
-    std::shared_ptr<Reservation> made(new Reservation(context, is_rdma_capable));
+            CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED)) != 0
+            ? 1
+            : 0;
+    if (FERROCU_TRY(can_export_pieces(context->device))) {
+        properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+    }
+    std::shared_ptr<Reservation> made(new Reservation(context, properties));
     size = round_up(size, granule);
     CUdeviceptr address = 0;
     FERROCU_TRY(api().mem_address_reserve(&address, size, granule, 0, 0));
@@ -129,8 +141,8 @@ Result<std::shared_ptr<Reservation>> Reservation::create(const ContextRef& conte
     return made;
 }
 
-Reservation::Reservation(ContextRef context, bool is_rdma_capable)
-    : context_(std::move(context)), is_rdma_capable_(is_rdma_capable),
+Reservation::Reservation(ContextRef context, const CUmemAllocationProp& properties)
+    : context_(std::move(context)), properties_(properties),
       ending_({.context = context_, .outlives_context = true}) {
     ending_.job().run = [state = state_]() -> Result<> {
         // Not in the destructor: a host callback must not wait for this lock.
@@ -149,9 +161,6 @@ Reservation::Reservation(ContextRef context, bool is_rdma_capable)
 Result<> Reservation::map(std::uint64_t address, std::size_t size,
                           FunctionRef<std::size_t(std::size_t offset)> piece_at) {
     const auto scope = FERROCU_TRY(context_->enter());
-    auto properties = properties_for(*context_);
-    // Without it, a network card cannot be given the memory.
-    properties.allocFlags.gpuDirectRDMACapable = is_rdma_capable_ ? 1 : 0;
     Pieces added;
     for (std::uint64_t start = address, end = address + size; start < end;) {
         const std::size_t length = std::min(piece_at(start - state_->address), end - start);
@@ -159,7 +168,7 @@ Result<> Reservation::map(std::uint64_t address, std::size_t size,
         start += length;
     }
     if (added.size() > most_unchecked_pieces) {
-        FERROCU_TRY(check_room(properties, size));
+        FERROCU_TRY(check_room(properties_, size));
     }
     auto unmapped = added.begin();
     const auto undo = gsl::finally([&] {
@@ -168,15 +177,37 @@ Result<> Reservation::map(std::uint64_t address, std::size_t size,
         }
     });
     for (; unmapped != added.end(); ++unmapped) {
-        FERROCU_TRY(map_piece(properties, unmapped->first, unmapped->second));
+        FERROCU_TRY(map_piece(properties_, unmapped->first, unmapped->second));
     }
+    return added.empty() ? Result<>() : add(added);
+}
+
+Result<> Reservation::map_imported(std::uint64_t address, std::size_t size, int descriptor) {
+    const auto scope = FERROCU_TRY(context_->enter());
+    Pieces added{{address, size}};
+    CUmemGenericAllocationHandle memory = 0;
+    FERROCU_TRY(api().mem_import_from_shareable_handle(
+        &memory, reinterpret_cast<void*>(static_cast<std::uintptr_t>(descriptor)),
+        CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR));
+    FERROCU_TRY(map_and_release(address, size, memory));
+    Result<> result = add(added);
+    if (!result) {
+        call_with_retry(api().mem_unmap, address, size);
+    }
+    return result;
+}
+
+Result<> Reservation::add(Pieces& mapped) {
     const std::scoped_lock lock(grantable().mutex);
-    std::vector access{access_for(properties.location.id, true)};
+    std::vector access{access_for(properties_.location.id, true)};
     for (const int ordinal : grantable().peers_of(*context_)) {
         access.push_back(access_for(ordinal, true));
     }
-    FERROCU_TRY(api().mem_set_access(address, size, access.data(), access.size()));
-    state_->pieces.merge(added);
+    const std::uint64_t start = mapped.begin()->first;
+    const auto& [last, last_size] = *mapped.rbegin();
+    FERROCU_TRY(
+        api().mem_set_access(start, last + last_size - start, access.data(), access.size()));
+    state_->pieces.merge(mapped);
     return {};
 }
 
@@ -186,6 +217,41 @@ Result<> Reservation::unmap(std::uint64_t address) {
     FERROCU_TRY(api().mem_unmap(address, pieces().at(address)));
     state_->pieces.erase(address);
     return {};
+}
+
+Reservation::Pieces pieces_over(std::uint64_t address, std::size_t bytes) {
+    const std::scoped_lock lock(grantable().mutex);
+    for (const auto& [pieces, context] : grantable().reservations) {
+        auto piece = pieces->upper_bound(address);
+        if (piece == pieces->begin()) {
+            continue;
+        }
+        Reservation::Pieces found;
+        std::uint64_t end = (--piece)->first;
+        for (; piece != pieces->end() && piece->first == end && end < address + bytes; ++piece) {
+            end += found.insert(*piece).first->second;
+        }
+        if (end >= address + bytes) {
+            return found;
+        }
+    }
+    return {};
+}
+
+Result<bool> can_export_pieces(const Device& device) {
+    return FERROCU_TRY(device.attribute(
+               CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED)) != 0;
+}
+
+Result<int> export_piece(const ContextRecord& context, std::uint64_t address) {
+    const auto scope = FERROCU_TRY(context.enter());
+    CUmemGenericAllocationHandle memory = 0;
+    FERROCU_TRY(api().mem_retain_allocation_handle(&memory, reinterpret_cast<void*>(address)));
+    const auto release_handle = gsl::finally([&] { call_with_retry(api().mem_release, memory); });
+    int descriptor = -1;
+    FERROCU_TRY(api().mem_export_to_shareable_handle(&descriptor, memory,
+                                                     CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0));
+    return descriptor;
 }
 
 Result<> grant_peer(const ContextRecord& owner, int ordinal) {

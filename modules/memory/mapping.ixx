@@ -36,6 +36,9 @@ public:
     [[nodiscard]] Result<> map(std::uint64_t address, std::size_t size,
                                FunctionRef<std::size_t(std::size_t offset)> piece_at);
 
+    /// Maps a piece that another process exported as this descriptor, which stays the caller's.
+    [[nodiscard]] Result<> map_imported(std::uint64_t address, std::size_t size, int descriptor);
+
     /// Frees the piece that starts at `address`.
     [[nodiscard]] Result<> unmap(std::uint64_t address);
 
@@ -47,13 +50,25 @@ private:
         Pieces pieces;
     };
 
-    Reservation(ContextRef context, bool is_rdma_capable);
+    Reservation(ContextRef context, const CUmemAllocationProp& properties);
+
+    /// Lets the GPU and its peers use these adjacent pieces, and takes them over.
+    [[nodiscard]] Result<> add(Pieces& mapped);
 
     ContextRef context_;
-    bool is_rdma_capable_;
+    CUmemAllocationProp properties_;
     std::shared_ptr<State> state_ = std::make_shared<State>();
     ReleaseOnDrop ending_;
 };
+
+/// The pieces that hold the range, of any reservation. None if it is not all in one.
+[[nodiscard]] Reservation::Pieces pieces_over(std::uint64_t address, std::size_t bytes);
+
+/// Whether the GPU's pieces can be exported.
+[[nodiscard]] Result<bool> can_export_pieces(const Device& device);
+
+/// A descriptor of the piece that starts at `address`, for the caller to close.
+[[nodiscard]] Result<int> export_piece(const ContextRecord& context, std::uint64_t address);
 
 /// Lets another GPU reach a root context's reservations and driver pools, which the driver's peer
 /// access leaves out: what is mapped now, and what will be. Grants are counted.

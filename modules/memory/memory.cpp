@@ -1,5 +1,7 @@
 #include <ferrocu/try.hpp>
 
+#include <cuda.h>
+
 import ferrocu.driver;
 import ferrocu.stream.detail;
 import ferrocu.memory.impl;
@@ -31,6 +33,19 @@ Result<> check_cast(const Region& region, std::size_t size, std::size_t alignmen
                 concat("view ", region.bytes, " bytes as elements of ", size),
                 region.bytes % size != 0 ? std::string("they do not divide evenly")
                                          : concat("the address is not aligned to ", alignment));
+}
+
+Result<Context> context_of_memory(const Region& region) {
+    if (region.block == nullptr && region.address == 0) {
+        return fail(ErrorKind::invalid_argument, "find the context of a buffer",
+                    "it has no memory");
+    }
+    FERROCU_TRY(check_alive({&region, 1}));
+    const ContextRef context = FERROCU_TRY(context_of(region));
+    if (!context->is_alive()) {
+        return fail(CUDA_ERROR_CONTEXT_IS_DESTROYED, "find the context of a buffer");
+    }
+    return Context::borrow(context->root->handle);
 }
 
 Result<> submit_use(const Stream& stream, std::span<const Region> regions) {

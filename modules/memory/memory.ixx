@@ -29,8 +29,23 @@ struct PointerInfo {
 void set_synchronous(std::optional<bool> on) noexcept;
 
 namespace detail {
+
 [[nodiscard]] Result<> submit_use(const Stream& stream, std::span<const Region> regions);
-}
+[[nodiscard]] Result<> lend_regions(const Stream& stream, std::span<const Region> regions);
+
+/// For the allocators of other libraries, which keep only an address. With no `allocator` it is
+/// from the context's pool. With `waits` it can be used at once, on any stream.
+[[nodiscard]] Result<void*> allocate_pointer(const Stream& stream, const Allocator* allocator,
+                                             std::size_t bytes, bool waits);
+
+/// Frees that after the work now queued on the stream.
+[[nodiscard]] Result<> free_pointer(const Stream& stream, void* pointer);
+
+template <class R>
+concept GpuMemoryRange =
+    !GpuMemory<R> && requires(R& range) { requires GpuMemory<decltype(*std::begin(range))>; };
+
+} // namespace detail
 
 /// Notes that work which other code has just queued on the stream uses the memory, so that dropping
 /// it is safe and the library's later operations come after that work. It counts as written, unless
@@ -39,6 +54,24 @@ template <GpuMemory... M>
 [[nodiscard]] Result<> note_use(const Stream& stream, M&&... memory) {
     const std::array<detail::Region, sizeof...(M)> regions{detail::region_by_type(memory)...};
     return detail::submit_use(stream, regions);
+}
+
+/// The same for each of a range of buffers or spans.
+template <detail::GpuMemoryRange R>
+[[nodiscard]] Result<> note_use(const Stream& stream, R&& range) {
+    std::vector<detail::Region> regions;
+    for (auto&& memory : range) {
+        regions.push_back(detail::region_by_type(memory));
+    }
+    return detail::submit_use(stream, regions);
+}
+
+/// Readies the memory for other code's work on the stream. That comes after the library's earlier
+/// operations on it, and the stream counts as using it until its buffer is dropped.
+template <GpuMemory... M>
+[[nodiscard]] Result<> lend(const Stream& stream, M&&... memory) {
+    const std::array<detail::Region, sizeof...(M)> regions{detail::region_by_type(memory)...};
+    return detail::lend_regions(stream, regions);
 }
 
 } // namespace ferrocu

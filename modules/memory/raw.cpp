@@ -81,9 +81,11 @@ Result<RawMemory> allocate_raw(const ContextRef& context, MemoryKind kind, std::
     FERROCU_TRY(kind == MemoryKind::managed
                     ? api().mem_alloc_managed(&address, bytes, CU_MEM_ATTACH_GLOBAL)
                     : api().mem_alloc(&address, bytes));
-    return RawMemory{address, {.context = context, .stalls = Stalls::on_context, .run = [address] {
-                                   return api().mem_free(address);
-                               }}};
+    return RawMemory{address,
+                     {.context = context,
+                      .stalls = Stalls::on_context,
+                      .run = [address] { return api().mem_free(address); }},
+                     true};
 }
 
 Result<HostPages> map_host_pages(std::size_t bytes) {

@@ -10,6 +10,8 @@ struct RawMemory {
     std::uint64_t address = 0;
     /// Frees it. If this is never released, the memory is the caller's to free.
     Release release;
+    /// As in `Owner`.
+    bool is_plain = false;
 };
 
 /// Device memory from `cuMemAlloc`, managed memory, or pinned memory that every context can use.

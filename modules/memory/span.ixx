@@ -9,6 +9,8 @@ export module ferrocu.memory:span;
 import ferrocu.std;
 import ferrocu.error;
 import ferrocu.tracking.region;
+import ferrocu.device;
+import ferrocu.context;
 
 extern "C++" {
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming): the toolkit's names
@@ -22,6 +24,7 @@ struct SpanAccess;
 
 [[nodiscard]] CudaError slice_error(std::size_t offset, std::size_t count, std::size_t size);
 [[nodiscard]] Result<> check_cast(const Region& region, std::size_t size, std::size_t alignment);
+[[nodiscard]] Result<Context> context_of_memory(const Region& region);
 
 } // namespace ferrocu::detail
 
@@ -92,6 +95,14 @@ public:
 
     /// The address, for the runtime API and CUDA libraries. See `note_use`.
     [[nodiscard]] T* as_ptr() const noexcept { return reinterpret_cast<T*>(native()); }
+
+    /// The context that the memory is in; for a partition's, the primary one.
+    ///
+    /// Errors: `invalid_argument` if there is no memory; `expired`.
+    [[nodiscard]] Result<Context> context() const { return detail::context_of_memory(region_); }
+
+    /// That context's GPU.
+    [[nodiscard]] Result<Device> device() const { return FERROCU_TRY(context()).device(); }
 
     /// The same elements, but operations through it are not ordered with other streams', nor do
     /// those wait for it: for memory that is shared with a running kernel. Dropping stays safe.

@@ -7,8 +7,10 @@ import ferrocu.driver.detail;
 import ferrocu.tracking.caches;
 import ferrocu.context.detail;
 import ferrocu.stream.detail;
-import ferrocu.memory;
+import ferrocu.memory.mapping;
+import ferrocu.memory.impl;
 import ferrocu.share;
+import ferrocu.share.pieces;
 
 namespace ferrocu {
 
@@ -17,20 +19,22 @@ using namespace detail;
 namespace {
 
 constexpr std::array<char, 8> our_magic{'f', 'e', 'r', 'r', 'o', 'c', 'u', '\0'};
-constexpr std::uint32_t our_version = 1;
+/// A handle has the lowest version that can say what it holds, so that older releases open it too.
+enum Version : std::uint32_t { with_driver_handle = 1, with_piece_ticket = 2 };
 
 enum class Holds : std::uint32_t { memory = 1, event = 2 };
 
 /// What a handle says. Every version begins with the magic and the version.
 struct HandleFields {
     std::array<char, 8> magic = our_magic;
-    std::uint32_t version = our_version;
+    std::uint32_t version = with_driver_handle;
     Holds holds = Holds::memory;
     std::int64_t process = getpid();
     Uuid gpu{};
     /// The driver's handle names a whole allocation.
     std::uint64_t offset = 0;
     std::uint64_t bytes = 0;
+    /// That handle, or a `PieceTicket`.
     std::array<char, CU_IPC_HANDLE_SIZE> native{};
     std::uint64_t checksum = 0;
 
@@ -63,10 +67,10 @@ Result<HandleFields> decode(std::span<const std::byte> handle, Holds wanted) {
     if (fields.magic != our_magic) {
         return refuse("ferrocu did not make it");
     }
-    if (fields.version != our_version) {
-        return fail(ErrorKind::unsupported, opening,
-                    concat("it has version ", fields.version, ", and this ferrocu reads version ",
-                           our_version));
+    if (fields.version != with_driver_handle && fields.version != with_piece_ticket) {
+        return fail(
+            ErrorKind::unsupported, opening,
+            concat("it has version ", fields.version, ", and this ferrocu reads versions 1 and 2"));
     }
     if (handle.size() != sizeof fields) {
         return refuse(concat("it has ", handle.size(), " bytes, not ", sizeof fields));
@@ -109,36 +113,89 @@ Result<WholeAllocation> allocation_at(std::uint64_t address) {
     return found;
 }
 
+Result<> describe_mapped(const Region& region, const Device& device, HandleFields& fields) {
+    if (region.block == nullptr || region.block->owner->is_imported ||
+        pieces_over(region.address, region.bytes).empty() ||
+        !FERROCU_TRY(can_export_pieces(device))) {
+        return fail(ErrorKind::unsupported, "",
+                    "imported memory, that of the driver's pools and what other code mapped cannot "
+                    "be, nor any mapped memory on some systems; allocate the buffer with a Context "
+                    "in place of a Stream, or from Allocator::plain");
+    }
+    fields.version = with_piece_ticket;
+    fields.native = std::bit_cast<decltype(fields.native)>(FERROCU_TRY(offer_pieces(region)));
+    return {};
+}
+
+Result<IpcHandle> describe_memory(const Region& given) {
+    const Region own = given.block == nullptr ? own_region_at(given) : given;
+    const Region& region = own.block != nullptr ? own : given;
+    const auto context = FERROCU_TRY(context_of(region));
+    // The importer cannot order its work after that of the buffer that had a pool's memory before.
+    if (region.block != nullptr) {
+        FERROCU_TRY(wait_for_inherited(*region.block));
+    }
+    const auto scope = FERROCU_TRY(context->enter());
+    const auto allocation = FERROCU_TRY(allocation_at(region.address));
+    HandleFields fields{.gpu = context->device.properties().uuid,
+                        .offset = region.address - allocation.start,
+                        .bytes = region.bytes};
+    if (allocation.is_exportable == 0 ||
+        (region.block != nullptr && region.block->owner->is_imported)) {
+        FERROCU_TRY(describe_mapped(region, context->device, fields));
+        return fields.encode();
+    }
+    if (region.bytes > allocation.size - fields.offset) {
+        return fail(ErrorKind::invalid_argument, "", "it runs past its allocation");
+    }
+    CUipcMemHandle native{};
+    FERROCU_TRY(api().ipc_get_mem_handle(&native, allocation.start));
+    fields.native = std::bit_cast<decltype(fields.native)>(native);
+    return fields.encode();
+}
+
+Result<Block*> open_mapped(const ContextRecord& root, const HandleFields& fields) {
+    const auto ticket = std::bit_cast<PieceTicket>(fields.native);
+    if (is_own_ticket(ticket)) {
+        return fail(ErrorKind::invalid_argument, opening,
+                    "this process exported it; use the original");
+    }
+    return import_pieces(root, ticket, fields.bytes).map_error([&](const CudaError& error) {
+        return CudaError(error.kind(), opening,
+                         concat("process ", fields.process, " exported it from ",
+                                fields.gpu.to_string(), ", and ", error.cause()),
+                         error.code());
+    });
+}
+
+Result<Block*> open_plain(const ContextRecord& root, const HandleFields& fields) {
+    CUdeviceptr base = 0;
+    if (const CUresult code = retry_raw_when_full([&] {
+            return api().ipc_open_mem_handle.raw(&base,
+                                                 std::bit_cast<CUipcMemHandle>(fields.native),
+                                                 CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
+        });
+        code != CUDA_SUCCESS) {
+        return fail(open_error(code, fields));
+    }
+    // The exporter may free the memory as soon as it hears of the drop, and the close must be
+    // first.
+    const auto close = [base] { return api().ipc_close_mem_handle(base); };
+    return &(new AwaitedOwner({.context = root.ref(), .stalls = Stalls::on_context, .run = close},
+                              base + fields.offset, fields.bytes))
+                ->block;
+}
+
 } // namespace
 
 Result<IpcHandle> detail::export_region(const Region& region) {
     FERROCU_TRY(check_alive({&region, 1}));
-    HandleFields fields{.bytes = region.bytes};
     if (region.bytes == 0) {
-        return fields.encode();
+        return HandleFields().encode();
     }
-    const std::string operation = concat("export ", format_size(region.bytes), " by IPC");
-    const auto context = FERROCU_TRY(context_of(region));
-    const auto scope = FERROCU_TRY(context->enter());
-    const auto allocation = FERROCU_TRY(allocation_at(region.address));
-    if (allocation.is_exportable == 0 ||
-        (region.block != nullptr && region.block->owner->is_imported)) {
-        return fail(ErrorKind::unsupported, operation,
-                    "pool, growable and imported memory cannot be; allocate the buffer with a "
-                    "Context in place of a Stream, or from Allocator::plain");
-    }
-    fields.offset = region.address - allocation.start;
-    if (region.bytes > allocation.size - fields.offset) {
-        return fail(ErrorKind::invalid_argument, operation, "it runs past its allocation");
-    }
-    CUipcMemHandle native{};
-    if (const CUresult code = api().ipc_get_mem_handle.raw(&native, allocation.start);
-        code != CUDA_SUCCESS) {
-        return fail(code, operation);
-    }
-    fields.gpu = context->device.properties().uuid;
-    fields.native = std::bit_cast<decltype(fields.native)>(native);
-    return fields.encode();
+    return describe_memory(region).map_error([&](const CudaError& error) {
+        return error.during(concat("export ", format_size(region.bytes), " by IPC"));
+    });
 }
 
 Result<Region> detail::open_region(const Context& context, std::span<const std::byte> handle,
@@ -152,23 +209,10 @@ Result<Region> detail::open_region(const Context& context, std::span<const std::
     const ContextRecord& root = *record_of(context).root;
     const auto scope = FERROCU_TRY(root.enter());
     drain(Drain::now);
-    CUdeviceptr base = 0;
-    if (const CUresult code = retry_raw_when_full([&] {
-            return api().ipc_open_mem_handle.raw(&base,
-                                                 std::bit_cast<CUipcMemHandle>(fields.native),
-                                                 CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
-        });
-        code != CUDA_SUCCESS) {
-        return fail(open_error(code, fields));
-    }
-    // The exporter may free the memory as soon as it hears of the drop, and the close must be
-    // first.
-    const auto close = [base] { return api().ipc_close_mem_handle(base); };
-    auto& owner =
-        *new AwaitedOwner({.context = root.ref(), .stalls = Stalls::on_context, .run = close},
-                          base + fields.offset, fields.bytes);
-    owner.is_imported = true;
-    return Region{owner.block.address, owner.block.size, &owner.block};
+    Block* block = FERROCU_TRY(fields.version == with_piece_ticket ? open_mapped(root, fields)
+                                                                   : open_plain(root, fields));
+    block->owner->is_imported = true;
+    return Region{block->address, block->size, block};
 }
 
 Result<Event> create_ipc_event(const Context& context) {

@@ -32,10 +32,11 @@ export namespace ferrocu::detail {
 
 export namespace ferrocu {
 
-/// A handle to a plain device buffer, or to a slice of one. Sharing orders nothing: finish the work
-/// that writes the memory first, or send an event too.
+/// A handle to a device buffer or vector, or to a slice of one. Sharing orders nothing: finish the
+/// work that writes the memory first, or send an event too. For a pool's buffer this waits until
+/// any earlier one is done with the memory.
 ///
-/// Errors: `unsupported` for pool and growable memory, naming what to allocate; `expired`.
+/// Errors: `unsupported` for memory of the driver's pools, naming what to allocate; `expired`.
 /// Safety: keep the buffer until every importer has dropped its own.
 template <GpuMemory M>
     requires(detail::Writable<M> && decltype(std::declval<M&>().span())::kind == MemoryKind::device)
@@ -48,7 +49,8 @@ template <GpuMemory M>
 ///
 /// Errors: `invalid_argument` for a handle that is truncated, damaged, foreign, an event's or this
 /// process's own, or whose bytes do not make `T`s; `unsupported` for one of another version, or if
-/// the context's GPU cannot reach the exporter's.
+/// the context's GPU cannot reach the exporter's; `expired` for a pool's or a vector's memory that
+/// the exporter no longer holds.
 template <Element T>
 [[nodiscard]] Result<DeviceBuffer<T>> open_ipc_buffer(const Context& context,
                                                       std::span<const std::byte> handle) {

@@ -1,5 +1,6 @@
 module = {
   'partitions': ['current', 'peer', 'rdma', 'ipc'],
   'shared': ['detail'],
-  'sources': ['current', 'ipc', 'peer', 'rdma'],
+  'inner': ['pieces'],
+  'sources': ['current', 'ipc', 'peer', 'pieces', 'rdma'],
 }

@@ -95,6 +95,7 @@ using std::array, std::as_bytes, std::atomic, std::begin, std::bit_cast, std::by
     std::shared_ptr, std::size_t, std::source_location, std::span, std::string, std::string_view,
     std::strong_ordering, std::swap, std::tuple_element, std::tuple_size, std::uint32_t,
     std::uint64_t, std::uint8_t, std::uintptr_t, std::unique_ptr, std::vector;
+using std::is_convertible_v;
 using std::is_empty_v, std::is_reference_v, std::is_trivially_destructible_v;
 using std::is_enum_v, std::is_function_v, std::is_null_pointer_v, std::is_pointer_v;
 using std::remove_all_extents_t, std::remove_cv_t, std::underlying_type_t;
@@ -136,6 +137,7 @@ using std::align_val_t, std::aligned_alloc, std::all_of, std::any_of, std::as_wr
     std::try_to_lock, std::tuple, std::uint16_t, std::unique_lock, std::upper_bound, std::weak_ptr;
 using std::atomic_signal_fence, std::int32_t, std::isnan, std::memory_order_seq_cst,
     std::min_element, std::multimap, std::uncaught_exceptions;
+using std::hash, std::stable_sort;
 using std::operator>>, std::operator<<, std::operator|;
 } // namespace std
 

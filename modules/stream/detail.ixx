@@ -65,8 +65,8 @@ inline void mark_uses(const Stream& stream) noexcept {
 /// once.
 [[nodiscard]] Result<bool> poll_for(Seconds limit, FunctionRef<Result<bool>()> is_done);
 
-/// A non-blocking stream that the caller must destroy.
-[[nodiscard]] Result<CUstream> create_stream(ContextRecord& context, int priority);
+/// A stream that the caller must destroy.
+[[nodiscard]] Result<CUstream> create_stream(ContextRecord& context, StreamOptions options);
 
 struct EventState {
     explicit EventState(CUevent native) noexcept : handle(native) {}
@@ -85,6 +85,9 @@ struct EventState {
     /// Where the library last recorded it, unless that was captured.
     std::optional<Checkpoint> recorded;
 };
+
+/// For two events that are done.
+[[nodiscard]] Result<Seconds> time_between(CUevent start, CUevent stop);
 
 /// Follows a wait for the event: runs the releases that are ready, and reports what kernels found.
 [[nodiscard]] Result<> finish_wait(const Event& event);

@@ -63,6 +63,25 @@ Result<Event> Event::borrow(const Context& context, CUevent handle) {
     return Event(context, std::move(state));
 }
 
+Result<Event> Event::adopt(const Context& context, CUevent handle) {
+    if (handle == nullptr) {
+        return fail(ErrorKind::invalid_argument, "adopt an event", "it is null");
+    }
+    Event event = EventAccess::adopt(context, handle);
+    event.state_->is_exposed = true;
+    return event;
+}
+
+Result<CUevent> Event::release() {
+    const std::scoped_lock lock(state_->mutex);
+    if (!state_->destruction) {
+        return fail(ErrorKind::invalid_argument, "release an event", "it is borrowed");
+    }
+    state_->destruction->cancel();
+    state_->destruction.reset();
+    return native();
+}
+
 CUevent Event::native() const noexcept {
     state_->is_exposed.store(true, std::memory_order_relaxed);
     return state_->handle;
@@ -104,9 +123,12 @@ Result<Seconds> Event::since(const Event& start) const {
     FERROCU_TRY(start.synchronize());
     FERROCU_TRY(synchronize());
     const auto scope = FERROCU_TRY(record_of(context_).enter());
+    return time_between(start.state_->handle, state_->handle);
+}
+
+Result<Seconds> detail::time_between(CUevent start, CUevent stop) {
     float milliseconds = 0;
-    const CUresult code =
-        api().event_elapsed_time.raw(&milliseconds, start.state_->handle, state_->handle);
+    const CUresult code = api().event_elapsed_time.raw(&milliseconds, start, stop);
     if (code != CUDA_SUCCESS) {
         return fail(code, "time two events",
                     code == CUDA_ERROR_INVALID_HANDLE

@@ -35,12 +35,20 @@ public:
     /// Safety: it must exist whenever this is used.
     [[nodiscard]] static Result<Event> borrow(const Context& context, CUevent handle);
 
+    /// The same, but it is destroyed with the last copy.
+    [[nodiscard]] static Result<Event> adopt(const Context& context, CUevent handle);
+
     Event(const Event&) = default;
     Event& operator=(const Event&) = default;
     ~Event() = default;
 
     [[nodiscard]] CUevent native() const noexcept;
     [[nodiscard]] const Context& context() const noexcept { return context_; }
+
+    /// Leaves it to you to destroy. This and its copies are borrowed from then on.
+    ///
+    /// Errors: `invalid_argument` if it is borrowed already.
+    [[nodiscard]] Result<CUevent> release();
 
     /// Whether the work before its latest record has finished. True if it was never recorded.
     ///

@@ -1,5 +1,5 @@
 module = {
   'partitions': ['event', 'queue', 'timer'],
   'shared': ['detail'],
-  'sources': ['event', 'queue', 'time_limit', 'timer'],
+  'sources': ['event', 'ownership', 'queue', 'time_limit', 'timer'],
 }

@@ -30,13 +30,16 @@ export namespace ferrocu {
 struct StreamOptions {
     /// Within `Context::priority_range`, or clamped to it. Smaller is more urgent.
     int priority = 0;
+    /// Its work waits for the default stream's earlier work, and the other way round, as that of a
+    /// stream from `cudaStreamCreate` does. A partition has no such streams.
+    bool blocking = false;
 };
 
 /// A queue of GPU work that runs in order. Copies share it, and any thread may use it. Dropping
 /// it does not wait: queued work still runs.
 class Stream {
 public:
-    /// A new stream, which is not ordered with the default stream.
+    /// A new stream, which is not ordered with the default stream unless it is `blocking`.
     [[nodiscard]] static Result<Stream> create(const Context& context, StreamOptions options = {});
 
     /// The context's default ("legacy") stream, where runtime-API code works unless told otherwise.
@@ -49,6 +52,14 @@ public:
     /// Safety: it must exist whenever work is queued through this. Buffers may outlive it.
     [[nodiscard]] static Result<Stream> borrow(CUstream handle);
 
+    /// The same, but the special handles mean this context's.
+    [[nodiscard]] static Result<Stream> borrow(const Context& context, CUstream handle);
+
+    /// Takes over a stream that other code made. It is destroyed with the last copy.
+    ///
+    /// Errors: `invalid_argument` for a default stream; `capture` while it is being captured.
+    [[nodiscard]] static Result<Stream> adopt(CUstream handle);
+
     Stream(const Stream&) = default;
     Stream& operator=(const Stream&) = default;
     ~Stream() = default;
@@ -57,6 +68,12 @@ public:
     [[nodiscard]] const Context& context() const noexcept;
     [[nodiscard]] Result<int> priority() const;
     [[nodiscard]] Result<bool> is_capturing() const;
+
+    /// Leaves it to you to destroy, and is borrowed from then on. Your later work on the buffers
+    /// that were made with it needs `note_use`.
+    ///
+    /// Errors: `invalid_argument` if it is borrowed already, or has copies; `capture`.
+    [[nodiscard]] Result<CUstream> release();
 
     /// Whether all its work has finished. Errors: `capture`, which leaves the capture intact.
     [[nodiscard]] Result<bool> is_done() const;

@@ -103,8 +103,8 @@ std::optional<std::string> unpack(const FatbinMember& member) {
                                                            : std::nullopt;
 }
 
-std::string pack_fatbin(std::string_view cubin, std::string_view ptx) {
-    std::string_view rest = ptx;
+std::string pack_fatbin(std::string_view cubin, std::span<const std::string> ptx) {
+    std::string_view rest = ptx.front();
     MemberHeader text{.kind = FatbinMember::ptx};
     text.major = static_cast<std::uint16_t>(number_after(rest, "\n.version "));
     text.minor = static_cast<std::uint16_t>(number_after(rest, "."));
@@ -123,18 +123,22 @@ std::string pack_fatbin(std::string_view cubin, std::string_view ptx) {
     constexpr std::array<std::uint32_t, 4> no_options{sizeof text + 8};
     text.options = sizeof text;
     text.header_size += sizeof no_options;
-    text.padded_size = round_up(ptx.size() + 1, 8);
 
-    FatbinHeader header{0, 1, sizeof header,
-                        code.header_size + code.padded_size + text.header_size + text.padded_size};
+    std::string members;
+    append_bytes(members, code);
+    members.append(cubin).append(code.padded_size - cubin.size(), '\0');
+    for (const std::string& file : ptx) {
+        text.padded_size = round_up(file.size() + 1, 8);
+        append_bytes(members, text);
+        append_bytes(members, no_options);
+        members.append(file).append(text.padded_size - file.size(), '\0');
+    }
+
+    FatbinHeader header{0, 1, sizeof header, members.size()};
     fatbin_magic.copy(reinterpret_cast<char*>(&header.magic), sizeof header.magic);
     std::string bytes;
     append_bytes(bytes, header);
-    append_bytes(bytes, code);
-    bytes.append(cubin).append(code.padded_size - cubin.size(), '\0');
-    append_bytes(bytes, text);
-    append_bytes(bytes, no_options);
-    return bytes.append(ptx).append(text.padded_size - ptx.size(), '\0');
+    return bytes + members;
 }
 
 } // namespace ferrocu::detail

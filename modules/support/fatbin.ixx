@@ -35,8 +35,8 @@ struct FatbinMember {
 /// that.
 [[nodiscard]] std::optional<std::string> unpack(const FatbinMember& member);
 
-/// A fatbin of a cubin and the PTX that it was made from.
-[[nodiscard]] std::string pack_fatbin(std::string_view cubin, std::string_view ptx);
+/// A fatbin of a cubin and the files of PTX that it was made from, which have one target.
+[[nodiscard]] std::string pack_fatbin(std::string_view cubin, std::span<const std::string> ptx);
 
 } // namespace ferrocu::detail
 } // extern "C++"

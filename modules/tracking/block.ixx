@@ -31,13 +31,15 @@ struct Owner {
     std::shared_ptr<Timeline> home;
     /// The memory is another process's.
     bool is_imported = false;
+    /// `cuMemFree` is all that it takes to free the memory.
+    bool is_plain = false;
 };
 
 /// What one stream does to a block.
 struct Use {
     std::shared_ptr<Timeline> timeline;
     Footprint footprint;
-    /// The stream counts as the block's home, although its owner has none.
+    /// The stream counts as using the block until it is dropped, as its owner's home does.
     bool is_home = false;
 
     [[nodiscard]] bool is_finished() const noexcept {
@@ -124,19 +126,26 @@ struct DropBlock {
 };
 using UniqueBlock = std::unique_ptr<Block, DropBlock>;
 
-/// A module or a graph, which like memory must outlast the queued work that uses it. It has a block
-/// of no size, so that `submit` records its uses.
+/// A module, a graph or a texture, which like memory must outlast the queued work that uses it. It
+/// has a block of no size, so that `submit` records its uses.
 struct TrackedObject {
     explicit TrackedObject(Release frees)
         : block(&(new SingleOwner(std::move(frees), 0, 0))->block) {}
 
-    [[nodiscard]] Region region() const noexcept {
+    /// One that holds data is ordered by it, as if that were one byte at address 0.
+    [[nodiscard]] Region region(Access access = Access::none) const noexcept {
         return {0,
-                0,
+                access == Access::none ? 0U : 1U,
                 block.get(),
                 block->generation.load(std::memory_order_relaxed),
                 MemoryKind::device,
-                Access::none};
+                access};
+    }
+
+    /// Leaves the object for other code to free. False if that was so already.
+    [[nodiscard]] bool disown() const noexcept {
+        const std::scoped_lock lock(block->lock);
+        return std::exchange(static_cast<SingleOwner*>(block->owner)->job.run, nullptr) != nullptr;
     }
 
     UniqueBlock block;

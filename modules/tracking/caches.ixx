@@ -36,6 +36,9 @@ public:
     /// The root context.
     const ContextRef context;
     const MemoryKind kind;
+    /// Other code may end its context. Asking the driver takes a good part of a pooled allocation's
+    /// time, so it is asked only then.
+    std::atomic<bool> is_in_borrowed_context = false;
 };
 
 /// Whether a cache's memory could cure that failure.

@@ -44,6 +44,7 @@ enum class Slot {
     pinned_memory,
     managed_memory,
     index_failures,
+    runtime_kernels,
     count
 };
 
@@ -72,7 +73,7 @@ struct ContextRecord : std::enable_shared_from_this<ContextRecord> {
     /// The host may touch managed memory while a kernel runs. On WSL2 and Jetson it may not.
     bool has_concurrent_managed = false;
 
-    /// The library created it, and destroys it with the last `ContextRef`.
+    /// The library created or adopted it, and destroys it with the last `ContextRef`.
     std::atomic<bool> is_owned = false;
     /// It was opened by `Context::primary`, so it is likely to end with the last `ContextRef`.
     std::atomic<bool> is_opened_by_user = false;

@@ -22,6 +22,8 @@ constexpr std::uint64_t busy_context = std::uint64_t{1} << 62U;
 constexpr std::uint64_t busy_process = 2 * busy_context - 1;
 constexpr std::uint64_t unknown_streams = busy_process - 1;
 constexpr std::uint64_t failed_before = 2 * busy_context;
+/// Beyond all of those, for a release that waits only for the drain's lock to be free.
+constexpr std::uint64_t drain_in_progress = std::numeric_limits<std::uint64_t>::max();
 
 struct DeferredReleases {
     std::mutex mutex;
@@ -56,6 +58,7 @@ bool has_passed(const Fence& fence, bool may_wait) {
 }
 
 thread_local bool is_exiting = false;
+thread_local bool holds_drain_lock = false;
 
 bool is_in_passing(Drain how) noexcept {
     return how == Drain::if_due || how == Drain::if_free;
@@ -74,6 +77,9 @@ std::optional<Blocker> find_blocker(Release& job, Drain how) {
         if (const Fence& fence = job.after.back(); !has_passed(fence, may_wait)) {
             return Blocker{fence.timeline->serial(), fence.point};
         }
+    }
+    if (job.calls_user && holds_drain_lock) {
+        return Blocker{drain_in_progress, 0};
     }
     if (how < Drain::on_request && !is_exiting && may_wait_for_unknown_streams(job)) {
         return Blocker{unknown_streams, 0};
@@ -258,10 +264,20 @@ void drain(Drain how) noexcept {
         }
         turn.lock();
     }
+    const bool is_nested = std::exchange(holds_drain_lock, true);
     // One release can make another ready, as a buffer's does its context's.
     while (drain_once(how)) {
     }
     next_drain = (Clock::now() + drain_interval).time_since_epoch().count();
+    holds_drain_lock = is_nested;
+    turn.unlock();
+    if (!is_nested) {
+        DrainPass unlocked{how, std::numeric_limits<std::size_t>::max()};
+        unlocked.visit(drain_in_progress, drain_in_progress);
+        if (unlocked.has_progressed) {
+            drain(how);
+        }
+    }
 }
 
 std::size_t deferred_pinned_bytes() noexcept {

@@ -27,6 +27,8 @@ struct Release {
     Stalls stalls = Stalls::never;
     /// For what belongs to no context, and must be released even if `context` was destroyed.
     bool outlives_context = false;
+    /// It calls the user's code, which may wait for a thread that is waiting to drain.
+    bool calls_user = false;
     /// The pinned bytes that this keeps from the system.
     std::size_t pinned_bytes = 0;
     /// Tried again if it fails, or after the fences that it adds. What it captures is destroyed

@@ -123,6 +123,10 @@ void forget_overwritten(const Timeline& timeline, const Region& written) {
 
 void add_home(Block& block, Timeline& home) {
     const std::scoped_lock lock(block.lock);
+    if (std::any_of(block.uses.begin(), block.uses.end(),
+                    [&](const Use& use) { return use.is_home && use.timeline.get() == &home; })) {
+        return;
+    }
     block.owner->expect_uses(block.uses.size() + 1);
     block.uses.push_back({home.shared_from_this(), {}, true});
     block.has_uses = true;

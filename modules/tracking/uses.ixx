@@ -36,7 +36,7 @@ RecordedUse record_use(Timeline& timeline, Point point, const Region& region,
 /// whatever would wait for them waits for it.
 void forget_overwritten(const Timeline& timeline, const Region& written);
 
-/// Gives a new block, whose owner has no home stream, one of its own.
+/// Makes a stream count as using the block until it is dropped, besides any home of its owner's.
 void add_home(Block& block, Timeline& home);
 
 /// The stream that the block was made with, or null.

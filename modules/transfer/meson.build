@@ -1,5 +1,5 @@
 module = {
-  'partitions': ['copy', 'fill', 'box', 'batch', 'queued'],
+  'partitions': ['copy', 'fill', 'value', 'box', 'batch', 'queued'],
   'shared': ['detail', 'endpoint', 'staging/burst'],
   'inner': ['staging/progress', 'staging/ring', 'staging/staging', 'staging/chunks',
             'staging/copy_queue', 'routes'],

@@ -3,6 +3,7 @@ export module ferrocu.transfer;
 
 export import :copy;
 export import :fill;
+export import :value;
 export import :box;
 export import :batch;
 export import :queued;

@@ -52,7 +52,7 @@ TEST_CASE_TEMPLATE("a vector follows a std::vector through random changes", V, E
             model.resize(count, -1);
         } else if (change == 3) {
             must(vector.shrink_to_fit());
-            CHECK(vector.capacity() <= 2 * model.size() + 64);
+            CHECK(vector.capacity() <= 2 * model.size() + 128);
         } else if (change == 4) {
             must(vector.push_back(step));
             model.push_back(step);

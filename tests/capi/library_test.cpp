@@ -36,6 +36,13 @@ constexpr const char* exported = R"(
     ferrocu_tensor_file_open ferrocu_tensor_file_close ferrocu_tensor_file_list
     ferrocu_tensor_file_find ferrocu_tensor_file_get_metadata ferrocu_tensor_file_load
     ferrocu_save_safetensors ferrocu_save_npy
+    ferrocu_stream_create_blocking ferrocu_stream_record ferrocu_stream_wait_for_event
+    ferrocu_event_create ferrocu_event_destroy ferrocu_event_elapsed ferrocu_event_synchronize
+    ferrocu_module_load ferrocu_module_load_file ferrocu_module_compile ferrocu_module_destroy
+    ferrocu_module_get_log ferrocu_module_list_kernels ferrocu_module_get_kernel
+    ferrocu_module_get_global ferrocu_grid_covering ferrocu_kernel_occupy ferrocu_launch
+    ferrocu_graph_capture ferrocu_graph_update ferrocu_graph_launch ferrocu_graph_destroy
+    ferrocu_note_use_of_range
 
     alloc_dev_mem free_dev_mem get_dev_attribute initialize_ctx initialize_drv initialize_stream
     pin_host_mem_with_cuda stream_sync transfer_device_to_device transfer_device_to_host

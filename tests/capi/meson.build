@@ -25,7 +25,7 @@ with_cpp = static_library('with_cpp', 'with_cpp_test.cpp',
 
 suites += executable('capi_tests',
   'support.c', 'errors_test.c', 'library_test.cpp',
-  'api_context_test.c', 'api_memory_test.c', 'shapes_test.c',
+  'api_context_test.c', 'api_memory_test.c', 'api_kernel_test.c', 'shapes_test.c',
   'drv_context_test.c', 'drv_memory_test.c', 'work_buffer_test.c',
   'utils_arrays_test.c', 'utils_copies_test.c', 'utils_gpu_test.c', 'templates_test.cpp',
   'status_test.cpp', 'int_status_test.cpp', 'relink_test.cpp',

@@ -204,7 +204,8 @@ header_user() {
 headers_stand_alone() {
     enter
     local module
-    for module in error driver trace device context stream memory kernel transfer array file share workspace; do
+    for module in error driver trace device context stream memory kernel transfer texture array file share \
+        workspace view dlpack allocation_error; do
         printf '#include <ferrocu/%s.hpp>\n#include <map>\n' "$module" >"$module.cpp"
     done
     rm round_trip.*

@@ -45,10 +45,24 @@ TEST_CASE("tensors doubles one rank's rows") {
     CHECK(folder.read("out").ends_with(test::bytes_of<float>({10, 12}) + "s"));
 }
 
+#if HAS_NVCC_EXAMPLES
+
 TEST_CASE("with_nvcc runs its kernel between an upload and a download") {
     NEEDS_DRIVER(CUDA_VERSION);
     expect(example("with_nvcc"), 0, {"verified 16777216 bytes"});
 }
+
+TEST_CASE("matrix_product agrees with the host") {
+    NEEDS_DRIVER(CUDA_VERSION);
+    expect(example("matrix_product"), 0, {"the 70 x 50 product is right"});
+}
+
+TEST_CASE("reduction sums a million numbers") {
+    NEEDS_DRIVER(CUDA_VERSION);
+    expect(example("reduction"), 0, {"found the sum 500000500000\n"});
+}
+
+#endif
 
 TEST_CASE("every example starts with no driver, and says what is missing") {
     for (const char* name :

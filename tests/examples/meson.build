@@ -16,4 +16,5 @@ link_report = custom_target(output: 'links.txt', depfile: 'links.txt.d',
   command: [find_program('links'), meson.project_source_root(), '@OUTPUT@', '@DEPFILE@'])
 
 suites += executable('examples_tests', 'examples_test.cpp', 'links_test.cpp',
+  cpp_args: '-DHAS_NVCC_EXAMPLES=' + (is_main_build and cudart_dep.found()).to_string(),
   dependencies: support_dep, link_depends: [examples, link_report], override_options: cpp20)

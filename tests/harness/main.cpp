@@ -77,6 +77,8 @@ std::string test::case_name() {
 int main(int count, char** arguments) {
     // Streams that share a hardware queue would wait for each other's gates.
     setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
+    // So that the compiler runs, and the user's cache is left alone.
+    setenv("FERROCU_COMPILE_CACHE", "off", 0);
     setvbuf(stdout, nullptr, _IOLBF, 0);
     doctest::Context context;
     context.setOption("minimal", true);

@@ -2,12 +2,10 @@ if not cudart_dep.found()
   subdir_done()
 endif
 
-# nvcc takes most of a minute for Thrust and CUB, so only the main build has every variant.
-has_every_variant = builds_units and get_option('b_sanitize') == 'none'
 oldest = '-arch=' + oldest_gpu
 light = ['main', 'textbook', 'groups', 'language', 'streams', 'runtime']
 variants = {'plain': {'flags': [oldest, '-lineinfo'], 'names': light + ['bugs', 'unusual']}}
-if has_every_variant
+if is_main_build
   variants += {
     'libraries': {'flags': [oldest], 'names': ['main', 'libraries']},
     'debug': {'flags': [oldest, '-G'], 'names': light + ['libraries']},
@@ -36,7 +34,7 @@ foreach variant, how : variants
   endif
 endforeach
 
-if has_every_variant
+if is_main_build
   executable('speed', dependencies: cudart_dep, link_language: 'cpp',
     sources: custom_target(input: 'speed.cu', output: 'speed.o', depfile: 'speed.o.d',
       command: [nvcc_object, '-std=c++17', '-O2']))
@@ -46,7 +44,7 @@ subdir('expected')
 subdir('forms')
 
 suites += executable('interpreter_tests', 'programs_test.cpp', 'bugs_test.cpp', 'forms_test.cpp',
-  cpp_args: '-DHAS_EVERY_VARIANT=' + has_every_variant.to_string(),
+  cpp_args: '-DHAS_EVERY_VARIANT=' + is_main_build.to_string(),
   dependencies: support_dep, link_depends: [interpreted, run_forms, forms_ptx, cli], override_options: as_one)
 suites += executable('ptx_tests', 'ptx_test.cpp', dependencies: [test_dep, test_kernels_dep],
   override_options: cpp20)

@@ -37,3 +37,14 @@ suites += executable('kernel_tests',
   override_options: as_one + ['unity_size=6'])
 suites += executable('signature_tests', 'signature_test.cpp', dependencies: test_dep,
   override_options: cpp20)
+
+authored_images = []
+foreach file, architecture : {'authored.cu': oldest_gpu, 'hopper.cu': 'compute_90'}
+  header = fs.stem(file) + '.fatbin.h'
+  authored_images += custom_target(header, input: file, output: header, depfile: header + '.d',
+    command: [embed, embed_arguments, '-arch=' + architecture, '-I' + meson.project_source_root() / 'include'])
+endforeach
+authored_dep = declare_dependency(sources: authored_images, dependencies: test_kernels_dep)
+suites += executable('authoring_tests',
+  'link_test.cpp', 'typed_test.cpp', 'options_test.cpp', 'texture_test.cpp',
+  dependencies: [test_dep, authored_dep], override_options: as_one)

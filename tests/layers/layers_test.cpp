@@ -11,7 +11,8 @@ namespace {
 
 constexpr auto layers = std::to_array<std::string_view>(
     {"std", "support", "error", "driver", "trace", "device", "tracking", "context", "stream",
-     "memory", "kernel", "builtin", "transfer", "array", "file", "share", "workspace", "ferrocu"});
+     "memory", "kernel", "builtin", "transfer", "texture", "array", "file", "share", "workspace",
+     "ferrocu"});
 
 struct Import {
     std::string line;

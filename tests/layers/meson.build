@@ -3,7 +3,7 @@ imports = custom_target('imports', output: 'imports.txt', capture: true, build_a
   command: ['sh', '-c', 'cd "$0" && grep -rE "^(export )?import ferrocu" . | sort',
             meson.project_source_root() / 'modules'])
 # The reports are judged by the test, so a finding does not stop the build.
-foreach name, paths : {'try_source': 'README.md capi docs examples modules tests tools',
+foreach name, paths : {'try_source': 'README.md capi docs examples include modules tests tools',
                        'try_sample': 'tests/layers/try_sample.txt'}
   custom_target(name, output: name + '.txt', capture: true, build_always_stale: true,
     build_by_default: true,

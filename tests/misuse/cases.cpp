@@ -160,3 +160,33 @@ cu::Result<Floats> queues(const cu::Stream& stream, Vector values) {
     return cu::upload_async(stream, std::move(values));
 #endif
 }
+
+using Scale = cu::TypedKernel<void(float*, cu::View<const int>, double)>;
+
+cu::Result<> launches_typed(const Scale& scale, const cu::Stream& stream, Floats& data,
+                            cu::DeviceBuffer<int>& indices) {
+#if defined(CONST_BUFFER_FOR_WRITER) // ArgumentFor
+    return scale.launch(stream, {}, std::as_const(data), indices, 2);
+#elif defined(BUFFER_OF_OTHER_TYPE)   // ArgumentFor
+    return scale.launch(stream, {}, indices, indices, 2);
+#elif defined(VIEW_OF_OTHER_TYPE)     // ArgumentFor
+    return scale.launch(stream, {}, data, data, 2);
+#elif defined(HOST_ARRAY_FOR_POINTER) // ArgumentFor
+    float host[4]{};
+    return scale.launch(stream, {}, host, indices, 2);
+#elif defined(BUFFER_FOR_NUMBER)      // ArgumentFor
+    return scale.launch(stream, {}, data, indices, data);
+#elif defined(TOO_FEW_ARGUMENTS)      // sizeof
+    return scale.launch(stream, {}, data, indices);
+#else
+    return scale.launch(stream, {}, data, std::as_const(indices), 2);
+#endif
+}
+
+int indexes_view(cu::View<int> view) {
+#if defined(VIEW_INDEXED_ON_HOST) // subscript
+    return view[0];
+#else
+    return static_cast<int>(view.size());
+#endif
+}

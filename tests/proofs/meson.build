@@ -12,10 +12,10 @@ suites += executable('heap_tests', 'heap_test.cpp', link_with: static_lib, link_
   dependencies: [support_dep, internal_dep, test_kernels_dep, system_deps], override_options: cpp20)
 
 suites += executable('sweep_tests', 'sweep/sweep.cpp', 'sweep/sweep_test.cpp',
-  'sweep/contexts.cpp', 'sweep/memory.cpp', 'sweep/transfers.cpp', 'sweep/c_layer.cpp',
+  'sweep/contexts.cpp', 'sweep/kernels.cpp', 'sweep/memory.cpp', 'sweep/transfers.cpp', 'sweep/c_layer.cpp',
   # A sticky fault ends a row with an exception, also from inside a check.
   cpp_args: '-DDOCTEST_CONFIG_NO_TRY_CATCH_IN_ASSERTS',
-  dependencies: [test_dep, test_kernels_dep], override_options: as_one)
+  dependencies: [test_dep, authored_dep], override_options: as_one)
 
 # What tests/misuse/run and tests/fuzz/run build.
 static_library('misuse', '../misuse/cases.cpp',
@@ -26,7 +26,8 @@ if builds_units
   # Only the parsers are compiled again. The linker then has no need of the library's own copies.
   parsers = static_library('parsers', '../../modules/support/text.cpp',
     '../../modules/device/choose.cpp', '../../modules/device/pci.cpp', '../../modules/share/ipc.cpp',
-    cpp_args: fuzzing, dependencies: internal_dep, override_options: cpp20, build_by_default: false)
+    cpp_args: fuzzing, dependencies: [internal_dep, interface_deps['ferrocu.share.pieces']],
+    override_options: cpp20, build_by_default: false)
   foreach name : ['handles', 'names', 'settings', 'sizes']
     executable('fuzz_' + name, '../fuzz' / name + '.cpp', link_whole: parsers,
       cpp_args: fuzzing, link_args: fuzzing,

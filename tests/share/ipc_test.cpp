@@ -5,6 +5,7 @@
 #include <future>
 #include <numeric>
 #include <thread>
+#include <unistd.h>
 
 #include "probes.hpp"
 
@@ -103,6 +104,102 @@ TEST_CASE("another process opens a buffer, and the middle of one, and writes the
     CHECK(contents(buffer) == wanted);
 }
 
+TEST_CASE("another process opens a pool's buffers and a vector, and writes there") {
+    constexpr std::size_t large = 10 * mib;
+    if (Post::is_importer()) {
+        CHECK(contents(must(open_ints(Post().receive("small")))) == series(10, 5));
+        CHECK(contents(must(open_ints(Post().receive("large")))) == series(large));
+        CHECK(fails(open_ints(Post().receive("dropped")), ErrorKind::expired, "no longer holds"));
+        auto tail = must(open_ints(Post().receive("vector")));
+        CHECK(contents(tail) == series(large - 3, 3));
+        CHECK(fails(cu::export_ipc(tail), ErrorKind::unsupported, "imported"));
+
+        const auto stream = new_stream();
+        const int* address = tail.as_ptr();
+        const Gate gate(stream);
+        must(cu::fill(stream, tail, -1));
+        const OpenSoon soon(gate);
+        tail = {};
+        CHECK(soon.has_opened());
+        CHECK(must(cu::inspect(address)).kind == cu::MemoryKind::pageable);
+        must(context().synchronize());
+        return;
+    }
+    const Scratch folder;
+    const Post post(folder.path());
+    const auto stream = new_stream();
+    const auto neighbour = must(cu::upload(stream, series(20)));
+    post.send("dropped", must(cu::export_ipc(must(Ints::allocate(stream, 10)))));
+    auto small = must(cu::upload(stream, series(10, 5)));
+    auto pooled = must(cu::upload(stream, series(large)));
+    auto vector = must(cu::DeviceVector<int>::allocate(stream, large));
+    must(cu::copy(stream, series(large), vector));
+    must(stream.synchronize());
+    post.send("small", must(cu::export_ipc(small)));
+    post.send("large", must(cu::export_ipc(pooled)));
+    post.send("vector", must(cu::export_ipc(must(vector.slice(3)))));
+    CHECK(fails(open_ints(post.receive("small")), ErrorKind::invalid_argument,
+                "this process exported it"));
+    expect_success(post.run_importer());
+    auto wanted = std::vector(large, -1);
+    std::iota(wanted.begin(), wanted.begin() + 3, 0);
+    CHECK(contents(vector) == wanted);
+}
+
+TEST_CASE("a pool's buffer is not opened once its process has ended") {
+    if (Post::is_importer()) {
+        auto buffer = must(Ints::allocate(new_stream(), 10));
+        Post().send("buffer", must(cu::export_ipc(buffer)));
+        CHECK(buffer.size() == 10);
+        return;
+    }
+    const Scratch folder;
+    const Post post(folder.path());
+    expect_success(post.run_importer());
+    CHECK(fails(open_ints(post.receive("buffer")), ErrorKind::expired, "it has ended"));
+}
+
+TEST_CASE("exporting a pool's buffer waits for the memory's last user") {
+    const auto stream = new_stream();
+    const auto pool = must(cu::Allocator::pool(context()));
+    auto buffer = must(Ints::allocate(stream, pool, 10));
+    const Gate gate(stream);
+    must(cu::fill(stream, buffer, 1));
+    buffer = {};
+    buffer = must(Ints::allocate(stream, pool, 10));
+    const OpenSoon soon(gate);
+    must(cu::export_ipc(buffer));
+    CHECK(soon.has_opened());
+}
+
+TEST_CASE("a handle of version 1 opens, as earlier releases lay it out") {
+    if (Post::is_importer()) {
+        CHECK(contents(must(open_ints(Post().receive("old")))) == series(4, 2));
+        return;
+    }
+    auto buffer = shared_series(10);
+    struct {
+        char magic[8] = "ferrocu";
+        std::uint32_t version = 1, holds = 1;
+        std::int64_t process = getpid();
+        cu::Uuid gpu = context().device().properties().uuid;
+        std::uint64_t offset = 8, bytes = 16;
+        CUipcMemHandle native{};
+        std::uint64_t checksum = 0xcbf29ce484222325;
+    } old;
+    const auto entered = must(context().enter());
+    must(api().ipc_get_mem_handle(&old.native, buffer.native()));
+    const auto unsummed = std::bit_cast<IpcHandle>(old);
+    for (const std::byte byte : std::span(unsummed).first(120)) {
+        old.checksum = (old.checksum ^ static_cast<std::uint64_t>(byte)) * 0x100000001b3;
+    }
+    CHECK(std::bit_cast<IpcHandle>(old) == must(cu::export_ipc(must(buffer.slice(2, 4)))));
+    const Scratch folder;
+    const Post post(folder.path());
+    post.send("old", std::bit_cast<IpcHandle>(old));
+    expect_success(post.run_importer());
+}
+
 TEST_CASE("another process's stream waits for an event") {
     if (Post::is_importer()) {
         const auto buffer = must(open_ints(Post().receive("buffer")));
@@ -139,11 +236,12 @@ TEST_CASE("another process's stream waits for an event") {
 TEST_CASE("memory is opened on another GPU only over a peer link, and only while it exists") {
     ON_MACHINE("FERROCU_SIM_GPUS=h100,h100,a100");
     if (Post::is_importer()) {
-        const auto open_on = [](int ordinal) {
+        const auto open_on = [](int ordinal, const char* name = "buffer") {
             return cu::open_ipc_buffer<int>(
-                must(cu::Context::primary(must(cu::Device::at(ordinal)))),
-                Post().receive("buffer"));
+                must(cu::Context::primary(must(cu::Device::at(ordinal)))), Post().receive(name));
         };
+        CHECK(contents(must(open_on(1, "pooled"))) == series(100));
+        CHECK(fails(open_on(2, "pooled"), ErrorKind::unsupported, "cannot reach"));
         CHECK(contents(must(open_on(1))) == series(100));
         CHECK(fails(open_on(2), ErrorKind::unsupported,
                     context().device().properties().uuid.to_string()));
@@ -155,6 +253,9 @@ TEST_CASE("memory is opened on another GPU only over a peer link, and only while
     const Post post(folder.path());
     auto buffer = shared_series(100);
     post.send("buffer", must(cu::export_ipc(buffer)));
+    auto pooled = must(cu::upload(new_stream(), series(100)));
+    must(context().synchronize());
+    post.send("pooled", must(cu::export_ipc(pooled)));
     post.send("freed", must(cu::export_ipc(shared_series(100))));
     expect_success(post.run_importer());
 }
@@ -168,9 +269,10 @@ TEST_CASE("a truncated, damaged, foreign or newer handle is refused") {
                     "it has " + std::to_string(i) + " bytes, not 128"));
         IpcHandle changed = handle;
         changed[i] ^= std::byte{2};
-        CHECK((i < 8    ? fails(open_ints(changed), ErrorKind::invalid_argument, "did not make")
-               : i < 12 ? fails(open_ints(changed), ErrorKind::unsupported, "reads version 1")
-                        : fails(open_ints(changed), ErrorKind::invalid_argument, "damaged")));
+        CHECK((i < 8 ? fails(open_ints(changed), ErrorKind::invalid_argument, "did not make")
+               : i < 12
+                   ? fails(open_ints(changed), ErrorKind::unsupported, "reads versions 1 and 2")
+                   : fails(open_ints(changed), ErrorKind::invalid_argument, "damaged")));
     }
     std::vector longer(handle.begin(), handle.end());
     longer.emplace_back();
@@ -198,13 +300,8 @@ TEST_CASE("a handle is refused as the wrong thing, as the wrong type, and by its
 
 TEST_CASE("what cannot be exported is refused with the alternative") {
     const auto stream = new_stream();
-    for (const auto& pool :
-         {cu::Allocator::pool(context()), cu::Allocator::driver_pool(context())}) {
-        auto pooled = must(Ints::allocate(stream, must(pool), 100));
-        CHECK(fails(cu::export_ipc(pooled), ErrorKind::unsupported, "Allocator::plain"));
-    }
-    auto growable = must(cu::DeviceVector<int>::allocate(stream, 8 * mib));
-    CHECK(fails(cu::export_ipc(growable), ErrorKind::unsupported, "Allocator::plain"));
+    auto pooled = must(Ints::allocate(stream, must(cu::Allocator::driver_pool(context())), 100));
+    CHECK(fails(cu::export_ipc(pooled), ErrorKind::unsupported, "Allocator::plain"));
     CHECK(fails(cu::export_ipc(must(cu::Event::create(context()))), ErrorKind::invalid_argument,
                 "create_ipc_event"));
     const auto dropped = shared_series(1).span();

@@ -193,7 +193,7 @@ TEST_CASE("a queued copy's bad arguments are refused, with no callback") {
     };
     CHECK(is_refused(nullptr, 1, 0, Calls::add, "source"));
     CHECK(is_refused(device.as_ptr() + 1, 2, 0, Calls::add, "overlap"));
-    CHECK(is_refused(host.data(), 1, 6, Calls::add, "flags are 6"));
+    CHECK(is_refused(host.data(), 1, 6, Calls::add, "unknown bits: 6"));
     CHECK(is_refused(host.data(), 1, FERROCU_COPY_EXCLUSIVE, nullptr, "callback or a handle"));
     int is_done = 7;
     CHECK(ferrocu_pending_wait(nullptr) == FERROCU_INVALID_ARGUMENT);

@@ -32,6 +32,7 @@ is_present() {
     libmsgsl-dev) has_header gsl/gsl ;;
     libexpected-dev) has_header tl/expected.hpp ;;
     doctest-dev) has_header doctest/doctest.h ;;
+    libdlpack-dev) has_header dlpack/dlpack.h ;;
     libcli11-dev) has_header CLI/CLI.hpp ;;
     nlohmann-json3-dev) has_header nlohmann/json.hpp ;;
     *) command -v "$1" ;;
@@ -78,5 +79,5 @@ need() {
 {
     for_command=(g++ meson ninja-build pkg-config libmsgsl-dev libexpected-dev
         libcli11-dev nlohmann-json3-dev)
-    for_tests=("${for_command[@]}" compiler gcc doctest-dev openmpi-bin libopenmpi-dev)
+    for_tests=("${for_command[@]}" compiler gcc doctest-dev libdlpack-dev openmpi-bin libopenmpi-dev)
 }

@@ -6,8 +6,8 @@ export import ferrocu.tracking;
 extern "C++" {
 export namespace ferrocu::detail {
 
-/// The alignment of every block, which is what the driver gives.
-inline constexpr std::size_t block_alignment = 256;
+/// The alignment of every block, which is what the driver gives and a texture needs.
+inline constexpr std::size_t block_alignment = 512;
 
 /// Sixteen classes to each doubling, so rounding up to one wastes 3% on average.
 [[nodiscard]] constexpr std::size_t size_class(std::size_t size) noexcept {

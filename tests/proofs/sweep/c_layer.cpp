@@ -150,6 +150,76 @@ void legacy_context(Trial& t, int sm_count) {
     C(ferrocu_context_destroy, context);
 }
 
+/// Frees a C object even if a sticky fault ends its row.
+template <class T, auto Destroy>
+struct Owned {
+    ~Owned() { Destroy(handle); }
+
+    T handle = nullptr;
+};
+
+void c_events(Trial& t) {
+    Owned<CUevent, ferrocu_event_destroy> event;
+    Owned<CUstream, ferrocu_stream_destroy> stream;
+    double seconds = -1;
+    C_INTO(stream.handle, ferrocu_stream_create_blocking, t.context.native(), 0, &stream.handle);
+    C_INTO(event.handle, ferrocu_event_create, t.context.native(), FERROCU_EVENT_TIMED,
+           &event.handle);
+    C(ferrocu_stream_record, stream.handle, event.handle);
+    C(ferrocu_stream_wait_for_event, t.other.native(), event.handle);
+    C(ferrocu_note_use_of_range, stream.handle, t.target.as_ptr(), 4, 1);
+    C(ferrocu_event_synchronize, event.handle);
+    C_INTO(seconds, ferrocu_event_elapsed, event.handle, event.handle, &seconds);
+    C(ferrocu_event_destroy, event.handle);
+    event.handle = nullptr;
+}
+
+void c_modules(Trial& t) {
+    const Scratch folder;
+    const std::string path =
+        folder.write("code", {std::begin(authored_fatbin), std::end(authored_fatbin)});
+    Owned<ferrocu_module*, ferrocu_module_destroy> loaded;
+    Owned<ferrocu_module*, ferrocu_module_destroy> compiled;
+    const char* log = nullptr;
+    void* variable = nullptr;
+    C_INTO(loaded.handle, ferrocu_module_load_file, t.context.native(), path.c_str(),
+           &loaded.handle);
+    C_INTO(variable, ferrocu_module_get_global, loaded.handle, "launches", &variable, nullptr);
+    C_INTO(log, ferrocu_module_get_log, loaded.handle, &log);
+    if (has_nvrtc(t.context)) {
+        C_INTO(compiled.handle, ferrocu_module_compile, t.context.native(), "", nullptr,
+               &compiled.handle);
+    }
+    tried_c_functions().insert("ferrocu_module_compile");
+}
+
+void c_launches(Trial& t) {
+    Owned<ferrocu_module*, ferrocu_module_destroy> module;
+    Owned<ferrocu_graph*, ferrocu_graph_destroy> graph;
+    const ferrocu_kernel* kernel = nullptr;
+    const char* const* names = nullptr;
+    std::size_t found = 0;
+    ferrocu_grid grid = ferrocu_grid_covering(64, 32);
+    C_INTO(module.handle, ferrocu_module_load, t.context.native(), hopper_fatbin,
+           sizeof hopper_fatbin, &module.handle);
+    C_INTO(names, ferrocu_module_list_kernels, module.handle, &names, &found);
+    C_INTO(kernel, ferrocu_module_get_kernel, module.handle, "count_blocks", &kernel);
+    int* counter = t.target.as_ptr();
+    const ferrocu_argument argument = FERROCU_ARGUMENT(counter);
+    C(ferrocu_launch, t.other.native(), kernel, grid, &argument, 1);
+    CHECK(contents(t.target)[0] == 2);
+    C_INTO(grid.blocks.x, ferrocu_kernel_occupy, kernel, t.context.native(), &grid);
+
+    const ferrocu_work work = [](CUstream stream, void* to) {
+        const int zero = 0;
+        return ferrocu_fill(stream, to, 1, &zero, sizeof zero);
+    };
+    C_INTO(graph.handle, ferrocu_graph_capture, t.other.native(), work, counter, &graph.handle);
+    C(ferrocu_graph_update, t.other.native(), work, counter, graph.handle);
+    C(ferrocu_graph_launch, t.other.native(), graph.handle);
+    CHECK(contents(t.target)[0] == 0);
+}
+
 void queued(Trial& t) {
     CUstream stream = t.other.native();
     Ints back(count);
@@ -373,6 +443,9 @@ Rows c_rows() {
         {"C boxes, batches and fills", shapes},
         {"C queued copies and timed waits", queued},
         {"C files", files},
+        {"C events", c_events},
+        {"C modules", c_modules},
+        {"C launches and graphs", c_launches},
         {"C pinning", pinning},
         {"C RDMA memory", c_rdma},
         {"blocking legacy transfers", [](Trial& t) { legacy_transfers(t, true); }},

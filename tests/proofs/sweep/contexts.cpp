@@ -1,4 +1,4 @@
-// The rows for devices, contexts, streams, kernels, peers and workspaces.
+// The rows for devices, contexts, streams, peers and workspaces.
 #include "sweep.hpp"
 
 namespace sweep {
@@ -96,49 +96,34 @@ void callbacks(Trial& t) {
     CHECK(runs.use_count() == 1);
 }
 
-void modules(Trial& t) {
-    t.with([&] { return cu::Module::load(t.context, ptx_image()); },
-           [&](const cu::Module& code) {
-               const auto scale = TRIED(code.kernel("scale"));
-               CHECK(scales(scale, t.stream));
-               CHECK(TRIED(cu::Module::borrow(t.context, code.native())).native() == code.native());
-               CHECK(scales(TRIED(cu::Kernel::borrow(t.context, scale.native())), t.stream));
-           });
+template <class Object>
+void readopt(Trial& t, Object object) {
+    auto* handle = TRIED(object.release());
+    object = TRIED(Object::adopt(t.context, handle));
+    t.drop(object);
 }
 
-void module_file(Trial& t) {
-    const Scratch folder;
-    const Image image = fatbin_image();
-    const std::string path = folder.write("code", {image.begin(), image.end()});
-    CHECK(TRIED(cu::Module::load_file(t.context, path)).native() != nullptr);
-}
-
-void module_source(Trial& t) {
-    if (!has_nvrtc(t.context)) {
-        SKIP("needs NVRTC");
-    }
-    CHECK(TRIED(cu::Module::compile(t.context, "__global__ void f() {}")).native() != nullptr);
-}
-
-void launches(Trial& t) {
-    const auto scale = kernel("scale", t.context);
-    auto data = on_gpu(t.stream, Floats(8, 1));
-    TRIED(launch_scale(scale, t.other, data, 2));
-    CHECK(contents(data) == Floats(8, 2));
-    const cu::Grid grid = TRIED(scale.occupying(t.context));
-    CHECK(TRIED(scale.blocks_per_sm(t.context, grid)) > 0);
-}
-
-void graphs(Trial& t) {
-    const auto work = [&] { return cu::copy(t.stream, t.source, t.target); };
-    t.with([&] { return cu::Graph::capture(t.stream, work); },
-           [&](const cu::Graph& graph) {
-               TRIED(graph.launch(t.other));
-               t.expect_known(t.target);
-               const auto borrowed = TRIED(cu::Graph::borrow(t.context, graph.native()));
-               TRIED(borrowed.launch(t.stream));
-           });
+void owned_handles(Trial& t) {
+    // Until it is adopted, and once it is released, a stream is the row's to destroy.
+    std::unique_ptr<CUstream_st, void (*)(CUstream)> handle(
+        foreign_stream(t.context), [](CUstream own) { api().stream_destroy.raw(own); });
+    std::optional stream(TRIED(cu::Stream::adopt(handle.get())));
+    [[maybe_unused]] const CUstream adopted = handle.release();
+    must(cu::copy(*stream, t.source, t.target));
+    handle.reset(TRIED(stream->release()));
     t.expect_known(t.target);
+    CHECK(TRIED(cu::Stream::borrow(t.context, CU_STREAM_PER_THREAD)).context() == t.context);
+
+    readopt<cu::Event>(t, must(cu::Event::create(t.context)));
+    readopt<cu::Module>(t, must(cu::Module::load(t.context, ptx_image())));
+    readopt<cu::Graph>(
+        t, must(cu::Graph::capture(t.stream, [&] { return cu::fill(t.stream, t.target, 0); })));
+
+    auto own = must(cu::Context::create(gpu()));
+    CUcontext released = must(own.release());
+    const auto end =
+        gsl::finally([&] { [[maybe_unused]] const auto again = cu::Context::adopt(released); });
+    CHECK(TRIED(cu::Context::adopt(released)) == own);
 }
 
 void peers(Trial& t) {
@@ -199,11 +184,7 @@ Rows context_rows() {
         {"events", events},
         {"timers", timers},
         {"callbacks", callbacks},
-        {"modules", modules},
-        {"a module from a file", module_file},
-        {"a module from source", module_source},
-        {"launches", launches},
-        {"graphs", graphs},
+        {"adopting and releasing", owned_handles},
         {"peers", peers},
         {"workspaces", workspaces},
         {"the current device", current_devices},

@@ -128,6 +128,39 @@ void ipc_exports(Trial& t) {
     CHECK(TRIED(cu::export_ipc(event)) != cu::IpcHandle{});
 }
 
+void pool_exports(Trial& t) {
+    // The first export starts a thread, and cannot do without.
+    const cu::IpcHandle first = must(cu::export_ipc(t.target));
+    CHECK(TRIED(cu::export_ipc(t.target)) == first);
+}
+
+void foreign_memory(Trial& t) {
+    auto plain = must(Buffer::allocate(t.context, Trial::count));
+    must(cu::copy(t.stream, t.source, plain));
+    CHECK(TRIED(plain.context()) == t.context);
+    // From its release to its adoption, the memory is the row's to free.
+    std::unique_ptr<int, void (*)(int*)> memory(TRIED(plain.release()), [](int* own) {
+        api().mem_free.raw(reinterpret_cast<CUdeviceptr>(own));
+    });
+    const cu::TensorInfo info{"", cu::ElementType::i32, {Trial::count}};
+    t.with([&] { return cu::Tensor::adopt(t.other, info, memory.get(), [] {}); },
+           [&](const cu::Tensor& tensor) {
+               const auto alias = TRIED(cu::Tensor::adopt(t.stream, info, memory.get(), [] {}));
+               CHECK(contents(must(alias.as<int>())) == contents(must(tensor.as<int>())));
+           });
+    auto adopted = TRIED(Buffer::adopt(memory.get(), Trial::count));
+    [[maybe_unused]] const int* given = memory.release();
+    TRIED(cu::lend(t.other, adopted));
+    t.drop(adopted);
+
+    std::unique_ptr<void, std::function<void(void*)>> raw(
+        TRIED(cu::detail::allocate_pointer(t.stream, nullptr, 100, true)), [&](void* own) {
+            [[maybe_unused]] const auto freed = cu::detail::free_pointer(t.stream, own);
+        });
+    TRIED(cu::detail::free_pointer(t.other, raw.get()));
+    [[maybe_unused]] const void* freed = raw.release();
+}
+
 } // namespace
 
 Rows memory_rows() {
@@ -154,6 +187,8 @@ Rows memory_rows() {
         vector_row<cu::ManagedVector<int>>("a managed vector", 4 * Trial::count),
         {"RDMA", rdma},
         {"exporting by IPC", ipc_exports},
+        {"exporting pool memory", pool_exports},
+        {"other code's memory", foreign_memory},
     };
 }
 

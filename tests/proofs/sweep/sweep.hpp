@@ -3,7 +3,7 @@
 
 #include <set>
 
-#include "launching.hpp"
+#include "authored.hpp"
 
 namespace sweep {
 
@@ -118,6 +118,7 @@ Ints pattern(std::size_t count);
 inline constexpr std::size_t staged_count = 300 * kib;
 
 Rows context_rows();
+Rows kernel_rows();
 Rows memory_rows();
 Rows transfer_rows();
 Rows c_rows();

@@ -39,7 +39,8 @@ void report(const char* what, const Tally& sum) {
 
 Rows table() {
     Rows all;
-    for (const Rows& rows : {context_rows(), memory_rows(), transfer_rows(), c_rows()}) {
+    for (const Rows& rows :
+         {context_rows(), kernel_rows(), memory_rows(), transfer_rows(), c_rows()}) {
         all.insert(all.end(), rows.begin(), rows.end());
     }
     return all;
@@ -105,13 +106,15 @@ TEST_CASE("each driver call of a process's first use fails") {
 TEST_CASE("each driver call of opening another process's memory and event fails") {
     SIMULATOR_ONLY()
     constexpr const char* setting = "FERROCU_TEST_HANDLES";
-    std::array<cu::IpcHandle, 2> handles{};
+    std::array<cu::IpcHandle, 3> handles{};
     const auto bytes = std::as_writable_bytes(std::span(handles));
     if (!is_child()) {
         auto buffer = must(Buffer::allocate(context(), Trial::count));
         must(cu::copy(pattern(Trial::count), buffer));
         const auto event = must(cu::create_ipc_event(context()));
-        handles = {must(cu::export_ipc(buffer)), must(cu::export_ipc(event))};
+        auto pooled = on_gpu(new_stream(), pattern(Trial::count));
+        handles = {must(cu::export_ipc(buffer)), must(cu::export_ipc(event)),
+                   must(cu::export_ipc(pooled))};
         std::string text = std::string(setting) + "=";
         for (const std::byte byte : bytes) {
             text += std::to_string(static_cast<int>(byte)) + " ";
@@ -127,9 +130,11 @@ TEST_CASE("each driver call of opening another process's memory and event fails"
         byte = static_cast<std::byte>(number);
     }
     const auto open_both = [&](Trial& t) {
-        auto opened = TRIED(cu::open_ipc_buffer<int>(t.context, handles[0]));
-        CHECK(contents(opened) == t.known);
-        t.drop(opened);
+        for (const cu::IpcHandle& handle : {handles[0], handles[2]}) {
+            auto opened = TRIED(cu::open_ipc_buffer<int>(t.context, handle));
+            CHECK(contents(opened) == t.known);
+            t.drop(opened);
+        }
         t.with([&] { return cu::open_ipc_event(t.context, handles[1]); },
                [](const cu::Event& event) { must(event.synchronize()); });
     };
@@ -151,6 +156,7 @@ TEST_CASE("the table has every C function that can call the driver") {
         {"ferrocu_version", "ferrocu_status_name", "ferrocu_last_error", "ferrocu_last_status",
          "ferrocu_set_error_handler", "ferrocu_print_error", "ferrocu_print_error_and_exit",
          "ferrocu_pending_release", "ferrocu_element_type_name", "ferrocu_tensor_file_close",
+         "ferrocu_grid_covering", "ferrocu_module_destroy", "ferrocu_graph_destroy",
          "ferrocu_unchecked_failure", "get_gpu_ind", "gpu_range_start", "gpu_range_stop"});
     std::istringstream lines(listed.output);
     for (std::string line; std::getline(lines, line);) {

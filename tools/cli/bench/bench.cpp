@@ -20,11 +20,11 @@ struct Topic {
 };
 
 // "first" forks, which is possible only before this process has used the driver.
-constexpr std::array topics{Topic{"first", bench_first},    Topic{"transfer", bench_transfer},
-                            Topic{"burst", bench_burst},    Topic{"queued", bench_queued},
-                            Topic{"sweep", bench_sweep},    Topic{"memory", bench_memory},
-                            Topic{"shapes", bench_shapes},  Topic{"file", bench_file},
-                            Topic{"history", bench_history}};
+constexpr std::array topics{Topic{"first", bench_first},   Topic{"transfer", bench_transfer},
+                            Topic{"burst", bench_burst},   Topic{"queued", bench_queued},
+                            Topic{"sweep", bench_sweep},   Topic{"memory", bench_memory},
+                            Topic{"shapes", bench_shapes}, Topic{"compile", bench_compile},
+                            Topic{"file", bench_file},     Topic{"history", bench_history}};
 
 cu::Result<> confine(unsigned cores) {
     cpu_set_t allowed;

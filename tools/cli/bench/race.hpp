@@ -131,6 +131,7 @@ private:
 [[nodiscard]] cu::Result<> bench_sweep(Bench& bench);
 [[nodiscard]] cu::Result<> bench_memory(Bench& bench);
 [[nodiscard]] cu::Result<> bench_pinning(Bench& bench);
+[[nodiscard]] cu::Result<> bench_compile(Bench& bench);
 [[nodiscard]] cu::Result<> bench_compute(Bench& bench);
 [[nodiscard]] cu::Result<> bench_shapes(Bench& bench);
 [[nodiscard]] cu::Result<> bench_file(Bench& bench);

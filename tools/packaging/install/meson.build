@@ -8,8 +8,7 @@ if not is_top
   subdir_done()
 endif
 
-install_headers('../../../modules/error/include/ferrocu/try.hpp', subdir: 'ferrocu')
-install_headers('../../../modules/error/include/ferrocu/nodiscard.hpp', subdir: 'ferrocu')
+install_subdir('../../../include/ferrocu', install_dir: get_option('includedir'))
 install_data('../../../LICENSE', install_dir: get_option('datadir') / 'licenses/ferrocu')
 
 # Types of these two are in the ABI, so users get the versions that the library was built with.

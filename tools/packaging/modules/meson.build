@@ -5,7 +5,7 @@
 #   internal_dep    for the project's own programs, whose includes import if the compiler can
 
 base_dep = declare_dependency(
-  include_directories: include_directories('../../../modules/error/include'),
+  include_directories: include_directories('../../../include'),
   dependencies: [c_headers_dep, gsl_dep, expected_dep],
 )
 private_dep = declare_dependency(compile_args: '-DFERROCU_INTERNAL',
