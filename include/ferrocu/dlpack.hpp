@@ -23,6 +23,7 @@ namespace ferrocu {
 namespace detail::dlpack {
 
 // The numbers of DLPack's ABI.
+inline constexpr int on_cpu = 1;
 inline constexpr int on_cuda = 2;
 inline constexpr int on_pinned_host = 3;
 inline constexpr int in_managed = 13;
@@ -149,7 +150,7 @@ Result<TensorInfo> describe(const DlTensor& tensor) {
                                                        std::intptr_t stream) {
     if (stream < -1) {
         return fail(ErrorKind::invalid_argument, "read a DLPack stream",
-                    std::to_string(stream) + " is none");
+                    std::to_string(stream) + " stands for no stream");
     }
     return Stream::borrow(context, reinterpret_cast<CUstream>(stream == -1 ? 1 : stream));
 }
@@ -216,6 +217,8 @@ template <class Managed>
         return dlpack::refuse(ErrorKind::invalid_argument,
                               (place == dlpack::on_cuda
                                    ? "it is on GPU " + std::to_string(tensor.device.device_id)
+                               : place == dlpack::on_cpu || place == dlpack::on_pinned_host
+                                   ? "it is in host memory"
                                    : "it has device type " + std::to_string(place)) +
                                   ", and the stream is on GPU " + std::to_string(ordinal));
     }

@@ -20,6 +20,8 @@ class View {
 public:
     using element_type = T;
     using size_type = decltype(sizeof(T));
+    /// Keeps host code from taking it for a range that it can read.
+    using on_device = void;
 
     View() = default;
     FERROCU_HOST_DEVICE constexpr View(T* data, size_type size) noexcept

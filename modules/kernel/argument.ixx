@@ -51,8 +51,10 @@ struct ArgumentType {
     ArgumentKind kind = ArgumentKind::value;
     /// Of the value, or else of what it points to.
     ScalarType scalar = ScalarType::other;
-    /// Set for a pointer to const.
+    /// Set for a pointer to, or a view of, const.
     bool is_const = false;
+    /// The elements of a view.
+    std::optional<ScalarType> viewed{};
     /// For memory and a tracked value, the place of its first region among the launch's.
     std::size_t region = 0;
     /// The value's, the pointer's or the elements' type, as the compiler spells it.
@@ -108,6 +110,21 @@ template <class Qualified>
     }
 }
 
+/// Adds the elements of a `View`, a `span` or an `mdspan`.
+template <class T>
+[[nodiscard]] constexpr ArgumentType with_viewed(ArgumentType type) noexcept {
+    if constexpr (requires { typename T::element_type; }) {
+        using Viewed = typename T::element_type;
+        // A kernel's name does not tell these two from a struct.
+        type.viewed =
+            std::is_enum_v<Viewed> || !std::same_as<Viewed, std::remove_all_extents_t<Viewed>>
+                ? ScalarType::other
+                : scalar_type_of<Viewed>();
+        type.is_const = std::is_const_v<Viewed>;
+    }
+    return type;
+}
+
 template <class A>
 [[nodiscard]] constexpr ArgumentType argument_type() noexcept {
     using T = std::remove_cvref_t<A>;
@@ -120,9 +137,9 @@ template <class A>
                 .name = spelling_of<ValueOf<A>>()};
     } else if constexpr (TrackedValue<A>) {
         // NOLINTNEXTLINE(bugprone-sizeof-expression): the value may be a pointer
-        return {.size = sizeof(TrackedType<A>),
-                .kind = ArgumentKind::tracked,
-                .name = spelling_of<TrackedType<A>>()};
+        return with_viewed<TrackedType<A>>({.size = sizeof(TrackedType<A>),
+                                            .kind = ArgumentKind::tracked,
+                                            .name = spelling_of<TrackedType<A>>()});
     } else if constexpr (std::is_pointer_v<T> && !std::is_function_v<std::remove_pointer_t<T>>) {
         return {.size = sizeof(void*),
                 .kind = ArgumentKind::pointer,
@@ -131,7 +148,8 @@ template <class A>
                 .name = spelling_of<T>()};
     } else {
         // NOLINTNEXTLINE(bugprone-sizeof-expression): a function pointer is a value
-        return {.size = sizeof(T), .scalar = scalar_type_of<T>(), .name = spelling_of<T>()};
+        return with_viewed<T>(
+            {.size = sizeof(T), .scalar = scalar_type_of<T>(), .name = spelling_of<T>()});
     }
 }
 

@@ -51,6 +51,9 @@ struct ArgumentCheck {
     }
 
     bool has_right_type() const noexcept {
+        if (type.viewed && !parameter.viewed.contains(*type.viewed)) {
+            return false;
+        }
         return type.kind == ArgumentKind::tracked ||
                (type.kind == ArgumentKind::value ? parameter.values : parameter.elements)
                    .contains(type.scalar);

@@ -101,6 +101,7 @@ Result<CompileJob> job_for(const Nvrtc& nvrtc, std::string_view source,
 Result<CompiledCode> build_job(const Nvrtc& nvrtc, const std::optional<Linker>& linker,
                                const CompileJob& job) {
     std::vector<CompiledCode> units;
+    units.reserve(job.sources.size());
     for (std::size_t i = 0; i < job.sources.size(); ++i) {
         units.push_back(FERROCU_TRY(compile_unit(nvrtc, job, i)));
     }

@@ -13,7 +13,7 @@ namespace ferrocu {
 
 using namespace detail;
 
-namespace {
+namespace detail {
 
 struct Executable {
     CUgraphExec handle = nullptr;
@@ -50,6 +50,10 @@ struct Recording {
     std::vector<Region> regions;
     TrackedObject tracked;
 };
+
+} // namespace detail
+
+namespace {
 
 constexpr const char* capturing = "capture a graph";
 

@@ -13,6 +13,12 @@ struct Dim3 {
                    std::size_t along_z = 1) noexcept
         : x(along_x), y(along_y), z(along_z) {}
 
+    /// Braces would not narrow an `int`. One below 0 is too large for any launch.
+    template <std::integral X, std::integral Y = int, std::integral Z = int>
+    constexpr Dim3(X along_x, Y along_y = 1, Z along_z = 1) noexcept
+        : x(static_cast<std::size_t>(along_x)), y(static_cast<std::size_t>(along_y)),
+          z(static_cast<std::size_t>(along_z)) {}
+
     template <std::same_as<dim3> RuntimeDim3>
     constexpr Dim3(const RuntimeDim3& count) noexcept : x(count.x), y(count.y), z(count.z) {}
 
@@ -65,10 +71,14 @@ struct Grid {
         return {blocks, threads, bytes, options};
     }
 
-    /// The same with these options. It keeps its cluster, as from `occupying`, unless they have
-    /// one.
+    /// The same with these options added. It keeps those that they leave unset.
     [[nodiscard]] constexpr Grid with(LaunchOptions given) const noexcept {
+        given.cooperative = given.cooperative || options.cooperative;
         given.cluster = given.cluster == Dim3() ? options.cluster : given.cluster;
+        given.dependent = given.dependent || options.dependent;
+        given.priority = given.priority ? given.priority : options.priority;
+        given.shared_carveout =
+            given.shared_carveout ? given.shared_carveout : options.shared_carveout;
         return {blocks, threads, shared_bytes, given};
     }
 

@@ -59,6 +59,8 @@ bool find_accesses(const KernelState& kernel, std::span<const ArgumentType> type
                        (declared == PointeeAccess::unknown &&
                         type.kind == ArgumentKind::const_span)) {
                 region.access = Access::read;
+            } else if (declared == PointeeAccess::writable) {
+                region.access = Access::write;
             }
         } else if (!type.is_floating_point()) {
             found.add_pointers({static_cast<const std::byte*>(arguments[i]), type.size});
@@ -112,8 +114,8 @@ Result<std::vector<CUlaunchAttribute>> attributes_for(const LaunchOptions& optio
     if (options.priority) {
         add(CU_LAUNCH_ATTRIBUTE_PRIORITY).priority = *options.priority;
     }
-    if (options.shared_carveout > 100U) {
-        return refuse(concat("a carve-out of ", *options.shared_carveout, "% is more than 100%"));
+    if (const unsigned percent = options.shared_carveout.value_or(0); percent > 100) {
+        return refuse(concat("a carve-out of ", percent, "% is more than 100%"));
     }
     if (options.shared_carveout && FERROCU_TRY(driver::version()) >= 12060) {
         add(CU_LAUNCH_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT).sharedMemCarveout =
@@ -175,7 +177,8 @@ Result<std::size_t> detail::block_size(const Dim3& threads) {
     const std::size_t size = fits(threads, largest_block) ? threads.x * threads.y * threads.z : 0;
     if (size == 0) [[unlikely]] {
         return refuse(concat("a block of ", format_count(threads), " threads is not within 1 to ",
-                             format_count(largest_block)));
+                             largest_block.x, " along x and y, and 1 to ", largest_block.z,
+                             " along z"));
     }
     return size;
 }

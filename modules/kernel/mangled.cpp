@@ -95,10 +95,67 @@ ScalarSet elements_for(std::string_view pointee) noexcept {
                                                   : scalar_type_named(pointee));
 }
 
+/// The length of the list's first type.
+std::optional<std::size_t> first_type_length(std::string_view list) noexcept {
+    int brackets = 0;
+    int angles = 0;
+    std::size_t at = 0;
+    for (; at < list.size() && (list[at] != ',' || brackets != 0 || angles != 0); ++at) {
+        const char c = list[at];
+        if (c == '(' || c == '[' || c == '{') {
+            ++brackets;
+        } else if (c == ')' || c == ']' || c == '}') {
+            --brackets;
+        } else if (brackets == 0) {
+            // Within parentheses these may be operators.
+            angles += static_cast<int>(c == '<') - static_cast<int>(c == '>');
+        }
+    }
+    return brackets == 0 && angles == 0 ? std::optional<std::size_t>(at) : std::nullopt;
+}
+
+/// The element type of a `View`, or of libcu++'s `span` or `mdspan`, whose namespace has a version.
+std::optional<std::string_view> viewed_type(std::string_view type) noexcept {
+    const std::size_t open = type.find('<');
+    const std::string_view name = type.substr(0, open);
+    const bool is_view =
+        name == "ferrocu::View" || (name.starts_with("cuda::std::") &&
+                                    (name.ends_with("::span") || name.ends_with("::mdspan")));
+    if (!is_view || open == std::string_view::npos || !drop_suffix(type, ">")) {
+        return std::nullopt;
+    }
+    type.remove_prefix(open + 1);
+    drop_suffix(type, " ");
+    const auto length = first_type_length(type);
+    return length ? std::optional(type.substr(0, *length)) : std::nullopt;
+}
+
+/// A view counts elements, so unlike a pointer it takes no others, not even bytes.
+KernelParameter view_parameter(std::string_view name, std::string_view element) {
+    const bool is_const = drop_qualifiers(element);
+    KernelParameter view{.size = name.starts_with("ferrocu::") ? sizeof(View<char>) : 0,
+                         .access = is_const ? PointeeAccess::read_only : PointeeAccess::unknown,
+                         .name = std::string(name)};
+    // A member of a template may stand for any type.
+    if (element.find_first_of("<(") == std::string_view::npos &&
+        element.find("::") == std::string_view::npos) {
+        const ScalarType type =
+            element.ends_with('*') ? ScalarType::address : scalar_type_named(element);
+        view.viewed = type == ScalarType::int64 || type == ScalarType::address
+                          ? ScalarSet{ScalarType::int64, ScalarType::address}
+                          : ScalarSet{type};
+        view.access = is_const ? PointeeAccess::read_only : PointeeAccess::writable;
+    }
+    return view;
+}
+
 /// Any other name may be a struct, an enum or a template's typedef, so it takes anything.
 KernelParameter parameter_of_type(std::string_view name) {
     std::string_view type = name;
     drop_qualifiers(type);
+    if (const auto element = viewed_type(type)) {
+        return view_parameter(name, *element);
+    }
     if (!drop_indirection(type)) {
         return KernelParameter::number(scalar_type_named(type), name);
     }
@@ -119,25 +176,6 @@ std::optional<std::string_view> last_list(std::string_view text) noexcept {
         }
     }
     return std::nullopt;
-}
-
-/// The length of the list's first type.
-std::optional<std::size_t> first_type_length(std::string_view list) noexcept {
-    int brackets = 0;
-    int angles = 0;
-    std::size_t at = 0;
-    for (; at < list.size() && (list[at] != ',' || brackets != 0 || angles != 0); ++at) {
-        const char c = list[at];
-        if (c == '(' || c == '[' || c == '{') {
-            ++brackets;
-        } else if (c == ')' || c == ']' || c == '}') {
-            --brackets;
-        } else if (brackets == 0) {
-            // Within parentheses these may be operators.
-            angles += static_cast<int>(c == '<') - static_cast<int>(c == '>');
-        }
-    }
-    return brackets == 0 && angles == 0 ? std::optional<std::size_t>(at) : std::nullopt;
 }
 
 } // namespace

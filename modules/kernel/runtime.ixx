@@ -65,7 +65,6 @@ template <class... P>
 ///
 ///     FERROCU_TRY(ferrocu::launch(stream, Grid::covering(data.size()), scale, data, 2));
 template <class... P, class... A>
-    requires(sizeof...(A) == sizeof...(P)) && (detail::ArgumentFor<A, P> && ...)
 [[nodiscard]] Result<> launch(const Stream& stream, const Grid& grid, void (*function)(P...),
                               A&&... arguments) {
     return FERROCU_TRY(kernel_of(stream.context(), function))

@@ -32,6 +32,8 @@ void refine(KernelParameters& known, KernelParameters more) {
             known[i] = std::move(more[i]);
         } else if (!more[i].name.empty()) {
             known[i].name = std::move(more[i].name);
+            known[i].viewed = more[i].viewed;
+            known[i].access = more[i].access;
         }
         known[i].size = size;
     }

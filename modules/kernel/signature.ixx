@@ -51,6 +51,8 @@ struct KernelParameter {
     ScalarSet values = ScalarSet::all();
     /// The elements of the memory and the pointers that it takes.
     ScalarSet elements = ScalarSet::all();
+    /// Those of the views that it takes.
+    ScalarSet viewed = ScalarSet::all();
     bool is_pointer = false;
     PointeeAccess access = PointeeAccess::unknown;
     /// Its type, for messages. Empty if it is not known.

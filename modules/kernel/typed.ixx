@@ -56,6 +56,27 @@ concept ArgumentFor =
     (!GpuMemory<A> && !TrackedValue<A> && std::is_convertible_v<A, P> &&
      (!HostRange<A> || std::same_as<std::remove_cvref_t<A>, P>));
 
+/// Unlike a constraint, this can say what is wrong. The compiler names `A` and `P` with it.
+template <class A, class P>
+consteval bool check_argument() {
+    constexpr bool is_wrong = !ArgumentFor<A, P>;
+    if constexpr (GpuMemory<A>) {
+        constexpr bool takes_memory = std::is_pointer_v<P> || ViewParameter<P>;
+        static_assert(!is_wrong || takes_memory,
+                      "a buffer passes only for a pointer or a view; for an mdspan, give "
+                      "ferrocu::mdspan(buffer, extents...)");
+        static_assert(!is_wrong || !takes_memory,
+                      "a buffer's elements must be of the parameter's type, and not const unless "
+                      "those are");
+    } else if constexpr (HostRange<A>) {
+        static_assert(!is_wrong, "a kernel cannot read a host range; upload it to a buffer");
+    } else {
+        static_assert(!is_wrong, "an argument does not convert to its parameter's type; if it is "
+                                 "a Result, take its value with FERROCU_TRY");
+    }
+    return !is_wrong;
+}
+
 template <class P>
 [[nodiscard]] Region as_used_by(const Region& region) noexcept {
     return std::is_const_v<typename Pointee<P>::Type> ? region.as_source() : region;
@@ -93,10 +114,16 @@ public:
     ///
     /// Errors: those of `Kernel::launch`.
     template <class... A>
-        requires(sizeof...(A) == sizeof...(P)) && (detail::ArgumentFor<A, P> && ...)
     [[nodiscard]] Result<> launch(const Stream& stream, const Grid& grid, A&&... arguments) const {
-        return launch_unchecked(stream, grid,
-                                detail::convert_argument<P>(std::forward<A>(arguments))...);
+        static_assert(sizeof...(A) == sizeof...(P),
+                      "a launch needs one argument for each parameter, with a default or not");
+        // These keep the compiler from adding errors of its own.
+        if constexpr (sizeof...(A) == sizeof...(P)) {
+            if constexpr ((detail::check_argument<A, P>() && ...)) {
+                return launch_unchecked(stream, grid,
+                                        detail::convert_argument<P>(std::forward<A>(arguments))...);
+            }
+        }
     }
 
 private:
@@ -106,7 +133,7 @@ private:
 
     [[nodiscard]] static Result<TypedKernel> checked(const Kernel& kernel) {
         static constexpr auto types = detail::argument_types<P...>();
-        const TypedKernel typed(kernel);
+        TypedKernel typed(kernel);
         FERROCU_TRY(typed.check_signature(types));
         return typed;
     }

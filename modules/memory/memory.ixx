@@ -61,6 +61,7 @@ template <detail::GpuMemoryRange R>
 [[nodiscard]] Result<> note_use(const Stream& stream, R&& range) {
     std::vector<detail::Region> regions;
     for (auto&& memory : range) {
+        // NOLINTNEXTLINE(performance-inefficient-vector-operation): it may have no size
         regions.push_back(detail::region_by_type(memory));
     }
     return detail::submit_use(stream, regions);

@@ -188,7 +188,8 @@ concept GpuMemory = requires(M& memory) { requires detail::is_span<decltype(memo
 
 /// Any other contiguous range: a `std::vector`, a `std::span`, an array, a string.
 template <class M>
-concept HostRange = !GpuMemory<M> && Element<detail::RangeElement<M>> &&
+concept HostRange = !GpuMemory<M> && !requires { typename std::remove_cvref_t<M>::on_device; } &&
+                    Element<detail::RangeElement<M>> &&
                     std::is_constructible_v<std::span<detail::RangeElement<M>>, M&>;
 
 template <class M>

@@ -74,11 +74,12 @@ Result<Event> Event::adopt(const Context& context, CUevent handle) {
 
 Result<CUevent> Event::release() {
     const std::scoped_lock lock(state_->mutex);
-    if (!state_->destruction) {
+    auto& destruction = state_->destruction;
+    if (!destruction) {
         return fail(ErrorKind::invalid_argument, "release an event", "it is borrowed");
     }
-    state_->destruction->cancel();
-    state_->destruction.reset();
+    destruction->cancel();
+    destruction.reset();
     return native();
 }
 

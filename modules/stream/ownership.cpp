@@ -192,9 +192,10 @@ Result<Stream> Stream::adopt(CUstream handle) {
 Result<CUstream> Stream::release() {
     constexpr const char* operation = "release a stream";
     // A copy's work would be marked later, when the stream may be gone.
-    if (!state_->retirement || state_.use_count() != 1) {
+    auto& destruction = state_->retirement;
+    if (!destruction || state_.use_count() != 1) {
         return fail(ErrorKind::invalid_argument, operation,
-                    state_->retirement ? "it has copies; drop them first" : "it is borrowed");
+                    destruction ? "it has copies; drop them first" : "it is borrowed");
     }
     const auto scope = FERROCU_TRY(state_->target.enter());
     CUstream handle = state_->target.stream;
@@ -205,7 +206,7 @@ Result<CUstream> Stream::release() {
         ending.cancel();
         return fail(closed.error().during(operation));
     }
-    state_->retirement->cancel();
+    destruction->cancel();
     *this = borrowed;
     return handle;
 }

@@ -20,6 +20,7 @@ struct TexelFormat {
 
 template <class Component, class Texel>
 [[nodiscard]] constexpr TexelFormat texel_format_of() noexcept {
+    // NOLINTNEXTLINE(bugprone-sizeof-expression): a texel may be one component
     constexpr std::size_t channels = sizeof(Texel) / sizeof(Component);
     constexpr bool is_signed = std::is_signed_v<Component>;
     TexelFormat format{{}, channels == 3 || channels > 4 ? 0U : unsigned{channels}, sizeof(Texel)};

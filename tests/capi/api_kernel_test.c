@@ -13,16 +13,16 @@ static const char* const set_ptx =
     "  ld.param.u64 p, [to]; ld.param.u32 a, [extra];\n"
     "  ld.global.u32 b, [value]; add.u32 a, a, b; st.u32 [p], a; ret;\n}\n";
 
-typedef struct job {
+typedef struct Job {
     CUstream stream;
     ferrocu_module* module;
     const ferrocu_kernel* set;
     int* data;
     int extra;
-} job;
+} Job;
 
-static job start_job(void) {
-    job made = {0};
+static Job start_job(void) {
+    Job made = {0};
     void* data = NULL;
     OK(ferrocu_stream_create(primary(), 0, &made.stream));
     OK(ferrocu_module_load(primary(), set_ptx, strlen(set_ptx), &made.module));
@@ -32,7 +32,7 @@ static job start_job(void) {
     return made;
 }
 
-static void end_job(job* done) {
+static void end_job(Job* done) {
     ferrocu_module_destroy(done->module);
     OK(ferrocu_free(done->stream, done->data));
     OK(ferrocu_stream_destroy(done->stream));
@@ -41,13 +41,13 @@ static void end_job(job* done) {
 
 /* Sets the second element. */
 static ferrocu_status launch_set(CUstream stream, void* user_data) {
-    job* work = user_data;
+    Job* work = user_data;
     int* to = work->data + 1;
     const ferrocu_argument arguments[] = {FERROCU_ARGUMENT(to), FERROCU_ARGUMENT(work->extra)};
     return ferrocu_launch(stream, work->set, ferrocu_grid_covering(1, 1), arguments, 2);
 }
 
-static int second_of(const job* work, CUstream stream) {
+static int second_of(const Job* work, CUstream stream) {
     int value = -1;
     OK(ferrocu_copy(stream, work->data + 1, &value, sizeof value));
     return value;
@@ -60,7 +60,7 @@ static bool stays_busy(CUstream stream) {
 }
 
 TEST("a launch is ordered by the allocations and the variables that it may use") {
-    job work = start_job();
+    Job work = start_job();
     CUstream other = NULL;
     void* value = NULL;
     size_t bytes = 0;
@@ -93,7 +93,7 @@ TEST("a launch is ordered by the allocations and the variables that it may use")
 }
 
 TEST("a launch's shape and arguments are checked") {
-    job work = start_job();
+    Job work = start_job();
     const double wide = 1;
     const ferrocu_argument wrong[] = {FERROCU_ARGUMENT(work.data), FERROCU_ARGUMENT(wide)};
     const ferrocu_argument right[] = {FERROCU_ARGUMENT(work.data), FERROCU_ARGUMENT(work.extra)};
@@ -130,7 +130,7 @@ TEST("source is compiled and linked, and a file is loaded") {
                                   "__device__ int times(int x) { int idle; return FACTOR * x; }"};
     const ferrocu_compile_options options = {"main.cu", flags, 1,      &header, 1,
                                              kernels,   1,     &other, 1};
-    job work = start_job();
+    Job work = start_job();
     const char* log = NULL;
     ferrocu_module* module = NULL;
     FILE* file = fopen(scratch_path("set.ptx"), "w");
@@ -162,7 +162,7 @@ static ferrocu_status give_up(CUstream stream, void* user_data) {
 }
 
 TEST("a graph is captured, updated and launched, and outlasts its module") {
-    job work = start_job();
+    Job work = start_job();
     ferrocu_graph* graph = NULL;
     work.extra = 1;
     REFUSED(ferrocu_graph_capture(work.stream, give_up, NULL, &graph), FERROCU_IO,

@@ -74,21 +74,18 @@ __global__ void reverse_through_shared(cuda::std::span<int> values, unsigned str
     values[threadIdx.x] = staged[(values.size() - 1 - threadIdx.x) * stride];
 }
 
+__global__ void number(cu::View<int> values) {
+    int next = 0;
+    for (int& value : values) {
+        value = next++;
+    }
+}
+
 void not_a_kernel(int) {}
 
-template <class... A>
-concept Shifts = requires(const cu::Stream& stream, A&&... arguments) {
-    cu::launch(stream, {}, shift<int>, arguments...);
-};
 using Buffer = cu::DeviceBuffer<int>;
-static_assert(Shifts<const Buffer&, Buffer&, int> && Shifts<cu::PinnedSpan<int>, int*, char>);
-static_assert(!Shifts<Buffer&, const Buffer&, int> &&
-              !Shifts<cu::DeviceBuffer<unsigned>&, Buffer&, int>);
-static_assert(!Shifts<Ints&, Buffer&, int> && !Shifts<Buffer&, Buffer&>);
-
 template <class Parameter>
-concept TakesBuffer = requires(const cu::Stream& stream, void (*kernel)(Parameter),
-                               Buffer& buffer) { cu::launch(stream, {}, kernel, buffer); };
+concept TakesBuffer = cu::detail::ArgumentFor<Buffer&, Parameter>;
 using RowsOfFour = cuda::std::extents<std::size_t, cuda::std::dynamic_extent, 4>;
 static_assert(TakesBuffer<cuda::std::span<int>> && TakesBuffer<cu::MdSpan<int, 1>>);
 static_assert(!TakesBuffer<cuda::std::span<int, 64>> &&
@@ -219,4 +216,21 @@ TEST_CASE("the cuda::mr resource reuses memory in stream order, and not before")
     CHECK(resource != cu::PoolResource(context()));
     CHECK_THROWS_WITH_AS((void)resource.allocate_sync(8, 4096), doctest::Contains("4096"),
                          cu::AllocationError);
+}
+
+TEST_CASE("a view passes by value, and other libraries' views are checked by their elements") {
+    NEEDS_DRIVER(CUDA_VERSION);
+    const auto stream = new_stream();
+    auto data = must(Buffer::allocate(stream, 3));
+    const int threads = 1;
+    must(
+        cu::launch(stream, {{threads, threads}, threads}, number, cu::View<int>(data.as_ptr(), 3)));
+    CHECK(contents(data) == Ints{0, 1, 2});
+
+    const cu::Kernel reverse = must(cu::kernel_of(context(), reverse_through_shared));
+    const cu::Kernel turn = must(cu::kernel_of(context(), transpose));
+    CHECK(fails(reverse.as<void(cuda::std::span<float>, unsigned)>(), Kind::invalid_argument,
+                "parameter 1"));
+    CHECK(fails(turn.as<void(cu::MdSpan<const int, 2>, cu::MdSpan<const int, 2>)>(),
+                Kind::invalid_argument, "parameter 2"));
 }

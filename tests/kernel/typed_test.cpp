@@ -71,6 +71,25 @@ TEST_CASE("a view passes to a kernel with no signature, and is tracked") {
     CHECK(fails(weigh.launch(stream, {}, stale, cu::view(to)), Kind::expired));
 }
 
+TEST_CASE("a view's elements are checked, and the kernel's own say whether it is written") {
+    using cu::View;
+    const auto invalid = Kind::invalid_argument;
+    const auto stream = new_stream();
+    const auto weigh = must(authored().kernel("weigh"));
+    auto from = on_gpu(stream, Floats{1});
+    auto to = on_gpu(stream, Floats{0});
+    CHECK(fails(weigh.as<void(View<const int>, View<float>)>(), invalid, "parameter 1"));
+    CHECK(fails(weigh.as<void(View<const float>, View<const float>)>(), invalid, "parameter 2"));
+    CHECK(fails(weigh.launch(stream, {}, cu::view(from), cu::view(must(to.cast<char>()))), invalid,
+                "argument 2 is ferrocu::View<char>"));
+    auto other = on_gpu(stream, Floats{0});
+    CHECK(waits_for(
+        [&](const cu::Stream& on) {
+            return weigh.launch(on, {}, cu::view(from), cu::view(cu::DeviceSpan<const float>(to)));
+        },
+        [&](const cu::Stream& on) { return cu::copy(on, to, other); }));
+}
+
 TEST_CASE("an index beyond a view stops the kernel") {
     NEEDS_AUTHORED()
     IN_NEW_PROCESS("FERROCU_SIM_LEAKS=ignore")
@@ -153,3 +172,7 @@ TEST_CASE("a variable that is missing, of another size or unloaded is an error")
     module.reset();
     CHECK(fails(cu::fill(weights, 1.0F), Kind::expired));
 }
+
+static_assert(
+    cu::Grid().with({.cooperative = true, .priority = 1}).with({.dependent = true}).options ==
+    cu::LaunchOptions{.cooperative = true, .dependent = true, .priority = 1});

@@ -165,18 +165,18 @@ using Scale = cu::TypedKernel<void(float*, cu::View<const int>, double)>;
 
 cu::Result<> launches_typed(const Scale& scale, const cu::Stream& stream, Floats& data,
                             cu::DeviceBuffer<int>& indices) {
-#if defined(CONST_BUFFER_FOR_WRITER) // ArgumentFor
+#if defined(CONST_BUFFER_FOR_WRITER) // not const unless
     return scale.launch(stream, {}, std::as_const(data), indices, 2);
-#elif defined(BUFFER_OF_OTHER_TYPE)   // ArgumentFor
+#elif defined(BUFFER_OF_OTHER_TYPE)   // elements must be of
     return scale.launch(stream, {}, indices, indices, 2);
-#elif defined(VIEW_OF_OTHER_TYPE)     // ArgumentFor
+#elif defined(VIEW_OF_OTHER_TYPE)     // elements must be of
     return scale.launch(stream, {}, data, data, 2);
-#elif defined(HOST_ARRAY_FOR_POINTER) // ArgumentFor
+#elif defined(HOST_ARRAY_FOR_POINTER) // cannot read a host range
     float host[4]{};
     return scale.launch(stream, {}, host, indices, 2);
-#elif defined(BUFFER_FOR_NUMBER)      // ArgumentFor
+#elif defined(BUFFER_FOR_NUMBER)      // only for a pointer or a view
     return scale.launch(stream, {}, data, indices, data);
-#elif defined(TOO_FEW_ARGUMENTS)      // sizeof
+#elif defined(TOO_FEW_ARGUMENTS)      // one argument for each
     return scale.launch(stream, {}, data, indices);
 #else
     return scale.launch(stream, {}, data, std::as_const(indices), 2);

@@ -150,7 +150,7 @@ TEST_CASE("a tensor that cannot be imported stays its caller's") {
     refuses(Kind::unsupported, "major version 2", [](Produced& p) { p.managed.version.major = 2; });
     refuses(Kind::unsupported, "code 2 and 24 bits",
             [](Produced& p) { p.managed.dl_tensor.dtype.bits = 24; });
-    refuses(Kind::invalid_argument, "device type 1",
+    refuses(Kind::invalid_argument, "in host memory",
             [](Produced& p) { p.managed.dl_tensor.device.device_type = kDLCPU; });
     refuses(Kind::invalid_argument, "on GPU 3",
             [](Produced& p) { p.managed.dl_tensor.device.device_id = 3; });

@@ -108,7 +108,7 @@ void owned_handles(Trial& t) {
     std::unique_ptr<CUstream_st, void (*)(CUstream)> handle(
         foreign_stream(t.context), [](CUstream own) { api().stream_destroy.raw(own); });
     std::optional stream(TRIED(cu::Stream::adopt(handle.get())));
-    [[maybe_unused]] const CUstream adopted = handle.release();
+    [[maybe_unused]] const auto* adopted = handle.release();
     must(cu::copy(*stream, t.source, t.target));
     handle.reset(TRIED(stream->release()));
     t.expect_known(t.target);
