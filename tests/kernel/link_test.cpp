@@ -66,6 +66,11 @@ int compiled_answer(const std::string& head, const cu::CompileOptions& options =
     return answer_of(must(cu::Module::compile(context(), head + "\n" + answer_source, options)));
 }
 
+/// tools/dev/leaks.supp names this.
+[[gnu::noinline]] cu::Result<cu::Module> link_undefined_symbol(const std::string& source) {
+    return cu::Module::compile(context(), source, {.sources = {{"other.cu", ""}}});
+}
+
 } // namespace
 
 TEST_CASE("several sources are linked, with each other's functions and variables") {
@@ -99,7 +104,7 @@ TEST_CASE("a link's errors name the source or the symbol") {
         return cu::Module::compile(context(), head + answer_source,
                                    {.sources = {{"other.cu", other}}});
     };
-    CHECK(fails(link(""), Kind::compilation, "missing"));
+    CHECK(fails(link_undefined_symbol(head + answer_source), Kind::compilation, "missing"));
     CHECK(fails(link("nonsense"), Kind::compilation, "other.cu(1)"));
     CHECK(fails(
         link(

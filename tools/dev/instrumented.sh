@@ -28,6 +28,7 @@ instrumented() {
     local options="log_path=$found/report:allocator_may_return_null=1:handle_segv=0"
     options+=":external_symbolizer_path=$(llvm llvm-symbolizer)"
     ASAN_OPTIONS=$options UBSAN_OPTIONS=$options:print_stacktrace=1 \
+        LSAN_OPTIONS=suppressions=$root/tools/dev/leaks.supp:print_suppressions=0 \
         TSAN_OPTIONS=$options:die_after_fork=0:atexit_sleep_ms=0 \
         LLVM_PROFILE_FILE=$found/%4m.profraw "${@:2}"
 }
