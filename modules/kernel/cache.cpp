@@ -101,11 +101,12 @@ Result<CompileCache> CompileCache::open() {
     // The XDG specification has a relative path ignored.
     const std::string shared = path_setting("XDG_CACHE_HOME");
     const std::string home = path_setting("HOME");
+    const auto is_on = parse_switch(setting("FERROCU_COMPILE_CACHE"));
     if (cache.folder_.starts_with("~/") && !home.empty()) {
         cache.folder_.replace(0, 1, home);
-    } else if (parse_switch(setting("FERROCU_COMPILE_CACHE")) == false) {
+    } else if (is_on == false) {
         cache.limit_ = 0;
-    } else if (cache.folder_.empty() || parse_switch(setting("FERROCU_COMPILE_CACHE"))) {
+    } else if (cache.folder_.empty() || is_on.has_value()) {
         cache.folder_ = shared.starts_with('/') ? shared + "/ferrocu"
                         : home.starts_with('/') ? home + "/.cache/ferrocu"
                                                 : "";

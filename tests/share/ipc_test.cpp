@@ -67,6 +67,19 @@ cu::Result<Ints> open_ints(std::span<const std::byte> handle) {
     return cu::open_ipc_buffer<int>(context(), handle);
 }
 
+/// Drops an import under its own work, which sets it to -1. The drop must wait, and unmap it.
+void fill_and_close(Ints& imported) {
+    const auto stream = new_stream();
+    const int* address = imported.as_ptr();
+    const Gate gate(stream);
+    must(cu::fill(stream, imported, -1));
+    const OpenSoon soon(gate);
+    imported = {};
+    CHECK(soon.has_opened());
+    CHECK(must(cu::inspect(address)).kind == cu::MemoryKind::pageable);
+    must(context().synchronize());
+}
+
 } // namespace
 
 TEST_CASE("another process opens a buffer, and the middle of one, and writes there") {
@@ -79,15 +92,7 @@ TEST_CASE("another process opens a buffer, and the middle of one, and writes the
 
         // The other opening of this allocation is closed, and this one is dropped under its work.
         // The exporter may free the memory as soon as the drop returns.
-        const auto stream = new_stream();
-        const int* address = middle.as_ptr();
-        const Gate gate(stream);
-        must(cu::fill(stream, middle, -1));
-        const OpenSoon soon(gate);
-        middle = {};
-        CHECK(soon.has_opened());
-        CHECK(must(cu::inspect(address)).kind == cu::MemoryKind::pageable);
-        must(context().synchronize());
+        fill_and_close(middle);
         return;
     }
     const Scratch folder;
@@ -114,15 +119,7 @@ TEST_CASE("another process opens a pool's buffers and a vector, and writes there
         CHECK(contents(tail) == series(large - 3, 3));
         CHECK(fails(cu::export_ipc(tail), ErrorKind::unsupported, "imported"));
 
-        const auto stream = new_stream();
-        const int* address = tail.as_ptr();
-        const Gate gate(stream);
-        must(cu::fill(stream, tail, -1));
-        const OpenSoon soon(gate);
-        tail = {};
-        CHECK(soon.has_opened());
-        CHECK(must(cu::inspect(address)).kind == cu::MemoryKind::pageable);
-        must(context().synchronize());
+        fill_and_close(tail);
         return;
     }
     const Scratch folder;
