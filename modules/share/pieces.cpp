@@ -12,6 +12,7 @@
 import ferrocu.driver.detail;
 import ferrocu.memory.mapping;
 import ferrocu.memory.raw;
+import ferrocu.array.descriptor;
 import ferrocu.share.pieces;
 
 namespace ferrocu::detail {
@@ -33,19 +34,6 @@ struct PieceReply {
     std::uint64_t size = 0;
     /// Of the last piece.
     std::uint64_t end = 0;
-};
-
-struct Descriptor {
-    explicit Descriptor(int open = -1) noexcept : number(open) {}
-    Descriptor(const Descriptor&) = delete;
-    Descriptor& operator=(const Descriptor&) = delete;
-    ~Descriptor() {
-        if (number >= 0) {
-            close(number);
-        }
-    }
-
-    int number;
 };
 
 /// In the abstract namespace, so that nothing is left behind.
@@ -133,7 +121,7 @@ void answer(int socket, const PieceTicket& own) {
         if (!send_reply(
                 socket,
                 {CUDA_SUCCESS, address, size, pieces.rbegin()->first + pieces.rbegin()->second},
-                descriptor.number)) {
+                descriptor.descriptor())) {
             return;
         }
     }
@@ -142,14 +130,14 @@ void answer(int socket, const PieceTicket& own) {
 [[noreturn]] void serve(int listener, const PieceTicket& own) noexcept {
     for (;;) {
         const Descriptor client(accept4(listener, nullptr, nullptr, SOCK_CLOEXEC));
-        if (client.number < 0) {
+        if (!client) {
             // The process may have run out of descriptors for a while.
             std::this_thread::sleep_for(std::chrono::milliseconds(10));
             continue;
         }
         // The importer reports a connection that ends early.
         [[maybe_unused]] const auto answered = catch_as_error("", [&] {
-            answer(client.number, own);
+            answer(client.descriptor(), own);
             return Result<>();
         });
     }
@@ -164,23 +152,22 @@ struct PieceServer {
 Result<PieceTicket> start_server() {
     PieceTicket ticket;
     std::array<std::uint64_t, 3> random{};
-    Descriptor listener(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
-    const bool has_random =
-        listener.number >= 0 && getrandom(&random, sizeof random, 0) == sizeof random;
+    const auto listener =
+        std::make_shared<Descriptor>(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
+    const bool has_random = *listener && getrandom(&random, sizeof random, 0) == sizeof random;
     ticket.socket = random[0];
     ticket.secret = {random[1], random[2]};
-    if (const SocketName name(ticket.socket); !has_random ||
-                                              bind(listener.number, name.get(), name.length) != 0 ||
-                                              listen(listener.number, SOMAXCONN) != 0) {
+    if (const SocketName name(ticket.socket);
+        !has_random || bind(listener->descriptor(), name.get(), name.length) != 0 ||
+        listen(listener->descriptor(), SOMAXCONN) != 0) {
         return fail(ErrorKind::io, "",
                     concat("no Unix socket could be opened: ", std::strerror(errno)));
     }
     FERROCU_TRY(catch_as_error("", [&] {
-        start_detached_thread([number = listener.number, ticket] { serve(number, ticket); },
+        start_detached_thread([listener, ticket] { serve(listener->descriptor(), ticket); },
                               find_affinity().given);
         return Result<>();
     }));
-    listener.number = -1;
     return ticket;
 }
 
@@ -206,26 +193,28 @@ Result<> ask(int socket, const PieceRequest& request) {
     return {};
 }
 
-Result<PieceReply> receive_piece(int socket, Descriptor& descriptor) {
+Result<std::pair<PieceReply, Descriptor>> receive_piece(int socket) {
     PieceReply reply;
     PieceMessage message(reply);
     if (TEMP_FAILURE_RETRY(recvmsg(socket, &message.header, MSG_CMSG_CLOEXEC)) != sizeof reply) {
         return fail(ErrorKind::io, "", "it did not answer");
     }
+    int received = -1;
     if (const cmsghdr* rights = CMSG_FIRSTHDR(&message.header);
         rights != nullptr && rights->cmsg_type == SCM_RIGHTS) {
-        std::memcpy(&descriptor.number, CMSG_DATA(rights), sizeof descriptor.number);
+        std::memcpy(&received, CMSG_DATA(rights), sizeof received);
     }
+    Descriptor descriptor(received);
     if (reply.code == CUDA_ERROR_INVALID_HANDLE) {
         return fail(ErrorKind::expired, "", "it no longer holds the memory there");
     }
-    if (reply.code != CUDA_SUCCESS || descriptor.number < 0) {
+    if (reply.code != CUDA_SUCCESS || !descriptor) {
         return fail(ErrorKind::io, "",
                     reply.code != CUDA_SUCCESS
                         ? concat("its driver refused the export, with error ", reply.code)
                         : "this process has too many files open");
     }
-    return reply;
+    return std::pair<PieceReply, Descriptor>(reply, std::move(descriptor));
 }
 
 } // namespace
@@ -257,18 +246,17 @@ Result<Block*> import_pieces(const ContextRecord& root, const PieceTicket& ticke
         return fail(ErrorKind::unsupported, "", "this GPU cannot map its memory");
     }
     const Descriptor connection(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
-    FERROCU_TRY(ask(connection.number, {ticket, bytes}));
+    FERROCU_TRY(ask(connection.descriptor(), {ticket, bytes}));
     std::shared_ptr<Reservation> addresses;
     std::uint64_t start = 0;
     for (bool is_whole = false; !is_whole;) {
-        Descriptor descriptor;
-        const PieceReply piece = FERROCU_TRY(receive_piece(connection.number, descriptor));
+        const auto [piece, descriptor] = FERROCU_TRY(receive_piece(connection.descriptor()));
         if (!addresses) {
             start = piece.address;
             addresses = FERROCU_TRY(Reservation::create(root.ref(), piece.end - start, granule));
         }
         const Result<> mapped = addresses->map_imported(
-            addresses->address() + piece.address - start, piece.size, descriptor.number);
+            addresses->address() + piece.address - start, piece.size, descriptor.descriptor());
         if (!mapped) {
             return mapped.error().code() == CUDA_ERROR_INVALID_DEVICE
                        ? fail(ErrorKind::unsupported, "", "this GPU cannot reach that one",
